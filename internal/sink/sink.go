@@ -1,0 +1,116 @@
+// Package sink holds what the built-in sinks share: the environment that a
+// worker gives them, and the extra abilities of those that keep a replica.
+package sink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+// Env is what a sink may use besides its settings.
+type Env struct {
+	// Pipeline is the pipeline's name.
+	Pipeline string
+	// FileRoot is the directory that file sinks stay under.
+	FileRoot string
+	Source   Source
+}
+
+// Source is the database that the changes come from.
+type Source interface {
+	// Tables returns the tables and columns that the pipeline delivers, as
+	// they are now. A change can name a table or column that has since gone.
+	Tables(ctx context.Context) ([]schema.Table, error)
+	// ReadRow returns a row as it is now: an insert of the whole row, or a
+	// delete if there is none. CommitTime is the read's timestamp.
+	ReadRow(ctx context.Context, table string, key tideline.Key) (tideline.Change, error)
+}
+
+// A Checker can test its destination without writing a change.
+type Checker interface {
+	// Check returns a [tideline.SinkError] whose hint says what to fix. Class
+	// NeedsOperator refuses the pipeline's start.
+	Check(ctx context.Context) error
+}
+
+// A Replica is a sink that keeps one row for each source row, under a version
+// that stops the row from going back.
+type Replica interface {
+	tideline.Sink
+	// Lookup returns one Row for each key, in order. A row and its version
+	// are read atomically.
+	Lookup(ctx context.Context, table schema.Table, keys []tideline.Key) ([]Row, error)
+	// Keys yields the key of every row of the table, in bounded memory.
+	Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.Key, error]
+	// Equal reports whether stored, a value from Lookup, is what this sink
+	// makes of the source value.
+	Equal(t tideline.Type, source, stored json.RawMessage) bool
+}
+
+// A Row is what a replica holds for one key.
+type Row struct {
+	Found bool
+	// Version is the commit time of the last change applied, deletes
+	// included; zero if there is no record of one.
+	Version time.Time
+	// Values has the non-key columns, encoded as in a change.
+	Values tideline.Values
+}
+
+const secretPrefix = "TIDELINE_SECRET_"
+
+// Secret resolves a secret's name. Only variables with the prefix can be
+// named, so a pipeline file cannot read the rest of a worker's environment.
+func Secret(name string) (string, error) {
+	variable := secretPrefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	value := os.Getenv(variable)
+	if value == "" {
+		return "", NeedsOperator(nil, "secret %q is not set; set %q in the worker's environment", name, variable)
+	}
+	return value, nil
+}
+
+// Transient classes cause as an outage. The hint must hold no row data.
+func Transient(cause error, hint string, args ...any) error {
+	return &tideline.SinkError{Class: tideline.Transient, Hint: fmt.Sprintf(hint, args...), Err: cause}
+}
+
+// BadChange classes cause as the fault of one change. The hint must hold no row data.
+func BadChange(cause error, hint string, args ...any) error {
+	return &tideline.SinkError{Class: tideline.BadChange, Hint: fmt.Sprintf(hint, args...), Err: cause}
+}
+
+// NeedsOperator classes cause as one for a person to fix. The hint must hold no row data.
+func NeedsOperator(cause error, hint string, args ...any) error {
+	return &tideline.SinkError{Class: tideline.NeedsOperator, Hint: fmt.Sprintf(hint, args...), Err: cause}
+}
+
+// Classify returns err with a known class and a hint, whatever a sink returned.
+func Classify(err error) *tideline.SinkError {
+	out := tideline.SinkError{Err: err}
+	if classed, ok := errors.AsType[*tideline.SinkError](err); ok {
+		out = *classed
+	}
+	fallback := "the sink is failing; delivery resumes by itself when it recovers"
+	switch out.Class {
+	case tideline.BadChange:
+		fallback = "the sink refuses this change; fix the cause, or skip the change"
+	case tideline.NeedsOperator:
+		fallback = "the sink needs an operator; `tideline status` shows its error"
+	default:
+		out.Class = tideline.Transient
+	}
+	if out.Hint == "" {
+		out.Hint = fallback
+	}
+	return &out
+}

@@ -1,0 +1,102 @@
+// Package spannerdb opens Spanner databases, on the service or on an emulator.
+package spannerdb
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"cloud.google.com/go/spanner"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// Dialect is a database's SQL dialect, named as in its information schema.
+type Dialect string
+
+// The dialects.
+const (
+	GoogleSQL  Dialect = "GOOGLE_STANDARD_SQL"
+	PostgreSQL Dialect = "POSTGRESQL"
+)
+
+// Quote returns a table or column name, which may have a schema in front, as
+// an identifier of the dialect.
+func (d Dialect) Quote(name string) string {
+	parts := strings.Split(name, ".")
+	for i, part := range parts {
+		if d == PostgreSQL {
+			parts[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
+		} else {
+			parts[i] = "`" + strings.NewReplacer(`\`, `\\`, "`", "\\`").Replace(part) + "`"
+		}
+	}
+	return strings.Join(parts, ".")
+}
+
+func emulatorHost() string { return os.Getenv("SPANNER_EMULATOR_HOST") }
+
+// EmulatorOptions points a generated client at SPANNER_EMULATOR_HOST, if set.
+func EmulatorOptions() []option.ClientOption {
+	if emulatorHost() == "" {
+		return nil
+	}
+	return []option.ClientOption{
+		option.WithEndpoint("passthrough:///" + emulatorHost()),
+		option.WithoutAuthentication(),
+		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
+	}
+}
+
+// A DB is a client of one database.
+type DB struct {
+	*spanner.Client
+	// turn is nil except on the emulator, which fails concurrent read-write
+	// transactions of one client with errors that cannot be retried.
+	turn chan struct{}
+}
+
+// Open returns a client that acts as the database role, if one is given. It
+// does not wait to learn whether the database exists.
+func Open(ctx context.Context, database, role string) (*DB, error) {
+	emulated := emulatorHost() != ""
+	// The client outlives the call that happened to open it.
+	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), database, spanner.ClientConfig{
+		DatabaseRole:         role,
+		DisableNativeMetrics: emulated,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", database, err)
+	}
+	db := &DB{Client: client}
+	if emulated {
+		db.turn = make(chan struct{}, 1)
+	}
+	return db, nil
+}
+
+// Transact runs fn in a read-write transaction; fn may run more than once.
+func (db *DB) Transact(ctx context.Context, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
+	if db.turn != nil {
+		select {
+		case db.turn <- struct{}{}:
+			defer func() { <-db.turn }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	_, err := db.ReadWriteTransaction(ctx, fn)
+	return err
+}
+
+// Dialect asks the database for its dialect.
+func (db *DB) Dialect(ctx context.Context) (Dialect, error) {
+	const query = "SELECT option_value FROM information_schema.database_options WHERE option_name = 'database_dialect'"
+	dialect := string(GoogleSQL)
+	err := db.Single().Query(ctx, spanner.NewStatement(query)).Do(func(row *spanner.Row) error {
+		return row.Columns(&dialect)
+	})
+	return Dialect(dialect), err
+}

@@ -1,0 +1,202 @@
+package tideline
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// A Pipeline is the content of a pipeline file, and the input of the
+// DetectPartitions workflow. Zero fields take their documented defaults.
+type Pipeline struct {
+	// Name is the workflow ID that `tideline start` uses.
+	Name     string     `json:"name,omitempty"`
+	Source   Source     `json:"source"`
+	Metadata Metadata   `json:"metadata,omitzero"`
+	Sink     SinkConfig `json:"sink"`
+
+	Sequencing  Sequencing      `json:"sequencing,omitempty"`
+	OnBadChange BadChangePolicy `json:"onBadChange,omitempty"`
+	// ResumeDuration is the detector's pause between rounds.
+	ResumeDuration Duration `json:"resumeDuration,omitempty"`
+	// FailoverTimeout is how long a worker may be silent before its work
+	// goes to another.
+	FailoverTimeout Duration `json:"failoverTimeout,omitempty"`
+	Limits          Limits   `json:"limits,omitzero"`
+}
+
+// Source names a change stream and the part of it to deliver.
+type Source struct {
+	// Database is projects/P/instances/I/databases/D.
+	Database string `json:"database"`
+	Stream   string `json:"stream"`
+	// Start defaults to now, and is ignored once a position is stored.
+	Start Moment `json:"start,omitzero"`
+	// End is inclusive. Without one the pipeline never completes.
+	End Moment `json:"end,omitzero"`
+	// Snapshot copies the existing rows before the first change.
+	Snapshot bool `json:"snapshot,omitempty"`
+
+	Tables Filter `json:"tables,omitzero"`
+	// Columns filters columns by table name. Key columns always pass.
+	Columns map[string]Filter `json:"columns,omitempty"`
+
+	// Role is a database role for fine-grained access control.
+	Role              string   `json:"role,omitempty"`
+	Priority          Priority `json:"priority,omitempty"`
+	HeartbeatInterval Duration `json:"heartbeatInterval,omitempty"`
+}
+
+// A Filter passes the names in Include (all, if it is empty) that are not in
+// Exclude. Letter case does not matter, as in Spanner.
+type Filter struct {
+	Include []string `json:"include,omitempty"`
+	Exclude []string `json:"exclude,omitempty"`
+}
+
+// Metadata says where Tideline keeps positions, queues and dead letters.
+type Metadata struct {
+	// Database defaults to "tideline" in the source's instance.
+	Database string `json:"database,omitempty"`
+}
+
+// SinkConfig selects a sink. Each field applies to the types named beside it.
+// A secret is given by name, and read from TIDELINE_SECRET_<NAME> on the worker.
+type SinkConfig struct {
+	Type string `json:"type"`
+	// Timeout bounds one write, for every type.
+	Timeout Duration `json:"timeout,omitempty"`
+
+	Path string `json:"path,omitempty"` // jsonl
+
+	URL            string            `json:"url,omitempty"`            // webhook, postgres
+	SigningSecret  string            `json:"signingSecret,omitempty"`  // webhook
+	Headers        map[string]string `json:"headers,omitempty"`        // webhook
+	SecretHeaders  map[string]string `json:"secretHeaders,omitempty"`  // webhook: header to secret name
+	PasswordSecret string            `json:"passwordSecret,omitempty"` // postgres
+
+	Database   string `json:"database,omitempty"`   // spanner, firestore: projects/…/databases/D
+	Table      string `json:"table,omitempty"`      // bigtable: projects/P/instances/I/tables/T
+	AppProfile string `json:"appProfile,omitempty"` // bigtable
+
+	Topic        string `json:"topic,omitempty"`        // pubsub: projects/P/topics/T
+	Endpoint     string `json:"endpoint,omitempty"`     // pubsub: a regional endpoint
+	OrderingKeys int    `json:"orderingKeys,omitempty"` // pubsub: how many keys rows are hashed into
+
+	// Rename maps source tables to target names, for the four table sinks.
+	Rename map[string]string `json:"rename,omitempty"`
+	// FixedSchema stops spanner, postgres and bigtable from creating tables
+	// and columns.
+	FixedSchema bool `json:"fixedSchema,omitempty"`
+	// AllowConstraints lets spanner and postgres write to tables whose
+	// foreign keys, cascades or unique indexes couple one key to another.
+	AllowConstraints bool `json:"allowConstraints,omitempty"`
+
+	// Options are the settings of a sink of your own.
+	Options map[string]string `json:"options,omitempty"`
+}
+
+// Limits bound the work that a pipeline keeps outside its sink.
+type Limits struct {
+	// KeysInFlight caps the healthy key workflows that one worker's readers
+	// have open.
+	KeysInFlight int `json:"keysInFlight,omitempty"`
+	// HeldKeys and QueuedBytes pause reading when reached.
+	HeldKeys    int   `json:"heldKeys,omitempty"`
+	QueuedBytes int64 `json:"queuedBytes,omitempty"`
+}
+
+// Sequencing chooses how a key's changes are kept in order.
+type Sequencing string
+
+const (
+	// SequencingWorkflow sends every change through its key's child workflow.
+	SequencingWorkflow Sequencing = "workflow"
+	// SequencingExpress gives a workflow only to keys that fail or stall.
+	SequencingExpress Sequencing = "express"
+)
+
+// BadChangePolicy says what happens to a change that the sink refuses.
+type BadChangePolicy string
+
+const (
+	// Hold keeps the change, and its key's later ones, until it is accepted.
+	Hold BadChangePolicy = "hold"
+	// DeadLetter moves the change to the dead-letter table and goes on.
+	DeadLetter BadChangePolicy = "deadLetter"
+)
+
+// Priority is the Spanner request priority of reads from the source.
+type Priority string
+
+// The priorities that Spanner knows.
+const (
+	PriorityLow    Priority = "low"
+	PriorityMedium Priority = "medium"
+	PriorityHigh   Priority = "high"
+)
+
+// A Duration is a [time.Duration] that is written as text, such as "5s".
+type Duration time.Duration
+
+// MarshalText implements [encoding.TextMarshaler].
+func (d Duration) MarshalText() ([]byte, error) {
+	return []byte(time.Duration(d).String()), nil
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	*d = Duration(parsed)
+	return err
+}
+
+// A Moment is a fixed time, or a span before the pipeline starts, which is
+// measured on Spanner's clock. The zero Moment is unset.
+type Moment struct {
+	Time time.Time
+	// Relative selects Ago instead of Time. "now" is Relative with no Ago.
+	Relative bool
+	Ago      time.Duration
+}
+
+// IsZero reports whether m is unset.
+func (m Moment) IsZero() bool { return !m.Relative && m.Time.IsZero() }
+
+// Resolve returns the time that m means at now, or the zero time if m is unset.
+func (m Moment) Resolve(now time.Time) time.Time {
+	if m.Relative {
+		return now.Add(-m.Ago)
+	}
+	return m.Time
+}
+
+// MarshalText writes an RFC 3339 time, "now", or a span such as "1h0m0s ago".
+func (m Moment) MarshalText() ([]byte, error) {
+	switch {
+	case !m.Relative:
+		return m.Time.UTC().MarshalText()
+	case m.Ago == 0:
+		return []byte("now"), nil
+	default:
+		return []byte(m.Ago.String() + " ago"), nil
+	}
+}
+
+// UnmarshalText reads what [Moment.MarshalText] writes.
+func (m *Moment) UnmarshalText(text []byte) error {
+	*m = Moment{}
+	var err error
+	if span, ok := strings.CutSuffix(string(text), " ago"); ok {
+		m.Relative = true
+		m.Ago, err = time.ParseDuration(span)
+	} else if string(text) == "now" {
+		m.Relative = true
+	} else {
+		err = m.Time.UnmarshalText(text)
+	}
+	if err != nil {
+		return fmt.Errorf("want an RFC 3339 time, \"now\" or a span such as \"1h ago\": %w", err)
+	}
+	return nil
+}

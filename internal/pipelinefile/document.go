@@ -1,0 +1,215 @@
+package pipelinefile
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/transform"
+
+	encoding "golang.org/x/text/encoding/unicode"
+)
+
+const nullTag = "!!null"
+
+var (
+	errEmpty   = &Error{Cause: "the pipeline is empty; it needs source.database, source.stream and sink"}
+	causeDepth = fmt.Sprintf("nested deeper than the limit of %d levels", maxDepth)
+
+	lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
+	// Text copied from a web page or a chat has these in place of spaces.
+	hardSpaces    = strings.NewReplacer("\u00a0", " ", "\u202f", " ")
+	trailingBlank = regexp.MustCompile(`(?m)[ \t]+$`)
+	yamlMessage   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
+)
+
+// trim removes spaces, and invisible marks such as U+200B, from both ends.
+func trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+}
+
+// readDocument returns the file's tree, with aliases not yet expanded.
+func readDocument(data []byte) (*yaml.Node, error) {
+	if len(data) > MaxBytes {
+		return nil, errTooLarge
+	}
+	text, err := decodeText(data)
+	if err != nil {
+		return nil, err
+	}
+	var content string
+	if strings.HasPrefix(trim(text), `"`) && json.Unmarshal([]byte(text), &content) == nil {
+		if text, err = decodeText([]byte(content)); err != nil {
+			return nil, err
+		}
+	}
+	if !strings.HasPrefix(trim(text), "{") {
+		return readYAML(text)
+	}
+	// YAML lacks some of JSON's escapes, so JSON is read as JSON.
+	root, err := readJSON(text)
+	if err != nil {
+		if flow, yamlErr := readYAML(text); yamlErr == nil && !strings.Contains(text, "// ") {
+			return flow, nil
+		}
+	}
+	return root, err
+}
+
+// decodeText returns the file as UTF-8, with Unix line ends and no byte order mark.
+func decodeText(data []byte) (string, error) {
+	var fallback transform.Transformer = transform.Nop
+	// A file starts with ASCII, so a zero byte there is UTF-16 without a mark.
+	switch {
+	case bytes.HasPrefix(data, []byte("\xff\xfe\x00\x00")), bytes.HasPrefix(data, []byte("\x00\x00")):
+		return "", &Error{Cause: "the file is binary or UTF-32; save it as UTF-8"}
+	case len(data) >= 2 && data[0] == 0:
+		fallback = encoding.UTF16(encoding.BigEndian, encoding.IgnoreBOM).NewDecoder()
+	case len(data) >= 2 && data[1] == 0:
+		fallback = encoding.UTF16(encoding.LittleEndian, encoding.IgnoreBOM).NewDecoder()
+	}
+	decoded, _, err := transform.Bytes(encoding.BOMOverride(fallback), bytes.TrimPrefix(data, []byte("\ufeff")))
+	if err != nil {
+		return "", &Error{Cause: "the file is not text; save it as UTF-8"}
+	}
+	// DOS tools end a file with Ctrl-Z.
+	text := lineEnds.Replace(strings.TrimSuffix(strings.TrimLeft(string(decoded), "\ufeff"), "\x1a"))
+	for i, line := range strings.Split(text, "\n") {
+		if !utf8.ValidString(line) {
+			return "", &Error{Line: i + 1, Cause: "this is not UTF-8 or UTF-16 text; save the file as UTF-8"}
+		}
+		if strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' }) {
+			return "", &Error{Line: i + 1, Cause: "there is a control character here; remove it"}
+		}
+	}
+	return text, nil
+}
+
+func readYAML(text string) (*yaml.Node, error) {
+	text = trailingBlank.ReplaceAllString(hardSpaces.Replace(text), "")
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errEmpty
+		case errors.Is(err, io.EOF):
+			return root, checkDepth(root, 0)
+		case err != nil:
+			return nil, explainYAML(err, text)
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			return nil, &Error{Line: document.Line, Cause: "a second document starts here; a file holds one pipeline"}
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == nullTag }
+
+func checkDepth(node *yaml.Node, depth int) error {
+	if depth > maxDepth {
+		return &Error{Line: node.Line, Cause: causeDepth}
+	}
+	for _, child := range node.Content {
+		if err := checkDepth(child, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// explainYAML words a syntax error for someone who does not know the parser.
+func explainYAML(err error, text string) error {
+	parts := yamlMessage.FindStringSubmatch(err.Error())
+	if parts == nil {
+		return &Error{Cause: "not valid YAML"}
+	}
+	line, _ := strconv.Atoi(parts[1])
+	cause := parts[2]
+	switch {
+	case strings.Contains(cause, "max depth"):
+		return &Error{Line: line, Cause: causeDepth}
+	case strings.Contains(cause, "unknown anchor"):
+		return &Error{Cause: "a value that starts with * is an alias of no anchor; put it in quotes"}
+	}
+	for i, content := range strings.Split(text, "\n") {
+		if i+1 >= line && strings.HasPrefix(strings.TrimLeft(content, " "), "\t") {
+			return &Error{Line: i + 1, Cause: "YAML is indented with spaces, and this line has a tab"}
+		}
+	}
+	return &Error{Line: max(line, 1), Cause: "not valid YAML here or just below: " + cause + "; check the indentation, colons and quotes"}
+}
+
+// A jsonReader builds the same tree from JSON as the YAML parser would.
+type jsonReader struct {
+	*jsontext.Decoder
+	text         string
+	offset, line int
+}
+
+func readJSON(text string) (*yaml.Node, error) {
+	// The decoder of fields reports duplicates, in every spelling.
+	r := &jsonReader{Decoder: jsontext.NewDecoder(strings.NewReader(text), jsontext.AllowDuplicateNames(true)), text: text, line: 1}
+	root, err := r.value()
+	if err != nil {
+		return nil, err
+	}
+	if rest := strings.TrimLeftFunc(text[r.offset:], unicode.IsSpace); rest != "" {
+		return nil, &Error{Line: r.lineAt(len(text) - len(rest)), Cause: "there is more after the closing brace; a file holds one pipeline"}
+	}
+	return root, nil
+}
+
+func (r *jsonReader) lineAt(offset int) int {
+	offset = min(max(offset, r.offset), len(r.text))
+	r.line += strings.Count(r.text[r.offset:offset], "\n")
+	r.offset = offset
+	return r.line
+}
+
+// value returns the next value, or nil at the end of an object or array.
+func (r *jsonReader) value() (*yaml.Node, error) {
+	token, err := r.ReadToken()
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return nil, &Error{Line: r.lineAt(int(syntax.ByteOffset)), Cause: "not valid JSON: " + syntax.Err.Error()}
+	} else if err != nil {
+		return nil, &Error{Line: r.line, Cause: "not valid JSON: " + err.Error()}
+	}
+	node := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Line: r.lineAt(int(r.InputOffset()))}
+	switch token.Kind() {
+	case '}', ']':
+		return nil, nil
+	case '{':
+		node.Kind = yaml.MappingNode
+	case '[':
+		node.Kind = yaml.SequenceNode
+	case 'n':
+		node.Tag = nullTag
+		return node, nil
+	default:
+		node.Value = token.String()
+		return node, nil
+	}
+	if r.StackDepth() > maxDepth {
+		return nil, &Error{Line: node.Line, Cause: causeDepth}
+	}
+	for {
+		child, err := r.value()
+		if child == nil {
+			return node, err
+		}
+		node.Content = append(node.Content, child)
+	}
+}

@@ -1,0 +1,138 @@
+package pipelinefile
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+)
+
+const (
+	defaultMetadataID   = "tideline"
+	defaultKeysInFlight = 20
+	defaultHeldKeys     = 200
+	defaultQueuedBytes  = 1 << 30
+)
+
+// A span is a duration's default and bounds.
+type span struct{ standard, least, most time.Duration }
+
+var (
+	// Temporal backs off a workflow that continues as new within a second.
+	resumeSpan   = span{5 * time.Second, time.Second, time.Hour}
+	failoverSpan = span{20 * time.Second, 2 * time.Second, 10 * time.Minute}
+	// Spanner's documented bounds.
+	heartbeatSpan = span{5 * time.Second, time.Second, 5 * time.Minute}
+	timeoutSpan   = span{30 * time.Second, time.Millisecond, time.Hour}
+)
+
+// A format is the shape of a text field, and how to describe it.
+type format struct {
+	pattern *regexp.Regexp
+	want    string
+}
+
+func newFormat(pattern, want string) format {
+	return format{regexp.MustCompile("^(?:" + pattern + ")$"), want}
+}
+
+// Old projects have a domain in front: example.com:name.
+const (
+	projectPattern  = `projects/[a-z0-9][a-z0-9.:-]{0,99}`
+	instancePattern = projectPattern + `/instances/[a-z][a-z0-9-]{0,63}`
+)
+
+var (
+	spannerDatabase = newFormat(instancePattern+`/databases/[a-z][a-z0-9_-]{0,29}`,
+		"projects/PROJECT/instances/INSTANCE/databases/DATABASE, in lower case")
+	// The stream's name becomes part of a function's name in SQL.
+	identifier = newFormat(`[A-Za-z][A-Za-z0-9_]{0,127}`, "a name of up to 128 letters, digits and underscores that starts with a letter")
+	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`, "one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
+)
+
+// complete validates p, and fills in its defaults.
+func (r *reader) complete(p *tideline.Pipeline) {
+	if err := ValidateName(p.Name); p.Name != "" && err != nil {
+		r.fail("name", "%v", err)
+	}
+	r.completeSource(&p.Source)
+	r.optional("metadata.database", p.Metadata.Database, spannerDatabase)
+	p.Metadata.Database = cmp.Or(p.Metadata.Database, path.Join(path.Dir(p.Source.Database), defaultMetadataID))
+
+	r.completeSink(&p.Sink)
+	if p.Sink.Type == "spanner" && p.Sink.Database != "" && p.Sink.Database == p.Source.Database {
+		r.fail("sink.database", "this is the source database, so each write would come back as a change; name another")
+	}
+
+	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingWorkflow)
+	p.OnBadChange = cmp.Or(p.OnBadChange, tideline.Hold)
+	r.completeDuration("resumeDuration", &p.ResumeDuration, resumeSpan)
+	r.completeDuration("failoverTimeout", &p.FailoverTimeout, failoverSpan)
+	completeLimit(r, "limits.keysInFlight", &p.Limits.KeysInFlight, defaultKeysInFlight)
+	completeLimit(r, "limits.heldKeys", &p.Limits.HeldKeys, defaultHeldKeys)
+	completeLimit(r, "limits.queuedBytes", &p.Limits.QueuedBytes, defaultQueuedBytes)
+}
+
+func (r *reader) completeSource(s *tideline.Source) {
+	r.required("source.database", s.Database, spannerDatabase)
+	r.required("source.stream", s.Stream, identifier)
+	r.optional("source.role", s.Role, identifier)
+	r.completeDuration("source.heartbeatInterval", &s.HeartbeatInterval, heartbeatSpan)
+
+	// A fixed time and a span can be compared only on Spanner's clock.
+	var anyNow time.Time
+	sameKind := !s.Start.IsZero() && !s.End.IsZero() && s.Start.Relative == s.End.Relative
+	if sameKind && s.End.Resolve(anyNow).Before(s.Start.Resolve(anyNow)) {
+		r.fail("source.end", "the end is before source.start, on line %d", r.lines["source.start"])
+	}
+
+	r.checkFilter("source.tables", s.Tables)
+	for _, table := range slices.Sorted(maps.Keys(s.Columns)) {
+		field := entryField("source.columns", table)
+		r.required(field, table, objectName)
+		r.checkFilter(field, s.Columns[table])
+	}
+}
+
+func (r *reader) checkFilter(field string, filter tideline.Filter) {
+	for i, name := range filter.Include {
+		r.required(itemField(field+".include", i), name, objectName)
+	}
+	for i, name := range filter.Exclude {
+		r.required(itemField(field+".exclude", i), name, objectName)
+	}
+}
+
+func (r *reader) required(field, value string, f format) {
+	if value == "" {
+		r.fail(field, "missing; want %s", f.want)
+	}
+	r.optional(field, value, f)
+}
+
+func (r *reader) optional(field, value string, f format) {
+	if value != "" && !f.pattern.MatchString(value) {
+		r.fail(field, "want %s", f.want)
+	}
+}
+
+func (r *reader) completeDuration(field string, d *tideline.Duration, s span) {
+	if !r.given(field) {
+		*d = tideline.Duration(s.standard)
+	} else if value := time.Duration(*d); value < s.least || value > s.most {
+		r.fail(field, "%v is out of range; want %v to %v", value, s.least, s.most)
+	}
+}
+
+// completeLimit refuses 0, which could be meant as "none" or as "no limit".
+func completeLimit[N int | int64](r *reader, field string, limit *N, standard N) {
+	if !r.given(field) {
+		*limit = standard
+	} else if *limit == 0 {
+		r.fail(field, "want at least 1; leave the field out for the default, %d", standard)
+	}
+}

@@ -1,0 +1,225 @@
+package changestream
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"github.com/go-json-experiment/json"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/position"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+// Field numbers of PartialResultSet.
+const (
+	fieldMetadata    = 1
+	fieldValues      = 2
+	fieldChunked     = 3
+	fieldResumeToken = 4
+)
+
+// maxLayouts bounds the cache of column lists. An update lists only the
+// columns that it wrote, so a wide table can have very many.
+const maxLayouts = 256
+
+// A decoder turns the messages of one query into records.
+type decoder struct {
+	selection schema.Selection
+	// decodeRow is chosen by the type of the query's one column.
+	decodeRow   func(value) error
+	shape       structShape
+	chunks      chunks
+	resumeToken string
+
+	encoder rowcodec.Encoder
+	layouts map[string]*rowcodec.Layout
+	lookup  []byte
+	mods    []rowcodec.Mod
+	rows    []value
+
+	records []Record
+	changes []rowcodec.Change
+}
+
+// decode returns the records that a PartialResultSet completes. With an error
+// it returns those before the malformed one. They are valid until the next
+// call; their changes stay valid and share no memory with the message.
+func (d *decoder) decode(message []byte) ([]Record, error) {
+	clear(d.records)
+	d.records = d.records[:0]
+	err := d.decodeMessage(message)
+	// Nothing may keep a large message alive while the partition is idle.
+	clear(d.rows[:cap(d.rows)])
+	clear(d.mods[:cap(d.mods)])
+	d.encoder, d.changes = rowcodec.Encoder{}, nil
+	if err != nil {
+		err = fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return d.records, err
+}
+
+func (d *decoder) decodeMessage(message []byte) error {
+	chunked, err := d.readEnvelope(message)
+	if err != nil {
+		return err
+	}
+	if len(d.rows) > 0 && d.decodeRow == nil {
+		return errors.New("rows came before their metadata")
+	}
+	d.changes = make([]rowcodec.Change, 0, len(d.rows))
+	for i, row := range d.rows {
+		continues := chunked && i == len(d.rows)-1
+		if continues || d.chunks.pending() {
+			if err := d.chunks.add(row); err != nil || continues {
+				return err
+			}
+			row = d.chunks.take()
+		}
+		before := len(d.records)
+		if err := d.decodeRow(row); err != nil {
+			return err
+		}
+		if len(d.records) == before {
+			return errUnknownKind
+		}
+	}
+	return nil
+}
+
+func (d *decoder) readEnvelope(message []byte) (chunked bool, err error) {
+	d.rows = d.rows[:0]
+	for len(message) > 0 {
+		var f wireField
+		if f, message, err = nextField(message); err != nil {
+			return false, err
+		}
+		switch {
+		case f.number == fieldChunked && f.kind == protowire.VarintType:
+			chunked = f.varint != 0
+		case f.kind != protowire.BytesType:
+		case f.number == fieldValues:
+			d.rows = append(d.rows, f.bytes)
+		case f.number == fieldResumeToken && d.resumeToken == "":
+			d.resumeToken = string(f.bytes)
+		case f.number == fieldMetadata:
+			if err := d.readMetadata(f.bytes); err != nil {
+				return false, err
+			}
+		}
+	}
+	return chunked, nil
+}
+
+func (d *decoder) readMetadata(encoded []byte) error {
+	var metadata spannerpb.ResultSetMetadata
+	if err := proto.Unmarshal(encoded, &metadata); err != nil {
+		return errWire
+	}
+	columns := metadata.GetRowType().GetFields()
+	if len(columns) != 1 {
+		return fmt.Errorf("the query has %d columns, not one", len(columns))
+	}
+	switch t := columns[0].GetType(); t.GetCode() {
+	case spannerpb.TypeCode_ARRAY:
+		d.shape, d.decodeRow = shapeOf(t), d.decodeStructRow
+	case spannerpb.TypeCode_JSON:
+		d.decodeRow = d.decodeJSONRow
+	case spannerpb.TypeCode_PROTO, spannerpb.TypeCode_BYTES:
+		d.decodeRow = d.decodeProtoRow
+	default:
+		return fmt.Errorf("the query's column has type %s", t.GetCode())
+	}
+	return nil
+}
+
+func (d *decoder) emit(r Record) error {
+	if err := r.validate(); err != nil {
+		return err
+	}
+	d.records = append(d.records, r)
+	return nil
+}
+
+// emitData emits the data record whose mods are in d.mods. columns parses the
+// record's column list; it is called only if encodedColumns is not cached.
+func (d *decoder) emitData(f *dataFields, encodedColumns []byte, columns func() ([]rowcodec.Column, error)) error {
+	first := len(d.changes)
+	if err := d.appendChanges(f, encodedColumns, columns); err != nil {
+		return fmt.Errorf("table %q at %s: %w", f.table, f.commitTime.Format(time.RFC3339Nano), err)
+	}
+	return d.emit(Record{
+		Kind: Data, Time: f.commitTime, Changes: d.changes[first:],
+		ID: position.Identify(f.transaction.ID, f.transaction.Sequence),
+	})
+}
+
+func (d *decoder) appendChanges(f *dataFields, encodedColumns []byte, columns func() ([]rowcodec.Column, error)) error {
+	header, err := f.header()
+	if err != nil {
+		return err
+	}
+	if len(d.mods) == 0 {
+		return errors.New("it has no mods")
+	}
+	layout, err := d.layout(f.table, encodedColumns, columns)
+	if err != nil || layout == nil {
+		return err
+	}
+	for _, mod := range d.mods {
+		if d.changes, err = d.encoder.Append(d.changes, layout, &header, mod); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// layout returns nil for a table that is not delivered.
+func (d *decoder) layout(table string, encoded []byte, columns func() ([]rowcodec.Column, error)) (*rowcodec.Layout, error) {
+	d.lookup = append(append(append(d.lookup[:0], table...), 0), encoded...)
+	layout, ok := d.layouts[string(d.lookup)]
+	if ok {
+		return layout, nil
+	}
+	if d.selection.Table(table) {
+		list, err := columns()
+		if err != nil {
+			return nil, fmt.Errorf("column list: %w", err)
+		}
+		if layout, err = rowcodec.NewLayout(table, list, d.selection); err != nil {
+			return nil, err
+		}
+	}
+	if d.layouts == nil || len(d.layouts) >= maxLayouts {
+		d.layouts = make(map[string]*rowcodec.Layout)
+	}
+	d.layouts[string(d.lookup)] = layout
+	return layout, nil
+}
+
+// jsonType is a column's type as the struct and JSON forms spell it.
+type jsonType struct {
+	Code       string    `json:"code"`
+	Annotation string    `json:"type_annotation"`
+	Element    *jsonType `json:"array_element_type"`
+}
+
+func (t *jsonType) name() tideline.Type {
+	if t == nil {
+		return ""
+	}
+	return rowcodec.TypeName(t.Code, t.Annotation, t.Element.name())
+}
+
+func parseType(text []byte) (tideline.Type, error) {
+	var t jsonType
+	if err := json.Unmarshal(text, &t); err != nil {
+		return "", errors.New("a type is not a JSON object with a code")
+	}
+	return t.name(), nil
+}

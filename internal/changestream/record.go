@@ -1,0 +1,101 @@
+// Package changestream queries a Spanner change stream and decodes its records
+// from the wire, in both dialects and both partition modes.
+package changestream
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/position"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+)
+
+// Kind says which fields of a Record are set.
+type Kind uint8
+
+const (
+	// Data has ID and Changes.
+	Data Kind = iota + 1
+	// Heartbeat closes everything through Time.
+	Heartbeat
+	// Children has the Partitions that replace this one at Time.
+	Children
+	// PartitionStart has Partitions that begin at Time, while this one goes on.
+	PartitionStart
+	// PartitionEnd is a partition's last record.
+	PartitionEnd
+	// Move has MoveIn and MoveOut.
+	Move
+)
+
+// A Record is one record of any of the stream's wire forms.
+type Record struct {
+	Kind Kind
+	Time time.Time
+
+	ID position.RecordID
+	// Changes is empty if the pipeline does not deliver the table.
+	Changes []rowcodec.Change
+
+	Partitions []Partition
+	// MoveIn and MoveOut are tokens of the partitions that keys come from and go to.
+	MoveIn, MoveOut []string
+}
+
+// A Partition is an announced partition.
+type Partition struct {
+	Token   string
+	Parents []string
+}
+
+// ErrMalformed marks a record that cannot be decoded. Errors that wrap it hold
+// no row data.
+var ErrMalformed = errors.New("malformed change stream record")
+
+var errUnknownKind = errors.New("it is of no kind that this version of Tideline knows")
+
+// dataFields are the scalar fields of a data record, in any wire form.
+type dataFields struct {
+	commitTime  time.Time
+	transaction tideline.Transaction
+	table       string
+	modType     string
+	captureType string
+}
+
+func (f *dataFields) header() (rowcodec.Header, error) {
+	h := rowcodec.Header{CommitTime: f.commitTime, Transaction: f.transaction}
+	if f.table == "" || f.transaction.ID == "" || f.transaction.Sequence == "" {
+		return h, errors.New("its table, transaction ID or record sequence is missing")
+	}
+	switch f.modType {
+	case "INSERT":
+		h.Op = tideline.Insert
+	case "DELETE":
+		h.Op = tideline.Delete
+	case "UPDATE":
+		h.Op = tideline.Update
+		// Of a capture type that is not known, only "partial" is safe to assume.
+		h.Partial = f.captureType != "NEW_ROW" && f.captureType != "NEW_ROW_AND_OLD_VALUES"
+	default:
+		return h, fmt.Errorf("mod type %.40q is not known", f.modType)
+	}
+	return h, nil
+}
+
+func (r *Record) validate() error {
+	if r.Time.Unix() <= 0 {
+		return errors.New("it has no timestamp")
+	}
+	if r.Kind == Children && len(r.Partitions) == 0 {
+		return errors.New("it lists no child partition")
+	}
+	for _, p := range r.Partitions {
+		if p.Token == "" {
+			return errors.New("it announces a partition without a token")
+		}
+	}
+	return nil
+}

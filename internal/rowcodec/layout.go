@@ -1,0 +1,96 @@
+// Package rowcodec turns Spanner's spellings of a row into a change. The stream
+// and the snapshot both pass through it, so a value has one spelling wherever
+// it came from. Its errors name columns, never values.
+package rowcodec
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+// A Column is an entry of a record's column list.
+type Column struct {
+	tideline.Column
+	Key     bool
+	Ordinal int64
+}
+
+// A Layout is one column list, prepared for decoding. Every record brings its
+// own, since columns come and go without a record of their own.
+type Layout struct {
+	table     string
+	keys      []tideline.Column
+	delivered []tideline.Column
+	byName    map[string]*field
+}
+
+type field struct {
+	tideline.Column
+	quoted  []byte // the name, as JSON
+	form    form
+	isArray bool
+	keyPart int // index in the key, or -1
+	keep    bool
+}
+
+// NewLayout prepares a table's column list.
+func NewLayout(table string, columns []Column, selection schema.Selection) (*Layout, error) {
+	l := &Layout{table: table, byName: make(map[string]*field, len(columns))}
+	// Key columns cannot be added or dropped, so although ordinals shift,
+	// their order is the same in every record.
+	inOrder := slices.SortedStableFunc(slices.Values(columns), func(a, b Column) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+	for _, column := range inOrder {
+		if column.Name == "" || column.Type == "" || l.byName[column.Name] != nil {
+			return nil, fmt.Errorf("column %q is unnamed, untyped or listed twice", column.Name)
+		}
+		f := &field{Column: column.Column, quoted: appendQuoted(nil, column.Name), keyPart: -1}
+		f.form, f.isArray = formOf(column.Type)
+		if column.Key {
+			f.keyPart = len(l.keys)
+			l.keys = append(l.keys, column.Column)
+		}
+		f.keep = !column.Key && selection.Column(table, column.Name)
+		if f.keep || column.Key {
+			l.delivered = append(l.delivered, column.Column)
+		}
+		l.byName[column.Name] = f
+	}
+	return l, nil
+}
+
+// TableLayout prepares the layout of whole rows of a table.
+func TableLayout(table schema.Table) (*Layout, error) {
+	columns := make([]Column, len(table.Columns))
+	for i, column := range table.Columns {
+		columns[i] = Column{Column: column, Key: table.IsKey(column.Name)}
+	}
+	return NewLayout(table.Name, columns, schema.Selection{})
+}
+
+// TypeName builds a type's name from Spanner's code, its annotation and, for
+// an array, the name of its element type.
+func TypeName(code, annotation string, element tideline.Type) tideline.Type {
+	switch {
+	case code == "ARRAY":
+		return "ARRAY<" + element + ">"
+	case annotation == string(tideline.TypePGNumeric), annotation == string(tideline.TypePGJSONB):
+		return tideline.Type(annotation)
+	default:
+		return tideline.Type(code)
+	}
+}
+
+// TypeOf names a type given as a message. A code that this build does not
+// know is named by its number.
+func TypeOf(t *spannerpb.Type) tideline.Type {
+	if t == nil {
+		return ""
+	}
+	return TypeName(t.GetCode().String(), t.GetTypeAnnotation().String(), TypeOf(t.GetArrayElementType()))
+}

@@ -161,10 +161,10 @@ func (t *Timeline) apply(r Record, written Row) Mod {
 }
 
 // columns yields the columns that a record describes, by ordinal position: the
-// keys, and those that one of its mods mentions.
+// keys and those that one of its mods mentions, or all for a delete.
 func (d *dataRecord) columns(yield func(int, Column) bool) {
 	for i, c := range d.Table.Columns {
-		mentioned := c.Key || slices.ContainsFunc(d.Mods, func(m Mod) bool {
+		mentioned := c.Key || d.Op == Delete || slices.ContainsFunc(d.Mods, func(m Mod) bool {
 			_, inNew := m.New[c.Name]
 			_, inOld := m.Old[c.Name]
 			return inNew || inOld

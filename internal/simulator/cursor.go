@@ -2,9 +2,8 @@ package simulator
 
 import (
 	"cmp"
+	"fmt"
 	"math/rand/v2"
-	"strconv"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -21,8 +20,9 @@ const (
 	batchBytes = 64 << 10
 	// bufferBytes leaves room for the row type and the resume token too.
 	bufferBytes = batchBytes + 4<<10
-	// A resume token is this and the index of the partition's next entry.
-	resumePrefix = "simulator:"
+	// A resume token holds the index of the partition's next entry, and the time
+	// reached. Google's client passes a heartbeat on only if its token is new.
+	resumeFormat = "simulator %d %d"
 )
 
 // A cursor answers one query.
@@ -64,19 +64,16 @@ func (c *cursor) seek(resumeToken []byte) error {
 		return status.Errorf(codes.InvalidArgument, "Specified partition_token is invalid: %q", q.Partition)
 	case start < p.start || start > p.end:
 		return status.Errorf(codes.OutOfRange,
-			"Specified start_timestamp is invalid for the partition, which starts at %s. Received %s", p.start, start)
+			"Specified start_timestamp is invalid for the partition. It must be within %s and %s, not %s", p.start, min(p.end, t.now()), start)
 	}
 	// A start from a clock that runs ahead must not hide the next commit.
 	t.closed = max(t.closed, start-1)
 	c.partition, c.next = p, p.after(start-1)
 	if len(resumeToken) > 0 {
-		digits, ours := strings.CutPrefix(string(resumeToken), resumePrefix)
-		index, err := strconv.Atoi(digits)
-		if !ours || err != nil || index < c.next || index > p.after(min(t.now(), c.end)) {
+		first := c.next
+		_, err := fmt.Sscanf(string(resumeToken), resumeFormat, &c.next, &c.reached)
+		if err != nil || c.next < first || c.next > p.after(min(t.now(), c.end)) {
 			return status.Error(codes.InvalidArgument, "the resume token is not from this query")
-		}
-		if index > c.next {
-			c.next, c.reached = index, p.entries[index-1].at
 		}
 	}
 	return nil
@@ -192,7 +189,7 @@ func (c *cursor) sendHeartbeat(now instant, sw switches) error {
 // send writes whole records and a resume token, without which Google's client
 // would hold the rows back. A record above batchBytes comes alone.
 func (c *cursor) send(entries []entry, chunkShare float64) error {
-	token := strconv.AppendInt([]byte(resumePrefix), int64(c.next), 10)
+	token := fmt.Appendf(nil, resumeFormat, c.next, c.reached)
 	if chunkShare > 0 || len(entries[0].wire) > maxValueBytes {
 		messages := chunk(valuesOf(entries), c.random, chunkShare)
 		messages[len(messages)-1].ResumeToken = token

@@ -20,7 +20,7 @@
 //
 //	server, err := simulator.Start(simulator.Options{Upstream: emulator.Addr})
 //	defer server.Stop()
-//	stream, err := server.CreateDatabase(ctx, "projects/p/instances/i/databases/shop", tl)
+//	stream, err := server.CreateDatabase(ctx, emulator.Instance+"/databases/shop", tl)
 //	t.Setenv("SPANNER_EMULATOR_HOST", server.Addr)
 //
 // A record with a later time is served when the clock reaches it, and the time

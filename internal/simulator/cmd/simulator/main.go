@@ -76,7 +76,7 @@ func parse(args []string) (settings, error) {
 	flags := flag.NewFlagSet("simulator", flag.ContinueOnError)
 	flags.StringVar(&s.options.Upstream, "upstream", "", "host and port of the Spanner emulator (required)")
 	flags.IntVar(&s.options.Port, "port", 0, "port on 127.0.0.1 (default: a free one)")
-	flags.StringVar(&s.database, "database", "projects/p/instances/i/databases/simulated", "source database to create")
+	flags.StringVar(&s.database, "database", "projects/local/instances/dev/databases/simulated", "source database to create")
 	flags.StringVar(&w.Stream, "stream", "changes", "name of the stream")
 	flags.Uint64Var(&w.Seed, "seed", 1, "seed of the timeline")
 	dialects := map[string]simulator.Dialect{"googlesql": simulator.GoogleSQL, "postgresql": simulator.PostgreSQL}
@@ -95,7 +95,7 @@ func parse(args []string) (settings, error) {
 	liveFor := flags.Duration("live-for", time.Minute, "how long live changes go on")
 	flags.DurationVar(&w.Lead, "live-after", 2*time.Second, "pause before the first live change")
 	flags.StringVar(&s.report, "report", "", "file to write the queries, send times and call counts to on exit, as JSON")
-	flags.StringVar(&s.metadata, "metadata", "projects/p/instances/i/databases/tideline", "second database whose calls the report counts")
+	flags.StringVar(&s.metadata, "metadata", "projects/local/instances/dev/databases/tideline", "second database whose calls the report counts")
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}

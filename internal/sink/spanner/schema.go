@@ -1,0 +1,151 @@
+package spanner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/replica"
+	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+)
+
+// Spanner's documented rule for the name of a schema, table or column.
+var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,127}$`)
+
+const nameRule = "a letter and then up to 127 letters, digits and underscores"
+
+func checkTableName(name string) error {
+	if slices.ContainsFunc(strings.SplitN(name, ".", 2), func(part string) bool { return !validName.MatchString(part) }) {
+		return sink.NeedsOperator(nil, "Spanner cannot have a table named %q; use sink.rename to give it %s", name, nameRule)
+	}
+	return nil
+}
+
+func (*database) ColumnName(source string) string { return source }
+
+func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
+	stored := tideline.Type(column.Type)
+	_, isArray := t.Element()
+	_, storesArray := stored.Element()
+	return isArray == storesArray && slices.Contains(holders(replica.Scalar(t)), replica.Scalar(stored))
+}
+
+func versionsDDL(dialect spannerdb.Dialect) string {
+	format := "CREATE TABLE %s (digest BYTES(20) NOT NULL, version STRING(MAX) NOT NULL, deleted_at TIMESTAMP) " +
+		"PRIMARY KEY (digest), ROW DELETION POLICY (OLDER_THAN(deleted_at, INTERVAL %d DAY))"
+	if dialect == spannerdb.PostgreSQL {
+		format = "CREATE TABLE %s (digest bytea PRIMARY KEY, version varchar NOT NULL, deleted_at timestamptz) " +
+			"TTL INTERVAL '%d days' ON deleted_at"
+	}
+	return fmt.Sprintf(format, schema.VersionsTable, replica.TombstoneDays)
+}
+
+func (d *database) CreateVersions(ctx context.Context) error {
+	c, err := d.connect(ctx)
+	if status.Code(err) == codes.NotFound {
+		err = spannerdb.Create(ctx, d.Name, []string{versionsDDL(spannerdb.GoogleSQL)})
+		if status.Code(err) == codes.PermissionDenied {
+			return sink.NeedsOperator(err, "the worker may not create Spanner database %q; create it", d.Name)
+		}
+		return d.classifyChange(err)
+	}
+	if err != nil {
+		return d.ClassifyCheck(err)
+	}
+	return d.change(ctx, versionsDDL(c.dialect))
+}
+
+func (d *database) Create(ctx context.Context, table schema.Table) error {
+	if err := checkTableName(table.Name); err != nil {
+		return err
+	}
+	c, err := d.connect(ctx)
+	if err != nil {
+		return d.ClassifyCheck(err)
+	}
+	columns, err := define(c.dialect, table)
+	if err != nil {
+		return err
+	}
+	key := make([]string, len(table.PrimaryKey))
+	for i, name := range table.PrimaryKey {
+		key[i] = c.dialect.Quote(name)
+	}
+	format := "CREATE TABLE %s (%s) PRIMARY KEY (%s)"
+	if c.dialect == spannerdb.PostgreSQL {
+		format = "CREATE TABLE %s (%s, PRIMARY KEY (%s))"
+		if len(key) == 0 {
+			return sink.BadChange(nil, "table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)
+		}
+	}
+	statements, err := c.createSchema(ctx, table.Name)
+	if err != nil {
+		return d.ClassifyCheck(err)
+	}
+	return d.change(ctx, append(statements, fmt.Sprintf(format, c.dialect.Quote(table.Name), strings.Join(columns, ", "), strings.Join(key, ", ")))...)
+}
+
+// createSchema returns the statement that makes the table's schema, if it is missing.
+func (c *connection) createSchema(ctx context.Context, table string) ([]string, error) {
+	namespace, _, qualified := strings.Cut(table, ".")
+	if !qualified {
+		return nil, nil
+	}
+	found, err := c.list(ctx, c.Single(), "SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = LOWER($1)", namespace, "")
+	if err != nil || len(found) > 0 {
+		return nil, err
+	}
+	return []string{"CREATE SCHEMA " + c.dialect.Quote(namespace)}, nil
+}
+
+func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns []tideline.Column) error {
+	c, err := d.connect(ctx)
+	if err != nil {
+		return d.ClassifyCheck(err)
+	}
+	statements, err := define(c.dialect, schema.Table{Name: table.Name, Columns: columns})
+	if err != nil {
+		return err
+	}
+	for i, definition := range statements {
+		statements[i] = "ALTER TABLE " + c.dialect.Quote(table.Stored) + " ADD COLUMN " + definition
+	}
+	return d.change(ctx, statements...)
+}
+
+func define(dialect spannerdb.Dialect, table schema.Table) ([]string, error) {
+	definitions := make([]string, len(table.Columns))
+	for i, column := range table.Columns {
+		if !validName.MatchString(column.Name) {
+			return nil, sink.BadChange(nil, "Spanner cannot give table %q a column named %q; a name is %s", table.Name, column.Name, nameRule)
+		}
+		definitions[i] = dialect.Quote(column.Name) + " " + declare(dialect, column.Type, table.IsKey(column.Name))
+	}
+	return definitions, nil
+}
+
+func (d *database) change(ctx context.Context, statements ...string) error {
+	return d.classifyChange(spannerdb.UpdateDDL(ctx, d.Name, statements))
+}
+
+func (d *database) classifyChange(err error) error {
+	switch code := status.Code(err); {
+	case code == codes.AlreadyExists, code == codes.Aborted,
+		code == codes.FailedPrecondition && (mentions(err, "duplicate") || mentions(err, "concurrent")):
+		return errors.Join(catalog.ErrRace, err)
+	case code == codes.FailedPrecondition, code == codes.InvalidArgument:
+		return sink.NeedsOperator(err, "Spanner database %q refuses to create a table or column; create it yourself", d.Name)
+	default:
+		return d.Classify(err)
+	}
+}

@@ -1,7 +1,9 @@
 package simulator_test
 
 import (
+	"errors"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -150,7 +152,7 @@ func TestPartitionTakesAtMostTwentyReaders(t *testing.T) {
 	require.Equal(t, 20, r.Interrupt("P", sim.Cut))
 	require.Eventually(t, func() bool {
 		_, _, end := drain(r.bare("P", tl.At(0), tl.At(5)))
-		return end == io.EOF
+		return errors.Is(end, io.EOF)
 	}, patience, time.Millisecond)
 }
 
@@ -189,4 +191,29 @@ func TestPartitionModeIsReportedOnlyForMutableStreams(t *testing.T) {
 		require.Equal(t, map[bool][]string{true: {"MUTABLE_KEY_RANGE"}}[config.Mutable], ask(from+"'partition_mode' AND change_stream_name = "))
 		require.Equal(t, []string{"OLD_AND_NEW_VALUES"}, ask(from+"'value_capture_type' AND change_stream_name = "))
 	})
+}
+
+func TestThousandPartitionsAreLiveAtOnce(t *testing.T) {
+	tl := generate(t, sim.Workload{Partitions: 1000})
+	r := serve(t, tl)
+	for _, p := range tl.Partitions() {
+		heartbeat, err := r.bare(p.Token, p.Start, noEnd).Recv()
+		require.NoError(t, err)
+		require.Len(t, heartbeat.GetValues(), 1)
+	}
+	require.Equal(t, 1000, r.Interrupt(sim.AnyPartition, sim.CloseOK))
+}
+
+func TestLargestTransactionIsServedAsManyRecords(t *testing.T) {
+	const records, recordBytes = 400, 256 << 10
+	tl, note := sim.New(sim.Config{}, "P"), strings.Repeat("x", recordBytes)
+	transaction := make([]sim.Record, records)
+	for i := range transaction {
+		transaction[i] = notes.Insert("P", sim.Row{"id": i, "note": note})
+	}
+	at := tl.Commit(tl.At(1), transaction...)
+	r, size := serve(t, tl), 0
+	require.NoError(t, r.discard(r.request("P", at, at), &size))
+	require.Greater(t, size, 100<<20)
+	require.Equal(t, records, r.Queries("P")[0].Records)
 }

@@ -145,7 +145,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 func generate(ctx context.Context, workload simulator.Workload) (*simulator.Timeline, error) {
 	// Nearly all of a large heap is encoded records that stay. By default the
 	// collector would let garbage grow to the same size again.
-	const largeBacklog, gcPercent = 2_000_000, 20
+	const largeBacklog, gcPercent = 2_000_000, 10
 	if workload.Backlog > largeBacklog {
 		debug.SetGCPercent(gcPercent)
 	}

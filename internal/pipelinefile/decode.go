@@ -117,7 +117,7 @@ func (r *reader) decodeSection(node *yaml.Node, target reflect.Value, field stri
 			continue
 		}
 		seen[identity] = key.Line
-		if isMap || !isNull(value) {
+		if isMap || !isBlank(value) {
 			r.lines[path] = key.Line
 		}
 		if isMap {
@@ -126,6 +126,14 @@ func (r *reader) decodeSection(node *yaml.Node, target reflect.Value, field stri
 			r.decode(value, target.Field(slices.Index(fieldNames(target.Type()), name)), path)
 		}
 	}
+}
+
+// isBlank reports whether a field was left to its default.
+func isBlank(node *yaml.Node) bool {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	return isNull(node) || node.Kind == yaml.ScalarNode && trim(node.Value) == ""
 }
 
 func (r *reader) decodeEntry(value *yaml.Node, target reflect.Value, name, field string) {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
+	"sort"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -29,7 +29,10 @@ var (
 	// Text copied from a web page or a chat has these in place of spaces.
 	hardSpaces    = strings.NewReplacer("\u00a0", " ", "\u202f", " ")
 	trailingBlank = regexp.MustCompile(`(?m)[ \t]+$`)
-	yamlMessage   = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
+	yamlPrefix    = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	// Code fences and comments are blanked, not removed, to keep the line numbers.
+	codeFence   = regexp.MustCompile("(?m)^```[a-z]* *$")
+	commentLine = regexp.MustCompile(`(?m)^[ \t]*//.*$`)
 )
 
 // trim removes spaces, and invisible marks such as U+200B, from both ends.
@@ -52,13 +55,15 @@ func readDocument(data []byte) (*yaml.Node, error) {
 			return nil, err
 		}
 	}
-	if !strings.HasPrefix(trim(text), "{") {
+	text = codeFence.ReplaceAllString(text, "")
+	uncommented := commentLine.ReplaceAllString(text, "")
+	if !strings.HasPrefix(trim(uncommented), "{") {
 		return readYAML(text)
 	}
 	// YAML lacks some of JSON's escapes, so JSON is read as JSON.
-	root, err := readJSON(text)
+	root, err := readJSON(uncommented)
 	if err != nil {
-		if flow, yamlErr := readYAML(text); yamlErr == nil && !strings.Contains(text, "// ") {
+		if flow, yamlErr := readYAML(uncommented); yamlErr == nil {
 			return flow, nil
 		}
 	}
@@ -96,22 +101,32 @@ func decodeText(data []byte) (string, error) {
 
 func readYAML(text string) (*yaml.Node, error) {
 	text = trailingBlank.ReplaceAllString(hardSpaces.Replace(text), "")
+	documents, err := parseYAML(text)
+	switch {
+	case err != nil:
+		return nil, explainYAML(err, text)
+	case len(documents) == 0:
+		return nil, errEmpty
+	case len(documents) > 1:
+		return nil, &Error{Line: documents[1].Line, Cause: "a second document starts here; a file holds one pipeline"}
+	}
+	root := documents[0].Content[0]
+	return root, checkDepth(root, 0)
+}
+
+// parseYAML returns the documents that are not empty.
+func parseYAML(text string) ([]*yaml.Node, error) {
 	decoder := yaml.NewDecoder(strings.NewReader(text))
-	var root *yaml.Node
+	var documents []*yaml.Node
 	for {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errEmpty
+		document := new(yaml.Node)
+		switch err := decoder.Decode(document); {
 		case errors.Is(err, io.EOF):
-			return root, checkDepth(root, 0)
+			return documents, nil
 		case err != nil:
-			return nil, explainYAML(err, text)
-		case len(document.Content) == 0 || isNull(document.Content[0]):
-		case root != nil:
-			return nil, &Error{Line: document.Line, Cause: "a second document starts here; a file holds one pipeline"}
-		default:
-			root = document.Content[0]
+			return nil, err
+		case len(document.Content) > 0 && !isNull(document.Content[0]):
+			documents = append(documents, document)
 		}
 	}
 }
@@ -132,24 +147,26 @@ func checkDepth(node *yaml.Node, depth int) error {
 
 // explainYAML words a syntax error for someone who does not know the parser.
 func explainYAML(err error, text string) error {
-	parts := yamlMessage.FindStringSubmatch(err.Error())
-	if parts == nil {
-		return &Error{Cause: "not valid YAML"}
+	cause := yamlPrefix.ReplaceAllString(err.Error(), "")
+	if strings.Contains(cause, "max depth") {
+		return &Error{Cause: causeDepth}
 	}
-	line, _ := strconv.Atoi(parts[1])
-	cause := parts[2]
+	// The parser often names the line where the enclosing section began. The
+	// fault is on the last line of the shortest prefix that fails the same way.
+	lines := strings.SplitAfter(text, "\n")
+	i := sort.Search(len(lines)-1, func(i int) bool {
+		_, prefixErr := parseYAML(strings.Join(lines[:i+1], ""))
+		return prefixErr != nil && yamlPrefix.ReplaceAllString(prefixErr.Error(), "") == cause
+	})
 	switch {
-	case strings.Contains(cause, "max depth"):
-		return &Error{Line: line, Cause: causeDepth}
 	case strings.Contains(cause, "unknown anchor"):
-		return &Error{Cause: "a value that starts with * is an alias of no anchor; put it in quotes"}
+		cause = "a value that starts with * is an alias of no anchor; put it in quotes"
+	case strings.HasPrefix(strings.TrimLeft(lines[i], " "), "\t"):
+		cause = "YAML is indented with spaces, and this line has a tab"
+	default:
+		cause = "not valid YAML: " + cause + "; check the indentation, colons and quotes here and on the line before"
 	}
-	for i, content := range strings.Split(text, "\n") {
-		if i+1 >= line && strings.HasPrefix(strings.TrimLeft(content, " "), "\t") {
-			return &Error{Line: i + 1, Cause: "YAML is indented with spaces, and this line has a tab"}
-		}
-	}
-	return &Error{Line: max(line, 1), Cause: "not valid YAML here or just below: " + cause + "; check the indentation, colons and quotes"}
+	return &Error{Line: i + 1, Cause: cause}
 }
 
 // A jsonReader builds the same tree from JSON as the YAML parser would.

@@ -96,12 +96,15 @@ func TestAFileAsPeopleSaveItGivesTheSamePipeline(t *testing.T) {
 		"units":               edit("90s", "1 minute 30 Seconds", "268435456", "256 MiB"),
 		"offset":              edit("2026-12-01T00:00:00Z", "2026-12-01 05:30 +0530"),
 		"one name for a list": edit("[Orders]", "Orders"),
-		"empty fields":        clean + "name:\nmetadata: {}\nsequencing: null\n",
+		"empty fields":        clean + "name:\nmetadata: {}\nsequencing: null\nfailoverTimeout: ''\n",
 		"document markers":    "---\n" + clean + "---\n",
 		"schema":              "$schema: pipeline.schema.json\n" + clean,
 		"JSON":                string(indented),
 		"JSON escapes":        strings.NewReplacer("/", `\/`, "😀", `\ud83d\ude00`).Replace(string(indented)),
 		"JSON trailing comma": strings.Replace(string(indented), "\n}", ",\n}", 1),
+		"code fence":          "```yaml\n" + clean + "```\n",
+		"JSON comment":        "// shop\n" + string(indented),
+		"JSON floats":         strings.NewReplacer("456", "456.0", ": 200", ": 200.0").Replace(string(indented)),
 		"JSON string":         string(quoted),
 	} {
 		t.Run(name, func(t *testing.T) { require.Equal(t, want, mustParse(t, text)) })
@@ -121,6 +124,9 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("Everything", "[a]"), "line 3: source.stream: want a single value"},
 		{edit("projects/p/", ""), "line 2: source.database: want projects/PROJECT"},
 		{edit("  stream", "\tstream"), "line 3: YAML is indented with spaces"},
+		{edit("  path", " path") + "name: a\n", "line 6: not valid YAML"},
+		{edit("orders.jsonl", `"orders.jsonl`) + "name: a\n", "line 6: not valid YAML"},
+		{edit("Everything", "*all"), "line 3: a value that starts with *"},
 		{edit("orders", "caf\xe9"), "line 6: this is not UTF-8"},
 		{edit("orders.jsonl", "“a.jsonl”"), "line 6: sink.path: the value is in curly quotes"},
 		{edit("orders.jsonl", "!env A"), "line 6: sink.path: YAML tags"},
@@ -254,12 +260,16 @@ func TestTheTemplateShowsTheRealDefaults(t *testing.T) {
 	require.Equal(t, asWritten, full)
 }
 
-func FuzzAPipelineSurvivesItsOwnJSON(f *testing.F) {
-	seeds := []string{clean, fullTemplate()}
+func validFiles() []string {
+	files := []string{clean, fullTemplate()}
 	for _, sink := range validSinks {
-		seeds = append(seeds, withSink(sink))
+		files = append(files, withSink(sink))
 	}
-	for _, seed := range seeds {
+	return files
+}
+
+func FuzzAPipelineSurvivesItsOwnJSON(f *testing.F) {
+	for _, seed := range validFiles() {
 		p, err := Parse([]byte(seed))
 		require.NoError(f, err)
 		encoded, err := json.Marshal(p)

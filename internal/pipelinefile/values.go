@@ -123,7 +123,7 @@ func parseDuration(text string) (tideline.Duration, error) {
 }
 
 func parseSize(text string) (int64, error) {
-	text = plain(text)
+	text = strings.TrimSuffix(plain(text), ".0") // as for a count
 	parts := quantity.FindStringSubmatch(text)
 	if parts == nil || parts[0] != text || sizeUnits[parts[2]] == 0 || parts[2] == "" && strings.Contains(text, ".") {
 		return 0, errors.New("want a whole number of bytes, or a size such as 256MiB or 2GB")

@@ -1,0 +1,117 @@
+package pipelinefile
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tideline-cdc/tideline"
+)
+
+func compileSchema(t *testing.T) *jsonschema.Schema {
+	t.Helper()
+	schema, err := jsonschema.NewCompiler().Compile("../../pipeline.schema.json")
+	require.NoError(t, err)
+	return schema
+}
+
+// asJSON returns a YAML file as an editor's validator sees it.
+func asJSON(t *testing.T, text string) any {
+	t.Helper()
+	var tree any
+	require.NoError(t, yaml.Unmarshal([]byte(text), &tree))
+	encoded, err := json.Marshal(tree)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(encoded, &tree))
+	return tree
+}
+
+func TestTheSchemaHasEveryFieldWithItsChoicesAndDefault(t *testing.T) {
+	root := compileSchema(t)
+	delete(root.Properties, "$schema")
+	requireInStep(t, root, reflect.ValueOf(mustParse(t, minimal)), "")
+}
+
+func requireInStep(t *testing.T, schema *jsonschema.Schema, value reflect.Value, field string) {
+	if schema.Default != nil {
+		text, err := json.Marshal(*schema.Default)
+		require.NoError(t, err)
+		stated := reflect.New(value.Type()).Elem()
+		require.NoError(t, decodeValue(strings.Trim(string(text), `"`), stated), field)
+		require.Equal(t, value.Interface(), stated.Interface(), field)
+	}
+	if schema.Ref != nil {
+		schema = schema.Ref
+	}
+	switch kind := value.Kind(); {
+	case choices[value.Type()] != nil:
+		require.ElementsMatch(t, choices[value.Type()], schema.Enum.Values, field)
+	case kind == reflect.Map:
+		requireInStep(t, schema.AdditionalProperties.(*jsonschema.Schema), reflect.Zero(value.Type().Elem()), field)
+	case kind == reflect.Struct && value.Type() != reflect.TypeFor[tideline.Moment]():
+		names := fieldNames(value.Type())
+		require.ElementsMatch(t, names, slices.Collect(maps.Keys(schema.Properties)), field)
+		require.Equal(t, false, schema.AdditionalProperties, field)
+		for i, name := range names {
+			require.NotEmpty(t, schema.Properties[name].Description, name)
+			requireInStep(t, schema.Properties[name], value.Field(i), entryField(field, name))
+		}
+	}
+}
+
+func TestTheSchemaGivesEachSinkItsOwnFields(t *testing.T) {
+	require.ElementsMatch(t, SinkTypes, slices.Collect(maps.Keys(sinkFields)))
+	variants := compileSchema(t).Properties["sink"].OneOf
+	require.Len(t, variants, len(SinkTypes)+1)
+	for i, name := range SinkTypes {
+		require.Equal(t, name, *variants[i].Properties["type"].Const)
+		require.ElementsMatch(t, append([]string{"type", "timeout"}, sinkFields[name]...), variants[i].PropertyNames.Enum.Values)
+	}
+}
+
+func TestTheSchemaAndTheParserAgree(t *testing.T) {
+	schema := compileSchema(t)
+	for _, text := range validFiles() {
+		filled, err := json.Marshal(mustParse(t, text))
+		require.NoError(t, err)
+		assert.NoError(t, schema.Validate(asJSON(t, text)))
+		assert.NoError(t, schema.Validate(asJSON(t, string(filled))))
+	}
+	for _, text := range []string{
+		source, minimal + "extra: 1", minimal + "resumeDuration: 5", minimal + "name: a/b", minimal + "limits: {heldKeys: 0}",
+		minimal + "  topic: projects/p/topics/t", withSink("{type: webhook}"), withSink("{type: mine, path: a}"),
+	} {
+		_, err := Parse([]byte(text))
+		assert.Error(t, err, text)
+		assert.Error(t, schema.Validate(asJSON(t, text)), text)
+	}
+}
+
+func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
+	page, err := os.ReadFile("../../docs/pipeline-file.md")
+	require.NoError(t, err)
+	for name, section := range compileSchema(t).Properties {
+		names := slices.Collect(maps.Keys(section.Properties))
+		if len(names) == 0 {
+			names = []string{name}
+		}
+		for _, name := range names {
+			assert.Regexp(t, "[`.]"+regexp.QuoteMeta(name)+"`", string(page))
+		}
+	}
+	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		mustParse(t, string(example[1]))
+	}
+}

@@ -58,13 +58,13 @@ func numbered(count, valueBytes int) []tideline.Change {
 	return changes
 }
 
-func requireClass(t *testing.T, want tideline.ErrorClass, err error) *tideline.SinkError {
+func requireClass(t *testing.T, want tideline.ErrorClass, err error) tideline.SinkError {
 	t.Helper()
 	var classed *tideline.SinkError
 	require.ErrorAs(t, err, &classed)
 	require.Equal(t, want, classed.Class, "%v", err)
 	require.NotContains(t, err.Error(), "url-token")
-	return classed
+	return *classed
 }
 
 func TestARequestIsSignedAndKeepsItsIDWhenRepeated(t *testing.T) {
@@ -216,6 +216,7 @@ func TestBadSettingsAreRefusedWithoutQuotingSecrets(t *testing.T) {
 		{URL: url, SecretHeaders: map[string]string{"A": "bad"}},
 	} {
 		_, err := Open(t.Context(), sink.Env{}, config)
-		require.NotContains(t, requireClass(t, tideline.NeedsOperator, err).Error(), "hunter2")
+		requireClass(t, tideline.NeedsOperator, err)
+		require.NotContains(t, err.Error(), "hunter2")
 	}
 }

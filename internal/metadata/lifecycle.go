@@ -1,0 +1,150 @@
+package metadata
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"cloud.google.com/go/spanner"
+)
+
+// ErrNameTaken reports that a name belongs to another stream or sink.
+var ErrNameTaken = errors.New("the name belongs to another pipeline")
+
+// CheckIdentity returns [ErrNameTaken] unless the pipeline has this identity.
+func (p *Pipeline) CheckIdentity(identity string) error {
+	if p.Identity == identity {
+		return nil
+	}
+	return fmt.Errorf("%w: %q delivers %s, not %s; choose another name, or run `tideline delete` first",
+		ErrNameTaken, p.Pipeline, p.Identity, identity)
+}
+
+// An Origin is where a new pipeline begins.
+type Origin struct {
+	Start time.Time
+	// Snapshot copies the tables as they are at Start. The stream then begins
+	// just after it.
+	Snapshot bool
+	Tasks    []Announcement
+}
+
+// Begin gives the pipeline's next epoch to the owner and stores its definition.
+// Only a new pipeline uses origin. It may be repeated.
+func (s *Store) Begin(ctx context.Context, name, owner string, definition Definition, origin Origin) (p *Pipeline, err error) {
+	err = s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		p, err = readPipeline(ctx, txn, name)
+		switch {
+		case errors.Is(err, ErrNotFound):
+			p = &Pipeline{Term: Term{Pipeline: name}, Definition: definition, Salt: []byte(rand.Text()), Watermark: origin.Start}
+			start := origin.Start
+			if origin.Snapshot {
+				p.SnapshotAt, start = start, start.Add(time.Nanosecond)
+			}
+			err = seed(txn, p, start, origin.Tasks)
+		case err != nil || p.Owner == owner:
+			return err
+		default:
+			err = p.CheckIdentity(definition.Identity)
+		}
+		if err != nil {
+			return err
+		}
+		p.Epoch, p.Owner, p.State, p.Definition = p.Epoch+1, owner, Running, definition
+		// An end can move earlier at once. A later one waits for the next leg,
+		// since partitions may already have finished at the present one.
+		if !p.End.IsZero() && !p.Leg.EndsBefore(p.End) {
+			p.Leg.End = p.End
+		}
+		return writePipeline(txn, p)
+	})
+	return p, err
+}
+
+// seed begins a leg with its root partition, whose parents are the tasks.
+func seed(txn *spanner.ReadWriteTransaction, p *Pipeline, start time.Time, tasks []Announcement) error {
+	p.Leg = Span{start, p.End}
+	root := Announcement{Start: start}
+	var mutations []*spanner.Mutation
+	for _, task := range tasks {
+		root.Parents = append(root.Parents, task.Token)
+		mutations = append(mutations, task.insert(p))
+	}
+	return write(txn, append(mutations, root.insert(p))...)
+}
+
+// reseed replaces all partitions with a new root. The next leg meets the same
+// tokens again, and must not find them finished.
+func reseed(txn *spanner.ReadWriteTransaction, p *Pipeline, old []PartitionStatus, start time.Time) error {
+	for _, partition := range old {
+		p.RemovedPartitions++
+		p.RemovedChanges += partition.Changes
+	}
+	if err := write(txn, spanner.Delete(partitionsTable, rowsOf(p.Pipeline))); err != nil {
+		return err
+	}
+	return seed(txn, p, start, nil)
+}
+
+// Complete ends a leg whose partitions are all finished and whose queues are
+// empty. If the pipeline's end is later it seeds the next leg, and otherwise
+// the pipeline is completed. It changes nothing if work is left.
+func (s *Store) Complete(ctx context.Context, term Term) (survey *Survey, err error) {
+	err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		if survey, err = readSurvey(ctx, txn, term.Pipeline); err != nil || !survey.Done() {
+			return err
+		}
+		p := survey.Pipeline
+		if next := p.Leg.End.Add(time.Nanosecond); next.After(p.Watermark) {
+			p.Watermark = next
+		}
+		if (Span{End: p.End}).EndsBefore(p.Watermark) {
+			p.State = Completed
+			return writePipeline(txn, p)
+		}
+		if err := reseed(txn, p, survey.Partitions, p.Watermark); err != nil {
+			return err
+		}
+		survey.Partitions = nil
+		return writePipeline(txn, p)
+	})
+	return survey, err
+}
+
+// Rewind makes the pipeline read again from an earlier time, and ends its
+// term. It is the one thing that moves a watermark back. Queues are kept.
+func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		survey, err := readSurvey(ctx, txn, term.Pipeline)
+		if err != nil {
+			return err
+		}
+		p := survey.Pipeline
+		if slices.ContainsFunc(survey.Partitions, PartitionStatus.IsUnfinishedSnapshot) {
+			return errors.New("the snapshot is not finished; let it finish first")
+		}
+		if watermark := survey.Watermark(); to.After(watermark) {
+			return fmt.Errorf("%s is after the watermark %s, so changes would be skipped",
+				to.UTC().Format(time.RFC3339Nano), watermark.Format(time.RFC3339Nano))
+		}
+		p.Epoch, p.Owner, p.State, p.Watermark = p.Epoch+1, "", Stopped, to
+		if err := reseed(txn, p, survey.Partitions, to); err != nil {
+			return err
+		}
+		return writePipeline(txn, p)
+	})
+}
+
+// Delete removes all that is stored for a pipeline, queues and dead letters too.
+func (s *Store) Delete(ctx context.Context, name string) error {
+	return s.db.Transact(ctx, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
+		var mutations []*spanner.Mutation
+		for _, table := range []string{pipelinesTable, partitionsTable, keysTable, queueTable, deadLettersTable} {
+			mutations = append(mutations, spanner.Delete(table, rowsOf(name)))
+		}
+		return write(txn, mutations...)
+	})
+}

@@ -1,0 +1,193 @@
+package metadata
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"cloud.google.com/go/spanner"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+)
+
+// PipelineState is what a pipeline's detector last said of it. A detector that
+// is terminated says nothing, so Running needs confirming with Temporal.
+type PipelineState string
+
+// The states of a pipeline.
+const (
+	Running   PipelineState = "RUNNING"
+	Paused    PipelineState = "PAUSED"
+	Stopped   PipelineState = "STOPPED"
+	Completed PipelineState = "COMPLETED"
+)
+
+// A Term is one execution's ownership of a pipeline. Writes made under an
+// earlier term are refused.
+type Term struct {
+	Pipeline string `json:"pipeline"`
+	Epoch    int64  `json:"epoch"`
+	// Owner is the first run ID of the detector. It keeps a term unique even
+	// if the pipeline is deleted and its epochs begin again.
+	Owner string `json:"owner"`
+}
+
+// A Definition is a pipeline's settings with what was learned at its start.
+type Definition struct {
+	Settings tideline.Pipeline `json:"settings"`
+	// Identity names the stream and the sink, which a pipeline cannot change.
+	Identity string            `json:"identity"`
+	Form     changestream.Form `json:"form"`
+	// Emulated is true if Google's emulator serves the stream.
+	Emulated  bool              `json:"emulated"`
+	Retention tideline.Duration `json:"retention"`
+	// End is the settings' end as a fixed time, or zero.
+	End time.Time `json:"end,omitzero"`
+}
+
+// A Pipeline is a pipeline's stored state.
+type Pipeline struct {
+	Term
+	Definition
+	State PipelineState
+	Salt  []byte
+	// Cursor is the CreatedAt of the last group of partitions claimed.
+	Cursor    time.Time
+	Watermark time.Time
+	// Leg is the span read from the current root partition. It ends before
+	// Definition.End if the end was moved later while it was being read.
+	Leg Span
+	// SnapshotAt is zero for a pipeline that began without a snapshot.
+	SnapshotAt time.Time
+	// RemovedPartitions and RemovedChanges count what removed rows held.
+	RemovedPartitions, RemovedChanges int64
+	DeadLetters                       int64
+}
+
+// A Span is inclusive at both ends. A zero End is never.
+type Span struct{ Start, End time.Time }
+
+// EndsBefore reports whether t lies past the span.
+func (s Span) EndsBefore(t time.Time) bool { return !s.End.IsZero() && s.End.Before(t) }
+
+// KeyHash names a row without revealing it. The salt keeps a reader of
+// workflow IDs from testing guesses.
+func (p *Pipeline) KeyHash(row rowcodec.RowID) string {
+	mac := hmac.New(sha256.New, p.Salt)
+	mac.Write([]byte(row))
+	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+type pipelineRow struct {
+	Term
+	State                                          PipelineState
+	Definition                                     string
+	Salt                                           []byte
+	ClaimCursor, EndTimestamp, SnapshotTimestamp   spanner.NullTime
+	Watermark, StartTimestamp                      time.Time
+	RemovedPartitions, RemovedChanges, DeadLetters int64
+}
+
+func (r pipelineRow) pipeline() (*Pipeline, error) {
+	p := &Pipeline{
+		Term: r.Term, State: r.State, Salt: r.Salt, Cursor: r.ClaimCursor.Time, Watermark: r.Watermark,
+		Leg: Span{r.StartTimestamp, r.EndTimestamp.Time}, SnapshotAt: r.SnapshotTimestamp.Time,
+		RemovedPartitions: r.RemovedPartitions, RemovedChanges: r.RemovedChanges, DeadLetters: r.DeadLetters,
+	}
+	if err := json.Unmarshal([]byte(r.Definition), &p.Definition); err != nil {
+		return nil, fmt.Errorf("stored settings of pipeline %q: %w", r.Pipeline, err)
+	}
+	return p, nil
+}
+
+func readPipeline(ctx context.Context, txn reader, name string) (*Pipeline, error) {
+	row, err := one[pipelineRow](ctx, txn, pipelinesTable, spanner.Key{name})
+	if err != nil {
+		return nil, err
+	}
+	return row.pipeline()
+}
+
+func writePipeline(txn *spanner.ReadWriteTransaction, p *Pipeline) error {
+	definition, err := json.Marshal(p.Definition)
+	if err != nil {
+		return err
+	}
+	return write(txn, spanner.InsertOrUpdateMap(pipelinesTable, cells{
+		"Pipeline": p.Pipeline, "Epoch": p.Epoch, "Owner": p.Owner, "State": p.State,
+		"Definition": string(definition), "Salt": p.Salt, "ClaimCursor": nullable(p.Cursor), "Watermark": p.Watermark,
+		"StartTimestamp": p.Leg.Start, "EndTimestamp": nullable(p.Leg.End), "SnapshotTimestamp": nullable(p.SnapshotAt),
+		"RemovedPartitions": p.RemovedPartitions, "RemovedChanges": p.RemovedChanges, "DeadLetters": p.DeadLetters,
+	}))
+}
+
+// updatePipeline writes only the given cells. Spanner locks cells, so this
+// does not conflict with readers' checks of the epoch.
+func updatePipeline(name string, changed cells) *spanner.Mutation {
+	changed["Pipeline"] = name
+	return spanner.UpdateMap(pipelinesTable, changed)
+}
+
+// Pipeline returns a pipeline, or [ErrNotFound].
+func (s *Store) Pipeline(ctx context.Context, name string) (*Pipeline, error) {
+	return readPipeline(ctx, s.db.Single(), name)
+}
+
+// Pipelines returns all the database's pipelines, by name.
+func (s *Store) Pipelines(ctx context.Context) (pipelines []*Pipeline, err error) {
+	err = each(ctx, s.db.Single(), pipelinesTable, spanner.AllKeys(), 0, func(row pipelineRow) error {
+		p, err := row.pipeline()
+		pipelines = append(pipelines, p)
+		return err
+	})
+	return pipelines, err
+}
+
+// fenced runs fn in a transaction that commits only while the term lasts.
+func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
+	return s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		current, err := one[Term](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+		if errors.Is(err, ErrNotFound) || err == nil && current != term {
+			return ErrSuperseded
+		} else if err != nil {
+			return err
+		}
+		return fn(ctx, txn)
+	})
+}
+
+// SetState records that the pipeline runs, is paused or has stopped.
+func (s *Store) SetState(ctx context.Context, term Term, state PipelineState) error {
+	return s.fenced(ctx, term, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
+		return write(txn, updatePipeline(term.Pipeline, cells{"State": state}))
+	})
+}
+
+// Claim moves the cursor forward to a group's CreatedAt. It may be repeated.
+func (s *Store) Claim(ctx context.Context, term Term, createdAt time.Time) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		row, err := one[struct{ ClaimCursor spanner.NullTime }](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+		if err != nil || !createdAt.After(row.ClaimCursor.Time) {
+			return err
+		}
+		return write(txn, updatePipeline(term.Pipeline, cells{"ClaimCursor": createdAt}))
+	})
+}
+
+// Publish moves the pipeline's watermark forward. An older one changes nothing.
+func (s *Store) Publish(ctx context.Context, term Term, watermark time.Time) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		row, err := one[struct{ Watermark time.Time }](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+		if err != nil || !watermark.After(row.Watermark) {
+			return err
+		}
+		return write(txn, updatePipeline(term.Pipeline, cells{"Watermark": watermark}))
+	})
+}

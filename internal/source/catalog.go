@@ -1,0 +1,146 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/spanner"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+)
+
+// Tables returns the tables and columns that the pipeline delivers now.
+func (d *Database) Tables(ctx context.Context) ([]schema.Table, error) {
+	return d.TablesAt(ctx, time.Time{}, "")
+}
+
+// TablesAt returns the tables that the pipeline delivers at a time, or now if
+// that is zero. If only is set, it returns that table or none.
+func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]schema.Table, error) {
+	txn := d.db.ReadOnlyTransaction().WithTimestampBound(bound(at))
+	defer txn.Close()
+	c, err := d.readCatalog(ctx, txn)
+	if err != nil {
+		return nil, err
+	}
+	selection := schema.Select(d.config)
+	var tables []schema.Table
+	for _, name := range slices.Sorted(maps.Keys(c.watched)) {
+		if !selection.Table(name) || only != "" && name != only {
+			continue
+		}
+		table := schema.Table{Name: name, PrimaryKey: c.keys[name]}
+		columns := slices.DeleteFunc(c.watched[name], func(column string) bool {
+			return !table.IsKey(column) && !selection.Column(name, column)
+		})
+		if table.Columns, err = c.typed(ctx, txn, name, columns); err != nil {
+			return nil, fmt.Errorf("table %q: %w", name, err)
+		}
+		tables = append(tables, table)
+	}
+	return tables, nil
+}
+
+// Watched returns the columns of each table that the stream watches, whatever
+// the pipeline's filters.
+func (d *Database) Watched(ctx context.Context) (map[string][]string, error) {
+	txn := d.db.ReadOnlyTransaction()
+	defer txn.Close()
+	c, err := d.readCatalog(ctx, txn)
+	return c.watched, err
+}
+
+func bound(at time.Time) spanner.TimestampBound {
+	if at.IsZero() {
+		return spanner.StrongRead()
+	}
+	return spanner.ReadTimestamp(at)
+}
+
+type catalog struct {
+	dialect spannerdb.Dialect
+	// watched and keys list columns by table, in table and key order.
+	watched, keys map[string][]string
+}
+
+func (d *Database) readCatalog(ctx context.Context, txn *spanner.ReadOnlyTransaction) (c catalog, err error) {
+	if c.dialect, err = d.getDialect(ctx); err != nil {
+		return c, err
+	}
+	// query returns rows whose first two cells, a schema and a table, are joined.
+	query := func(sql string, args ...string) (rows [][]string) {
+		if err == nil {
+			rows, err = texts(txn.Query(ctx, statement(c.dialect, sql, args...)))
+		}
+		for i, row := range rows {
+			rows[i] = append([]string{c.tableName(row[0], row[1])}, row[2:]...)
+		}
+		return rows
+	}
+	ofStream, stream := " WHERE LOWER(change_stream_name) = @p1", strings.ToLower(d.config.Stream)
+
+	wholeTables := make(map[string]bool)
+	all := query("SELECT '', '', s."+c.dialect.Quote("all")+" FROM information_schema.change_streams AS s"+ofStream, stream)
+	if len(all) > 0 && all[0][1] == yes {
+		for _, row := range query("SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'") {
+			wholeTables[row[0]] = true
+		}
+	}
+	for _, row := range query("SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream) {
+		wholeTables[row[0]] = row[1] == yes
+	}
+	named := make(map[[2]string]bool)
+	for _, row := range query("SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream) {
+		named[[2]string(row)] = true
+	}
+	c.keys, c.watched = make(map[string][]string), make(map[string][]string)
+	for _, row := range query("SELECT table_schema, table_name, column_name FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'" +
+		" AND " + userSchemas + " ORDER BY ordinal_position") {
+		c.keys[row[0]] = append(c.keys[row[0]], row[1])
+	}
+	for _, row := range query("SELECT table_schema, table_name, column_name, is_generated FROM information_schema.columns WHERE " +
+		userSchemas + " AND spanner_state = 'COMMITTED' ORDER BY ordinal_position") {
+		table, column := row[0], row[1]
+		whole, watched := wholeTables[table]
+		// A stream leaves out generated columns, unless they are in the key.
+		if watched && (slices.Contains(c.keys[table], column) || row[2] != "ALWAYS" && (whole || named[[2]string{table, column}])) {
+			c.watched[table] = append(c.watched[table], column)
+		}
+	}
+	return c, err
+}
+
+const userSchemas = "LOWER(table_schema) NOT IN ('information_schema', 'spanner_sys', 'pg_catalog')"
+
+func (c catalog) tableName(schema, table string) string {
+	if schema == "" || schema == "public" && c.dialect == spannerdb.PostgreSQL {
+		return table
+	}
+	return schema + "." + table
+}
+
+// typed asks for the columns' types with a query that returns no row. The
+// information schema only has them as DDL text, which differs by dialect.
+func (c catalog) typed(ctx context.Context, txn *spanner.ReadOnlyTransaction, table string, names []string) ([]tideline.Column, error) {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = "t." + c.dialect.Quote(name)
+	}
+	rows := txn.Query(ctx, spanner.NewStatement(
+		"SELECT "+strings.Join(quoted, ", ")+" FROM "+c.dialect.Quote(table)+" AS t LIMIT 0"))
+	if err := rows.Do(func(*spanner.Row) error { return nil }); err != nil {
+		return nil, err
+	}
+	var columns []tideline.Column
+	for i, field := range rows.Metadata.GetRowType().GetFields() {
+		columns = append(columns, tideline.Column{Name: names[i], Type: rowcodec.TypeOf(field.GetType())})
+	}
+	return columns, nil
+}

@@ -1,0 +1,79 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/spanner"
+	"google.golang.org/grpc/codes"
+
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+// A Chunk is a part of a table at one timestamp, which any process can read.
+// It is stored, and may encode keys.
+type Chunk struct {
+	Table       schema.Table `json:"table"`
+	At          time.Time    `json:"at"`
+	Transaction []byte       `json:"transaction"`
+	Partition   []byte       `json:"partition"`
+}
+
+// Chunks cuts a table into chunks with one of Spanner's partitioned reads.
+func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]Chunk, error) {
+	// The transaction is not cleaned up: its session must outlive this call.
+	txn, err := d.db.BatchReadOnlyTransaction(ctx, spanner.ReadTimestamp(at))
+	if err != nil {
+		return nil, err
+	}
+	defer txn.Close()
+	partitions, err := txn.PartitionReadWithOptions(ctx, table.Name, spanner.AllKeys(), columnNames(table), spanner.PartitionOptions{}, *d.readOptions())
+	if err != nil {
+		return nil, err
+	}
+	id, err := txn.ID.MarshalBinary()
+	if err != nil {
+		return nil, err
+	}
+	chunks := make([]Chunk, len(partitions))
+	for i, partition := range partitions {
+		chunks[i] = Chunk{Table: table, At: at, Transaction: id}
+		if chunks[i].Partition, err = partition.MarshalBinary(); err != nil {
+			return nil, err
+		}
+	}
+	return chunks, nil
+}
+
+// ReadChunk reads a chunk from its beginning.
+func (d *Database) ReadChunk(ctx context.Context, chunk Chunk, visit Visit) error {
+	var id spanner.BatchReadOnlyTransactionID
+	if err := id.UnmarshalBinary(chunk.Transaction); err != nil {
+		return fmt.Errorf("stored snapshot transaction: %w", err)
+	}
+	var partition spanner.Partition
+	if err := partition.UnmarshalBinary(chunk.Partition); err != nil {
+		return fmt.Errorf("stored snapshot chunk: %w", err)
+	}
+	txn := d.db.BatchReadOnlyTransactionFromID(id)
+	defer txn.Close()
+	return visitRows(txn.Execute(ctx, &partition), chunk.Table, func() (time.Time, error) { return chunk.At, nil }, visit)
+}
+
+// IsTooOld reports whether a read failed because its timestamp is older than
+// the database's version retention. Only the text tells this apart.
+func IsTooOld(err error) bool {
+	if spanner.ErrCode(err) != codes.FailedPrecondition {
+		return false
+	}
+	text := err.Error()
+	return strings.Contains(text, "timestamp staleness") || strings.Contains(text, "too old") || strings.Contains(text, "version GC")
+}
+
+// IsChunkLost reports whether a chunk can never be read again, so that its
+// table must be cut anew: it is too old, or its session is gone.
+func IsChunkLost(err error) bool {
+	return IsTooOld(err) || spanner.ErrCode(err) == codes.NotFound
+}

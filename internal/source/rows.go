@@ -1,0 +1,195 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/spanner"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/sink"
+)
+
+// A Visit receives a table's rows, each as an insert with Snapshot set and
+// with the read's timestamp as its commit time.
+type Visit func(rowcodec.Change) error
+
+// Scan reads a whole table at a time, or now if that is zero.
+func (d *Database) Scan(ctx context.Context, table schema.Table, at time.Time, visit Visit) error {
+	_, err := d.read(ctx, table, spanner.AllKeys(), at, visit)
+	return err
+}
+
+// Lookup reads the rows that exist of the given keys, at a time or now if that
+// is zero, and returns the read's timestamp.
+func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit Visit) (time.Time, error) {
+	set := make([]spanner.Key, len(keys))
+	for i, key := range keys {
+		var err error
+		if set[i], err = apiKey(table, key); err != nil {
+			return at, err
+		}
+	}
+	return d.read(ctx, table, spanner.KeySetFromKeys(set...), at, visit)
+}
+
+func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, at time.Time, visit Visit) (time.Time, error) {
+	txn := d.db.Single().WithTimestampBound(bound(at))
+	rows := txn.ReadWithOptions(ctx, table.Name, keys, columnNames(table), d.readOptions())
+	if err := visitRows(rows, table, txn.Timestamp, visit); err != nil {
+		return at, err
+	}
+	at, err := txn.Timestamp()
+	return at.UTC(), err
+}
+
+func (d *Database) readOptions() *spanner.ReadOptions {
+	return &spanner.ReadOptions{Priority: changestream.Priority(d.config.Priority), RequestTag: "tideline"}
+}
+
+func columnNames(table schema.Table) []string {
+	names := make([]string, len(table.Columns))
+	for i, column := range table.Columns {
+		names[i] = column.Name
+	}
+	return names
+}
+
+func visitRows(rows *spanner.RowIterator, table schema.Table, readAt func() (time.Time, error), visit Visit) error {
+	defer rows.Stop()
+	layout, err := rowcodec.TableLayout(table)
+	if err != nil {
+		return err
+	}
+	var (
+		encoder      rowcodec.Encoder
+		keys, values []rowcodec.Cell
+		one          [1]rowcodec.Change
+	)
+	return rows.Do(func(row *spanner.Row) error {
+		at, err := readAt()
+		if err != nil {
+			return err
+		}
+		keys, values = keys[:0], values[:0]
+		for i, column := range table.Columns {
+			if cell := (rowcodec.Cell{Column: column.Name, Value: row.ColumnValue(i)}); table.IsKey(column.Name) {
+				keys = append(keys, cell)
+			} else {
+				values = append(values, cell)
+			}
+		}
+		header := rowcodec.Header{Op: tideline.Insert, Snapshot: true, CommitTime: at.UTC()}
+		changes, err := encoder.Append(one[:0], layout, &header, rowcodec.Mod{Keys: rowcodec.Object(keys), New: rowcodec.Object(values)})
+		if err != nil {
+			return fmt.Errorf("table %q: %w", table.Name, err)
+		}
+		return visit(changes[0])
+	})
+}
+
+// apiKey relies on keys being untyped in Spanner's API, where a value has the
+// same spelling as in a change.
+func apiKey(table schema.Table, key tideline.Key) (spanner.Key, error) {
+	parts := make(spanner.Key, len(table.PrimaryKey))
+	for i, name := range table.PrimaryKey {
+		at := slices.IndexFunc(key, func(part tideline.KeyPart) bool { return part.Name == name })
+		if at < 0 || json.Unmarshal(key[at].Value, &parts[i]) != nil {
+			return nil, fmt.Errorf("the key has no value for %s.%s", table.Name, name)
+		}
+		if parts[i] == nil {
+			parts[i] = spanner.NullString{}
+		}
+	}
+	return parts, nil
+}
+
+// ReadRow returns a row as it is now: an insert of the whole row, or a delete
+// if there is none.
+func (d *Database) ReadRow(ctx context.Context, name string, key tideline.Key) (tideline.Change, error) {
+	table, at, err := d.currentTable(ctx, name)
+	if errors.Is(err, errNoTable) {
+		return tideline.Change{}, sink.BadChange(err, "table %q must be read to repair a row, but the source no longer has it; skip the change", name)
+	} else if err != nil {
+		return tideline.Change{}, err
+	}
+	var found []rowcodec.Change
+	_, err = d.Lookup(ctx, table, []tideline.Key{key}, at, func(c rowcodec.Change) error {
+		found = append(found, c)
+		return nil
+	})
+	if err == nil && len(found) == 0 {
+		found, err = absence(table, key, at)
+	}
+	if err != nil {
+		return tideline.Change{}, err
+	}
+	return found[0].Change, nil
+}
+
+func absence(table schema.Table, key tideline.Key, at time.Time) ([]rowcodec.Change, error) {
+	layout, err := rowcodec.TableLayout(table)
+	if err != nil {
+		return nil, err
+	}
+	header := rowcodec.Header{Op: tideline.Delete, Snapshot: true, CommitTime: at}
+	return new(rowcodec.Encoder).Append(nil, layout, &header, rowcodec.Mod{Keys: []byte(key.String())})
+}
+
+var errNoTable = errors.New("the stream does not watch the table")
+
+type cachedTable struct {
+	table   schema.Table
+	columns string // all of the table's columns, watched or not
+	loaded  time.Time
+}
+
+// How long a change to the stream's own definition can go unnoticed.
+const tableCacheLife = time.Minute
+
+// currentTable returns a table as it is at a current timestamp. A repaired row
+// hides every earlier change, so a column list that was older than the read
+// would lose a new column's value for good.
+func (d *Database) currentTable(ctx context.Context, name string) (schema.Table, time.Time, error) {
+	dialect, err := d.getDialect(ctx)
+	if err != nil {
+		return schema.Table{}, time.Time{}, err
+	}
+	txn := d.db.Single()
+	rows, err := texts(txn.Query(ctx, statement(dialect,
+		"SELECT column_name, spanner_type, spanner_state FROM information_schema.columns WHERE table_name = @p1 ORDER BY table_schema, ordinal_position",
+		name[strings.LastIndexByte(name, '.')+1:])))
+	if err != nil {
+		return schema.Table{}, time.Time{}, err
+	}
+	at, err := txn.Timestamp()
+	if err != nil {
+		return schema.Table{}, at, err
+	}
+	columns := fmt.Sprint(rows)
+	d.mu.Lock()
+	cached := d.tables[name]
+	d.mu.Unlock()
+	if cached.columns == columns && time.Since(cached.loaded) < tableCacheLife {
+		return cached.table, at.UTC(), nil
+	}
+	tables, err := d.TablesAt(ctx, at, name)
+	if err != nil {
+		return schema.Table{}, at, err
+	}
+	if len(tables) == 0 {
+		return schema.Table{}, at, errNoTable
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tables[name] = cachedTable{tables[0], columns, time.Now()}
+	return tables[0], at.UTC(), nil
+}

@@ -1,0 +1,173 @@
+// Package source reads the source database itself, as opposed to its change
+// stream: its schema, its clock and its rows.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"cloud.google.com/go/spanner"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+)
+
+// Spanner's retention for a stream that does not set one. Older streams got
+// one day and newer ones get seven, so the shorter never overstates headroom.
+const defaultRetention = 24 * time.Hour
+
+// ErrNoStream reports that the database has no such change stream, or does
+// not show it to this role.
+var ErrNoStream = errors.New("no such change stream")
+
+// A Database is a pipeline's source. It is safe for concurrent use.
+type Database struct {
+	db     *spannerdb.DB
+	config tideline.Source
+
+	mu      sync.Mutex
+	dialect spannerdb.Dialect
+	tables  map[string]cachedTable
+}
+
+// Open returns a client of the source, without waiting to learn if it exists.
+func Open(ctx context.Context, config tideline.Source) (*Database, error) {
+	db, err := spannerdb.Open(ctx, config.Database, config.Role)
+	if err != nil {
+		return nil, err
+	}
+	return &Database{db: db, config: config, tables: make(map[string]cachedTable)}, nil
+}
+
+// Close releases the client.
+func (d *Database) Close() { d.db.Close() }
+
+// Now returns the time on Spanner's clock, from a strong read.
+func (d *Database) Now(ctx context.Context) (time.Time, error) {
+	txn := d.db.Single()
+	if err := txn.Query(ctx, spanner.NewStatement("SELECT 1")).Do(func(*spanner.Row) error { return nil }); err != nil {
+		return time.Time{}, err
+	}
+	now, err := txn.Timestamp()
+	return now.UTC(), err
+}
+
+// A Stream is what the database says of the pipeline's change stream.
+type Stream struct {
+	// Name is spelled as in the schema.
+	Name      string
+	Form      changestream.Form
+	Retention time.Duration
+	// Others names the database's other streams.
+	Others []string
+}
+
+// Stream describes the change stream. With [ErrNoStream], Others is still set.
+func (d *Database) Stream(ctx context.Context) (Stream, error) {
+	stream := Stream{Retention: defaultRetention}
+	var err error
+	if stream.Form.Dialect, err = d.getDialect(ctx); err != nil {
+		return stream, err
+	}
+	names, err := texts(d.db.Single().Query(ctx, spanner.NewStatement(
+		"SELECT change_stream_name FROM information_schema.change_streams")))
+	if err != nil {
+		return stream, err
+	}
+	for _, row := range names {
+		if strings.EqualFold(row[0], d.config.Stream) {
+			stream.Name = row[0]
+		} else {
+			stream.Others = append(stream.Others, row[0])
+		}
+	}
+	if stream.Name == "" {
+		return stream, ErrNoStream
+	}
+	mode, err := d.option(ctx, stream, "partition_mode")
+	if err != nil {
+		return stream, err
+	}
+	stream.Form.Mutable = strings.EqualFold(mode, "MUTABLE_KEY_RANGE")
+	retention, err := d.option(ctx, stream, "retention_period")
+	if err == nil && retention != "" {
+		stream.Retention, err = parseRetention(retention)
+	}
+	return stream, err
+}
+
+func (d *Database) option(ctx context.Context, stream Stream, name string) (string, error) {
+	rows, err := texts(d.db.Single().Query(ctx, statement(stream.Form.Dialect,
+		"SELECT option_value FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND option_name = '"+name+"'",
+		stream.Name)))
+	if err != nil || len(rows) == 0 {
+		return "", err
+	}
+	return rows[0][0], nil
+}
+
+// parseRetention reads a number with one of the units s, m, h and d.
+func parseRetention(text string) (time.Duration, error) {
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		n, err := strconv.Atoi(days)
+		if err != nil {
+			return 0, fmt.Errorf("the stream's retention period: %w", err)
+		}
+		return time.Duration(n) * 24 * time.Hour, nil
+	}
+	return time.ParseDuration(text)
+}
+
+func (d *Database) getDialect(ctx context.Context) (spannerdb.Dialect, error) {
+	d.mu.Lock()
+	dialect := d.dialect
+	d.mu.Unlock()
+	if dialect != "" {
+		return dialect, nil
+	}
+	dialect, err := d.db.Dialect(ctx)
+	if err != nil {
+		return "", err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.dialect = dialect
+	return dialect, nil
+}
+
+// statement binds the parameters @p1, @p2 and so on, in either dialect.
+func statement(dialect spannerdb.Dialect, sql string, args ...string) spanner.Statement {
+	if dialect == spannerdb.PostgreSQL {
+		sql = strings.ReplaceAll(sql, "@p", "$")
+	}
+	stmt := spanner.NewStatement(sql)
+	for i, arg := range args {
+		stmt.Params["p"+strconv.Itoa(i+1)] = arg
+	}
+	return stmt
+}
+
+// texts returns rows of the information schema as text. Where GoogleSQL has a
+// BOOL the PostgreSQL dialect has YES or NO, so true is given as YES.
+func texts(rows *spanner.RowIterator) ([][]string, error) {
+	var all [][]string
+	err := rows.Do(func(row *spanner.Row) error {
+		cells := make([]string, row.Size())
+		for i := range cells {
+			if cells[i] = row.ColumnValue(i).GetStringValue(); row.ColumnValue(i).GetBoolValue() {
+				cells[i] = yes
+			}
+		}
+		all = append(all, cells)
+		return nil
+	})
+	return all, err
+}
+
+const yes = "YES"

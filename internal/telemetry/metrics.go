@@ -1,0 +1,161 @@
+// Package telemetry defines Tideline's metrics, and serves them. A label is
+// only ever a pipeline's name or a word from a fixed list.
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+)
+
+// Metrics are a worker's instruments.
+type Metrics struct {
+	records, heartbeats, queries, splits, merges, delivered, sinkErrors metric.Int64Counter
+	activePartitions                                                    metric.Int64UpDownCounter
+	toScheduled, toRunning, commitToSink                                metric.Float64Histogram
+
+	mu       sync.Mutex
+	statuses map[string]report
+}
+
+// New creates the instruments.
+func New(provider metric.MeterProvider) (*Metrics, error) {
+	meter := provider.Meter("tideline")
+	var errs error
+	counter := func(name, help string) metric.Int64Counter {
+		c, err := meter.Int64Counter("tideline_"+name, metric.WithDescription(help))
+		errs = errors.Join(errs, err)
+		return c
+	}
+	seconds := func(name, help string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram("tideline_"+name, metric.WithDescription(help), metric.WithUnit("s"),
+			metric.WithExplicitBucketBoundaries(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300, 1800))
+		errs = errors.Join(errs, err)
+		return h
+	}
+	m := &Metrics{
+		records:      counter("records", "Data records read."),
+		heartbeats:   counter("heartbeats", "Heartbeat records read."),
+		queries:      counter("queries", "Change stream queries opened."),
+		splits:       counter("partition_splits", "Partitions started that have one parent."),
+		merges:       counter("partition_merges", "Partitions started that have several parents."),
+		delivered:    counter("changes_delivered", "Changes that the sink accepted."),
+		sinkErrors:   counter("sink_errors", "Failed writes, by class."),
+		toScheduled:  seconds("partition_created_to_scheduled", "Time from a partition's discovery to its claim."),
+		toRunning:    seconds("partition_scheduled_to_running", "Time from a partition's claim to its first lease."),
+		commitToSink: seconds("commit_to_sink", "Time from commit to the sink's acceptance, of each write's first change."),
+		statuses:     make(map[string]report),
+	}
+	var err error
+	m.activePartitions, err = meter.Int64UpDownCounter("tideline_active_partitions", metric.WithDescription("Partitions that this worker is reading."))
+	return m, errors.Join(errs, err, m.observeStatuses(meter))
+}
+
+// A Pipeline records one pipeline's metrics.
+type Pipeline struct {
+	m     *Metrics
+	name  attribute.KeyValue
+	label metric.MeasurementOption
+}
+
+// Pipeline returns the recorder for a pipeline.
+func (m *Metrics) Pipeline(name string) Pipeline {
+	label := attribute.String("pipeline", name)
+	return Pipeline{m, label, metric.WithAttributeSet(attribute.NewSet(label))}
+}
+
+// Query counts a change stream query.
+func (p Pipeline) Query(ctx context.Context) { p.m.queries.Add(ctx, 1, p.label) }
+
+// Records counts data records.
+func (p Pipeline) Records(ctx context.Context, n int) { p.m.records.Add(ctx, int64(n), p.label) }
+
+// Heartbeat counts a heartbeat record.
+func (p Pipeline) Heartbeat(ctx context.Context) { p.m.heartbeats.Add(ctx, 1, p.label) }
+
+// Reading counts a partition as active until done is called.
+func (p Pipeline) Reading(ctx context.Context) (done func()) {
+	p.m.activePartitions.Add(ctx, 1, p.label)
+	return func() { p.m.activePartitions.Add(context.WithoutCancel(ctx), -1, p.label) }
+}
+
+// Started records a partition's first lease.
+func (p Pipeline) Started(ctx context.Context, parents int, created, scheduled time.Time) {
+	if parents == 1 {
+		p.m.splits.Add(ctx, 1, p.label)
+	} else if parents > 1 {
+		p.m.merges.Add(ctx, 1, p.label)
+	}
+	if !scheduled.IsZero() {
+		p.m.toScheduled.Record(ctx, scheduled.Sub(created).Seconds(), p.label)
+		p.m.toRunning.Record(ctx, max(0, time.Since(scheduled).Seconds()), p.label)
+	}
+}
+
+// Delivered records a write that succeeded.
+func (p Pipeline) Delivered(ctx context.Context, changes []tideline.Change) {
+	p.m.delivered.Add(ctx, int64(len(changes)), p.label)
+	p.m.commitToSink.Record(ctx, max(0, time.Since(changes[0].CommitTime).Seconds()), p.label)
+}
+
+// SinkError records a write that failed.
+func (p Pipeline) SinkError(ctx context.Context, class tideline.ErrorClass) {
+	p.m.sinkErrors.Add(ctx, 1, metric.WithAttributes(p.name, attribute.String("class", string(class))))
+}
+
+type report struct {
+	status  protocol.Status
+	expires time.Time
+}
+
+// Report sets the gauges of a pipeline, for the given time. Rounds move between
+// workers, so a worker must stop reporting what it no longer hears of.
+func (m *Metrics) Report(status protocol.Status, validFor time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.statuses[status.Pipeline] = report{status, time.Now().Add(validFor)}
+}
+
+func (m *Metrics) observeStatuses(meter metric.Meter) (errs error) {
+	gauge := func(name, help string, read func(protocol.Status) (float64, bool)) {
+		_, err := meter.Float64ObservableGauge("tideline_"+name, metric.WithDescription(help),
+			metric.WithFloat64Callback(func(_ context.Context, o metric.Float64Observer) error {
+				m.mu.Lock()
+				defer m.mu.Unlock()
+				for pipeline, r := range m.statuses {
+					if time.Now().After(r.expires) {
+						delete(m.statuses, pipeline)
+					} else if value, ok := read(r.status); ok {
+						o.Observe(value, metric.WithAttributes(attribute.String("pipeline", pipeline)))
+					}
+				}
+				return nil
+			}))
+		errs = errors.Join(errs, err)
+	}
+	gauge("lag_seconds", "Time since the watermark.",
+		func(s protocol.Status) (float64, bool) { return time.Duration(s.Lag).Seconds(), true })
+	gauge("retention_headroom_seconds", "Time until the stream drops changes that are still unread.",
+		func(s protocol.Status) (float64, bool) {
+			if s.RetentionLeft == nil {
+				return 0, false
+			}
+			return time.Duration(*s.RetentionLeft).Seconds(), true
+		})
+	gauge("held_keys", "Keys whose oldest change the sink does not take.",
+		func(s protocol.Status) (float64, bool) { return float64(s.HeldKeys), true })
+	gauge("queued_changes", "Changes in keys' stored queues.",
+		func(s protocol.Status) (float64, bool) { return float64(s.QueuedChanges), true })
+	gauge("dead_letters", "Changes in the dead-letter table.",
+		func(s protocol.Status) (float64, bool) { return float64(s.DeadLetters), true })
+	gauge("problems", "Problems listed in the pipeline's status.",
+		func(s protocol.Status) (float64, bool) { return float64(len(s.Problems)), true })
+	return errs
+}

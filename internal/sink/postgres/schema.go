@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,28 +17,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
 )
 
-const (
-	// PostgreSQL silently cuts longer identifiers; Spanner's go to 128.
-	maxNameBytes = 63
-	// nameDigestBytes of a name's hash keep shortened names apart.
-	nameDigestBytes = 4
-)
-
 var systemColumns = []string{"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-
-// fit returns a name that PostgreSQL keeps whole.
-func fit(name string) string {
-	if len(name) <= maxNameBytes {
-		return name
-	}
-	return withDigest(name)
-}
-
-func withDigest(name string) string {
-	digest := replica.DigestOf(name)
-	suffix := "_" + hex.EncodeToString(digest[:nameDigestBytes])
-	return strings.ToValidUTF8(name[:min(len(name), maxNameBytes-len(suffix))], "") + suffix
-}
 
 func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 
@@ -47,19 +25,19 @@ func quote(name string) string { return pgx.Identifier{name}.Sanitize() }
 // whole name as SQL.
 func splitName(name string) (namespace, quoted string) {
 	if namespace, table, found := strings.Cut(name, "."); found {
-		return fit(namespace), pgx.Identifier{fit(namespace), fit(table)}.Sanitize()
+		return catalog.Shorten(namespace), pgx.Identifier{catalog.Shorten(namespace), catalog.Shorten(table)}.Sanitize()
 	}
-	return "", quote(fit(name))
+	return "", quote(catalog.Shorten(name))
 }
 
 // database implements [catalog.Database].
 type database struct{ pool *pgxpool.Pool }
 
-func (database) ColumnName(source string) string {
+func columnName(source string) string {
 	if slices.Contains(systemColumns, source) {
-		return withDigest(source)
+		return catalog.WithDigest(source)
 	}
-	return fit(source)
+	return catalog.Shorten(source)
 }
 
 func (database) Holds(column *catalog.Column, t tideline.Type) bool {
@@ -93,7 +71,7 @@ WHERE i.indrelid = to_regclass($1) AND i.indisunique AND NOT i.indisprimary ORDE
 
 func (d database) Describe(ctx context.Context, name string) (*catalog.Table, error) {
 	_, quoted := splitName(name)
-	table := &catalog.Table{Stored: quoted}
+	table := &catalog.Table{Stored: quoted, ColumnName: columnName}
 	var batch pgx.Batch
 	batch.Queue(describeColumns, quoted).Query(func(rows pgx.Rows) (err error) {
 		table.Columns, err = pgx.CollectRows(rows, pgx.RowToStructByPos[catalog.Column])
@@ -129,10 +107,10 @@ func (d database) Create(ctx context.Context, table schema.Table) error {
 	}
 	var key []string
 	for _, name := range table.PrimaryKey {
-		key = append(key, quote(d.ColumnName(name)))
+		key = append(key, quote(columnName(name)))
 	}
 	namespace, quoted := splitName(table.Name)
-	statement := fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s, PRIMARY KEY (%s))", quoted, d.define("", table.Columns), strings.Join(key, ", "))
+	statement := fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (%s, PRIMARY KEY (%s))", quoted, define("", table.Columns), strings.Join(key, ", "))
 	// Even with IF NOT EXISTS, CREATE SCHEMA needs a privilege on the database.
 	var lacksSchema bool
 	err := d.pool.QueryRow(ctx, "SELECT $1 <> '' AND NOT EXISTS (SELECT FROM pg_namespace WHERE nspname::text = $1)", namespace).Scan(&lacksSchema)
@@ -146,13 +124,13 @@ func (d database) Create(ctx context.Context, table schema.Table) error {
 }
 
 func (d database) AddColumns(ctx context.Context, table *catalog.Table, columns []tideline.Column) error {
-	return d.change(ctx, "ALTER TABLE "+table.Stored+" "+d.define("ADD COLUMN IF NOT EXISTS ", columns))
+	return d.change(ctx, "ALTER TABLE "+table.Stored+" "+define("ADD COLUMN IF NOT EXISTS ", columns))
 }
 
-func (d database) define(prefix string, columns []tideline.Column) string {
+func define(prefix string, columns []tideline.Column) string {
 	definitions := make([]string, len(columns))
 	for i, column := range columns {
-		definitions[i] = prefix + quote(d.ColumnName(column.Name)) + " " + typesFor(replica.Scalar(column.Type))[0]
+		definitions[i] = prefix + quote(columnName(column.Name)) + " " + typesFor(replica.Scalar(column.Type))[0]
 		if _, isArray := column.Type.Element(); isArray {
 			definitions[i] += "[]"
 		}

@@ -14,27 +14,27 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
-// The queries work in both dialects. $1 is the schema and $2 the table.
-const (
-	findTable = `SELECT table_schema, table_name FROM information_schema.tables
-WHERE LOWER(table_schema) = LOWER($1) AND LOWER(table_name) = LOWER($2)`
-
-	listColumns = `SELECT column_name, spanner_type, is_nullable, is_generated FROM information_schema.columns
-WHERE table_schema = $1 AND table_name = $2 ORDER BY ordinal_position`
-
-	listKey = `SELECT column_name FROM information_schema.index_columns
-WHERE table_schema = $1 AND table_name = $2 AND index_name = 'PRIMARY_KEY' ORDER BY ordinal_position`
-
-	// The tables in constraint_table_usage are those that foreign keys refer to.
-	listCouplings = `SELECT 'unique index', index_name FROM information_schema.indexes
-WHERE table_schema = $1 AND table_name = $2 AND index_type = 'INDEX' AND CAST(is_unique AS $text) IN ('true', 'YES')
-UNION ALL SELECT 'interleaving of table', table_name FROM information_schema.tables
-WHERE table_schema = $1 AND (table_name = $2 OR parent_table_name = $2) AND on_delete_action IN ('CASCADE', 'NO ACTION')
-UNION ALL SELECT 'foreign key', c.constraint_name FROM information_schema.table_constraints c
+// describeTable works in both dialects. It is one query so that it sees one
+// version of the schema. $1 is the schema and $2 the table, in lower case. The
+// tables in constraint_table_usage are those that foreign keys refer to.
+const describeTable = `
+SELECT 'table' AS kind, table_name AS name, table_schema AS detail, '' AS is_nullable, '' AS is_generated, 0 AS place
+FROM information_schema.tables WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2
+UNION ALL SELECT 'column', column_name, spanner_type, is_nullable, is_generated, ordinal_position
+FROM information_schema.columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2
+UNION ALL SELECT 'key', column_name, '', '', '', ordinal_position
+FROM information_schema.index_columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_name = 'PRIMARY_KEY'
+UNION ALL SELECT 'unique index', index_name, '', '', '', 0
+FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_type = 'INDEX' AND is_unique = $true
+UNION ALL SELECT 'interleaving of table', table_name, '', '', '', 0
+FROM information_schema.tables WHERE LOWER(table_schema) = $1 AND (LOWER(table_name) = $2 OR LOWER(parent_table_name) = $2)
+  AND (on_delete_action = 'CASCADE' OR on_delete_action = 'NO ACTION')
+UNION ALL SELECT 'foreign key', c.constraint_name, '', '', '', 0
+FROM information_schema.table_constraints c
 JOIN information_schema.constraint_table_usage u ON u.constraint_schema = c.constraint_schema AND u.constraint_name = c.constraint_name
 WHERE c.constraint_type = 'FOREIGN KEY' AND c.enforced = 'YES'
-AND (c.table_schema = $1 AND c.table_name = $2 OR u.table_schema = $1 AND u.table_name = $2)`
-)
+  AND (LOWER(c.table_schema) = $1 AND LOWER(c.table_name) = $2 OR LOWER(u.table_schema) = $1 AND LOWER(u.table_name) = $2)
+ORDER BY place, name`
 
 func (c *connection) defaultSchema() string {
 	if c.dialect == spannerdb.PostgreSQL {
@@ -43,16 +43,31 @@ func (c *connection) defaultSchema() string {
 	return ""
 }
 
-// list runs a query whose columns are all text.
-func (c *connection) list(ctx context.Context, tx *spanner.ReadOnlyTransaction, query, namespace, table string) ([][]string, error) {
+// spell returns the database's spelling of a name, which may have a schema in front.
+func (c *connection) spell(name string) string {
+	if c.dialect != spannerdb.PostgreSQL {
+		return name
+	}
+	if namespace, short, qualified := strings.Cut(name, "."); qualified {
+		return catalog.Shorten(namespace) + "." + catalog.Shorten(short)
+	}
+	return catalog.Shorten(name)
+}
+
+// list runs a query about a table, and returns each value as text.
+func (c *connection) list(ctx context.Context, query, table string) ([][]string, error) {
 	if c.dialect == spannerdb.PostgreSQL {
-		query = strings.ReplaceAll(query, "$text", "varchar")
+		query = strings.ReplaceAll(query, "$true", "'YES'")
 	} else {
-		query = strings.NewReplacer("$text", "STRING", "$", "@p").Replace(query)
+		query = strings.NewReplacer("$true", "TRUE", "$", "@p").Replace(query)
+	}
+	namespace, short, qualified := strings.Cut(strings.ToLower(c.spell(table)), ".")
+	if !qualified {
+		namespace, short = c.defaultSchema(), namespace
 	}
 	var rows [][]string
-	statement := spanner.Statement{SQL: query, Params: map[string]any{"p1": namespace, "p2": table}}
-	err := tx.Query(ctx, statement).Do(func(row *spanner.Row) error {
+	statement := spanner.Statement{SQL: query, Params: map[string]any{"p1": namespace, "p2": short}}
+	err := c.Single().Query(ctx, statement).Do(func(row *spanner.Row) error {
 		texts := make([]string, row.Size())
 		for i := range texts {
 			texts[i] = row.ColumnValue(i).GetStringValue()
@@ -78,37 +93,29 @@ func (d *database) Describe(ctx context.Context, name string) (table *catalog.Ta
 }
 
 func (c *connection) describe(ctx context.Context, name string) (*catalog.Table, error) {
-	tx := c.ReadOnlyTransaction()
-	defer tx.Close()
-	namespace, short, qualified := strings.Cut(name, ".")
-	if !qualified {
-		namespace, short = c.defaultSchema(), name
-	}
-	found, err := c.list(ctx, tx, findTable, namespace, short)
-	if err != nil || len(found) == 0 {
+	rows, err := c.list(ctx, describeTable, name)
+	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
-	namespace, short = found[0][0], found[0][1]
-	var lists [3][][]string
-	for i, query := range []string{listColumns, listKey, listCouplings} {
-		if lists[i], err = c.list(ctx, tx, query, namespace, short); err != nil {
-			return nil, err
+	table := &catalog.Table{ColumnName: c.spell}
+	for _, row := range rows {
+		switch kind, name, detail := row[0], row[1], row[2]; kind {
+		case "table":
+			if table.Stored = name; detail != c.defaultSchema() {
+				table.Stored = detail + "." + name
+			}
+		case "column":
+			table.Columns = append(table.Columns, catalog.Column{
+				Name: name, Type: string(parseType(c.dialect, detail)), Scale: -1, Nullable: row[3] == "YES", Generated: row[4] == "ALWAYS",
+			})
+		case "key":
+			table.KeyOrder = append(table.KeyOrder, name)
+		default:
+			table.Couplings = append(table.Couplings, fmt.Sprintf("%s %q", kind, name))
 		}
 	}
-	columns, key, couplings := lists[0], lists[1], lists[2]
-	table := &catalog.Table{Stored: short, KeyOrder: slices.Concat(key...)}
-	if namespace != c.defaultSchema() {
-		table.Stored = namespace + "." + short
+	for i, column := range table.Columns {
+		table.Columns[i].Key = slices.Contains(table.KeyOrder, column.Name)
 	}
-	for _, row := range columns {
-		table.Columns = append(table.Columns, catalog.Column{
-			Name: row[0], Type: string(parseType(c.dialect, row[1])), Scale: -1,
-			Key: slices.Contains(table.KeyOrder, row[0]), Nullable: row[2] == "YES", Generated: row[3] == "ALWAYS",
-		})
-	}
-	for _, row := range couplings {
-		table.Couplings = append(table.Couplings, fmt.Sprintf("%s %q", row[0], row[1]))
-	}
-	slices.Sort(table.Couplings)
 	return table, nil
 }

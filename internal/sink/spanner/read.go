@@ -120,8 +120,9 @@ func (s *Sink) lookup(ctx context.Context, table schema.Table, keys []tideline.K
 	if err != nil {
 		return nil, err
 	}
-	tx := c.ReadOnlyTransaction()
-	defer tx.Close()
+	// Two reads at one timestamp, since the emulator fails a read-only
+	// transaction if others begin meanwhile.
+	tx := c.Single()
 	if versions != nil {
 		digests := make([]replica.Digest, len(paths))
 		for i, path := range paths {
@@ -134,10 +135,19 @@ func (s *Sink) lookup(ctx context.Context, table schema.Table, keys []tideline.K
 		for i, digest := range digests {
 			found[i].Version = stored[digest].Time
 		}
+		at, err := tx.Timestamp()
+		if err != nil {
+			return nil, err
+		}
+		tx = c.Single().WithTimestampBound(spanner.ReadTimestamp(at))
 	}
 	if target == nil {
 		return found, nil
 	}
+	return found, fillRows(ctx, tx, table, target, keys, paths, found)
+}
+
+func fillRows(ctx context.Context, tx reader, table schema.Table, target *catalog.Table, keys []tideline.Key, paths []string, found []sink.Row) error {
 	var extra []string
 	for _, source := range table.Columns {
 		if column := target.Column(source.Name); column != nil && !column.Key {
@@ -151,7 +161,7 @@ func (s *Sink) lookup(ctx context.Context, table schema.Table, keys []tideline.K
 			found[i].Values = replica.ValuesOf(table, func(column tideline.Column) json.RawMessage { return valueIn(target, row, column) })
 		}
 	}
-	return found, err
+	return err
 }
 
 // Keys implements [sink.Replica].

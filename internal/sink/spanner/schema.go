@@ -31,8 +31,6 @@ func checkTableName(name string) error {
 	return nil
 }
 
-func (*database) ColumnName(source string) string { return source }
-
 func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
 	stored := tideline.Type(column.Type)
 	_, isArray := t.Element()
@@ -73,13 +71,13 @@ func (d *database) Create(ctx context.Context, table schema.Table) error {
 	if err != nil {
 		return d.ClassifyCheck(err)
 	}
-	columns, err := define(c.dialect, table)
+	columns, err := c.define(table)
 	if err != nil {
 		return err
 	}
 	key := make([]string, len(table.PrimaryKey))
 	for i, name := range table.PrimaryKey {
-		key[i] = c.dialect.Quote(name)
+		key[i] = c.quote(name)
 	}
 	format := "CREATE TABLE %s (%s) PRIMARY KEY (%s)"
 	if c.dialect == spannerdb.PostgreSQL {
@@ -92,8 +90,10 @@ func (d *database) Create(ctx context.Context, table schema.Table) error {
 	if err != nil {
 		return d.ClassifyCheck(err)
 	}
-	return d.change(ctx, append(statements, fmt.Sprintf(format, c.dialect.Quote(table.Name), strings.Join(columns, ", "), strings.Join(key, ", ")))...)
+	return d.change(ctx, append(statements, fmt.Sprintf(format, c.quote(table.Name), strings.Join(columns, ", "), strings.Join(key, ", ")))...)
 }
+
+func (c *connection) quote(name string) string { return c.dialect.Quote(c.spell(name)) }
 
 // createSchema returns the statement that makes the table's schema, if it is missing.
 func (c *connection) createSchema(ctx context.Context, table string) ([]string, error) {
@@ -101,11 +101,11 @@ func (c *connection) createSchema(ctx context.Context, table string) ([]string, 
 	if !qualified {
 		return nil, nil
 	}
-	found, err := c.list(ctx, c.Single(), "SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = LOWER($1)", namespace, "")
+	found, err := c.list(ctx, "SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = $1", table)
 	if err != nil || len(found) > 0 {
 		return nil, err
 	}
-	return []string{"CREATE SCHEMA " + c.dialect.Quote(namespace)}, nil
+	return []string{"CREATE SCHEMA " + c.quote(namespace)}, nil
 }
 
 func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns []tideline.Column) error {
@@ -113,23 +113,23 @@ func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns
 	if err != nil {
 		return d.ClassifyCheck(err)
 	}
-	statements, err := define(c.dialect, schema.Table{Name: table.Name, Columns: columns})
+	statements, err := c.define(schema.Table{Name: table.Name, Columns: columns})
 	if err != nil {
 		return err
 	}
 	for i, definition := range statements {
-		statements[i] = "ALTER TABLE " + c.dialect.Quote(table.Stored) + " ADD COLUMN " + definition
+		statements[i] = "ALTER TABLE " + c.quote(table.Stored) + " ADD COLUMN " + definition
 	}
 	return d.change(ctx, statements...)
 }
 
-func define(dialect spannerdb.Dialect, table schema.Table) ([]string, error) {
+func (c *connection) define(table schema.Table) ([]string, error) {
 	definitions := make([]string, len(table.Columns))
 	for i, column := range table.Columns {
 		if !validName.MatchString(column.Name) {
 			return nil, sink.BadChange(nil, "Spanner cannot give table %q a column named %q; a name is %s", table.Name, column.Name, nameRule)
 		}
-		definitions[i] = dialect.Quote(column.Name) + " " + declare(dialect, column.Type, table.IsKey(column.Name))
+		definitions[i] = c.quote(column.Name) + " " + declare(c.dialect, column.Type, table.IsKey(column.Name))
 	}
 	return definitions, nil
 }

@@ -161,7 +161,10 @@ func (d *database) classifyCommit(err error) error {
 		return err
 	}
 	switch code := status.Code(err); {
-	case code == codes.FailedPrecondition, code == codes.AlreadyExists, code == codes.NotFound && mentions(err, "parent row"):
+	case code == codes.FailedPrecondition && mentions(err, "transaction id"):
+		return sink.Transient(err, "Spanner lost a transaction; the write is tried again")
+	case code == codes.FailedPrecondition, code == codes.AlreadyExists,
+		code == codes.NotFound && (mentions(err, "parent row") || mentions(err, "parent table")):
 		return sink.BadChange(err, "the change breaks a constraint or a length limit of the target table (%s)", code)
 	case code == codes.ResourceExhausted && mentions(err, "larger than max"):
 		return sink.BadChange(err, "the change is too large for one Spanner commit")

@@ -40,8 +40,6 @@ type Database interface {
 	CreateVersions(ctx context.Context) error
 	Create(ctx context.Context, table schema.Table) error
 	AddColumns(ctx context.Context, table *Table, columns []tideline.Column) error
-	// ColumnName returns the target's name for a source column.
-	ColumnName(source string) string
 	// Holds reports whether the column can store values of the type.
 	Holds(column *Column, t tideline.Type) bool
 }

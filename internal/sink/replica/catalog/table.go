@@ -16,6 +16,8 @@ type Table struct {
 	// Name is the name that the pipeline uses, and Stored the target's spelling.
 	Name, Stored string
 	Columns      []Column
+	// ColumnName returns the target's name for a source column.
+	ColumnName func(source string) string
 	// KeyOrder names the key's columns in order, for a target that needs that.
 	KeyOrder []string
 	// Couplings names each foreign key, cascade and secondary unique index.
@@ -41,7 +43,7 @@ type Column struct {
 // Column returns the column that stores a source column, or nil. Letter case
 // matters only if the table has names that differ in nothing else.
 func (t *Table) Column(source string) *Column {
-	name := t.database.ColumnName(source)
+	name := t.ColumnName(source)
 	if column, ok := t.byName[name]; ok {
 		return column
 	}

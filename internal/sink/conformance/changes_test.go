@@ -1,0 +1,104 @@
+package conformance
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+var users = tableOf("Users", 1, "Id", "INT64", "Name", "STRING", "City", "STRING")
+
+// tableOf takes pairs of a name and a type. The first keys of them are the key.
+func tableOf(name string, keys int, pairs ...string) schema.Table {
+	table := schema.Table{Name: name}
+	for i := 0; i < len(pairs); i += 2 {
+		table.Columns = append(table.Columns, tideline.Column{Name: pairs[i], Type: tideline.Type(pairs[i+1])})
+		if i/2 < keys {
+			table.PrimaryKey = append(table.PrimaryKey, pairs[i])
+		}
+	}
+	return table
+}
+
+// keyOf takes each part as JSON.
+func keyOf(table schema.Table, parts ...string) tideline.Key {
+	var key tideline.Key
+	for i, column := range table.KeyColumns() {
+		key = append(key, tideline.KeyPart{Column: column, Value: json.RawMessage(parts[i])})
+	}
+	return key
+}
+
+func userKey(id int) tideline.Key { return keyOf(users, quoted(strconv.Itoa(id))) }
+
+func quoted(text string) string {
+	encoded, _ := json.Marshal(text)
+	return string(encoded)
+}
+
+// at counts nanoseconds, so a version that loses precision fails most cases.
+func at(tick int) time.Time { return time.Date(2026, 12, 1, 0, 0, 0, tick, time.UTC) }
+
+var changeIDs atomic.Int64
+
+func changeOf(table schema.Table, op tideline.Op, key tideline.Key, tick int, values string) tideline.Change {
+	change := tideline.Change{
+		ID: fmt.Sprint("change ", changeIDs.Add(1)), Table: table.Name, Op: op, Key: key, CommitTime: at(tick), Columns: table.Columns,
+	}
+	if op != tideline.Delete {
+		change.New = tideline.Values(values)
+	}
+	return change
+}
+
+func user(name, city string) string {
+	return fmt.Sprintf(`{"Name":%s,"City":%s}`, quoted(name), quoted(city))
+}
+
+func insert(id, tick int, values string) tideline.Change {
+	return changeOf(users, tideline.Insert, userKey(id), tick, values)
+}
+
+func update(id, tick int, values string) tideline.Change {
+	return changeOf(users, tideline.Update, userKey(id), tick, values)
+}
+
+func patch(id, tick int, values string) tideline.Change {
+	change := update(id, tick, values)
+	change.Partial = true
+	return change
+}
+
+func remove(id, tick int) tideline.Change {
+	return changeOf(users, tideline.Delete, userKey(id), tick, "")
+}
+
+func asRead(change tideline.Change) tideline.Change {
+	change.Snapshot = true
+	return change
+}
+
+// source is a [sink.Source] whose answers a case sets before it writes.
+type source struct {
+	tables []schema.Table
+	rows   []tideline.Change
+	reads  atomic.Int64
+}
+
+func (s *source) Tables(context.Context) ([]schema.Table, error) { return s.tables, nil }
+
+func (s *source) ReadRow(_ context.Context, table string, key tideline.Key) (tideline.Change, error) {
+	s.reads.Add(1)
+	for _, row := range s.rows {
+		if row.Table == table && row.Key.String() == key.String() {
+			return asRead(row), nil
+		}
+	}
+	return tideline.Change{}, fmt.Errorf("the source is down, and cannot read %s", planted)
+}

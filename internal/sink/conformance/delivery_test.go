@@ -1,0 +1,145 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/sink"
+)
+
+var deliveryPromises = []promise{
+	{"check passes and delivers nothing", onAll, func(f *fixture) {
+		require.NoError(f, f.check())
+		f.write()
+		f.delivered(users)
+		if f.on(onTables...) {
+			require.Equal(f, sink.Row{}, f.lookup(users, userKey(1)))
+		}
+		change := insert(1, 1, user("Ann", "Oslo"))
+		f.write(change)
+		require.NoError(f, f.check())
+		f.delivered(users, change)
+	}},
+	{"the changes of a key keep their order", onAll, keepsOrder},
+	{"a repeat has the same ID", onEvents, func(f *fixture) {
+		change := insert(1, 1, user("Ann", "Oslo"))
+		f.write(change)
+		require.NoError(f, f.open().Write(f.ctx, []tideline.Change{change}))
+		f.delivered(users, change, change)
+	}},
+	{"concurrent writes from two workers all arrive", onAll, func(f *fixture) {
+		workers := []tideline.Sink{f.open(), f.open()}
+		var changes []tideline.Change
+		var writes errgroup.Group
+		for id := range 32 {
+			change := insert(id, 1, user("Ann", fmt.Sprint(id)))
+			changes = append(changes, change)
+			writes.Go(func() error { return workers[id%2].Write(f.ctx, []tideline.Change{change}) })
+		}
+		require.NoError(f, writes.Wait())
+		f.delivered(users, changes...)
+	}},
+	{"a write of many changes is split to fit", onAll, func(f *fixture) {
+		f.config.OrderingKeys = 1
+		changes := make([]tideline.Change, 1100)
+		for id := range changes {
+			changes[id] = insert(id, 1, user("Ann", fmt.Sprint(id)))
+		}
+		f.write(changes...)
+		f.delivered(users, changes...)
+	}},
+	{"a write of many bytes is split to fit", onAll, func(f *fixture) {
+		f.config.OrderingKeys = 1
+		changes := make([]tideline.Change, 18)
+		for id := range changes {
+			changes[id] = insert(id, 1, user(strings.Repeat("x", 1_000_000), "Oslo"))
+		}
+		f.write(changes...)
+		f.delivered(users, changes...)
+	}},
+	{"one bad change fails alone", append([]string{"webhook", "pubsub"}, onTables...), badChangeFailsAlone},
+	{"an outage is transient and loses nothing", onAll, survivesOutage},
+}
+
+func keepsOrder(f *fixture) {
+	const keys, rounds = 5, 12
+	var last []tideline.Change
+	for round := 0; round < rounds; round += 4 {
+		var batch []tideline.Change
+		for tick := round; tick < round+4; tick++ {
+			for id := range keys {
+				batch = append(batch, update(id, tick, user("Ann", fmt.Sprint(tick))))
+			}
+		}
+		f.write(batch...)
+		last = batch[len(batch)-keys:]
+	}
+	if f.on(onTables...) {
+		f.delivered(users, last...)
+		return
+	}
+	next := make(map[string]int)
+	for _, change := range f.received(keys * rounds) {
+		require.Equal(f, at(next[change.Key.String()]), change.CommitTime)
+		next[change.Key.String()]++
+	}
+	for id := range keys {
+		require.Equal(f, rounds, next[userKey(id).String()])
+	}
+}
+
+func badChangeFailsAlone(f *fixture) {
+	good := []tideline.Change{insert(1, 1, user("Ann", "Oslo")), insert(3, 1, user("Cy", "Rome"))}
+	value, reason := planted+strings.Repeat("x", 11<<20), "10 M"
+	switch f.backend {
+	case "postgres":
+		value, reason = planted+"\x00", "NUL"
+	case "firestore":
+		value, reason = value[:1<<20], "1 MiB"
+	case "webhook":
+		value, reason = planted, "422"
+	}
+	bad := insert(2, 1, user(value, "Bern"))
+	if f.on("bigtable") {
+		bad.New, reason = tideline.Values(`{"Name":["`+planted+`"]}`), "not a valid STRING"
+	}
+	f.fails(f.try(good[0], bad, good[1]), tideline.BadChange)
+	f.fails(f.try(bad), tideline.BadChange, reason)
+	f.write(good...)
+	f.delivered(users, good...)
+	if f.on(onTables...) {
+		require.Zero(f, f.lookup(users, bad.Key).Version, "a refused change must leave no version")
+	}
+}
+
+func survivesOutage(f *fixture) {
+	before, during := insert(1, 1, user("Ann", "Oslo")), insert(2, 2, user("Bo", "Bern"))
+	f.write(before)
+	restore := f.cut()
+	workers := []tideline.Sink{f.sink()}
+	func() {
+		defer restore()
+		if !f.on("jsonl") { // which takes the file's lock to open
+			workers = append(workers, f.open())
+		}
+		for _, worker := range workers {
+			ctx, cancel := context.WithTimeout(f.ctx, 200*time.Millisecond)
+			defer cancel()
+			f.fails(worker.Write(ctx, []tideline.Change{during}), tideline.Transient)
+			f.fails(worker.(sink.Checker).Check(ctx), tideline.Transient)
+		}
+	}()
+	want := []tideline.Change{before, during}
+	require.NoError(f, f.persist(workers[0], during))
+	for _, worker := range workers[1:] {
+		want = append(want, insert(3, 3, user("Cy", "Rome")))
+		require.NoError(f, f.persist(worker, want[2]))
+	}
+	f.delivered(users, want...)
+}

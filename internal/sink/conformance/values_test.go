@@ -1,0 +1,177 @@
+package conformance
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+// samples has values of every type, as JSON. No two of a type are equal.
+var samples = []struct {
+	t      tideline.Type
+	values []string
+}{
+	{tideline.TypeBool, []string{`true`, `false`}},
+	{tideline.TypeInt64, []string{`"9223372036854775807"`, `"-9223372036854775808"`, `"9007199254740993"`}},
+	{tideline.TypeFloat32, []string{`0.1`, `3.4028235e+38`, `"NaN"`, `"-Infinity"`}},
+	{tideline.TypeFloat64, []string{`0.30000000000000004`, `1e-07`, `5e-324`, `"NaN"`, `"Infinity"`}},
+	{tideline.TypeNumeric, []string{`"99999999999999999999999999999.999999999"`, `"-0.000000001"`, `"100"`}},
+	{tideline.TypePGNumeric, []string{`"1.5"`, `"-20"`}},
+	{tideline.TypeString, []string{`"a\"b\\c,{d}\n'é😀"`, `""`, `"NULL"`, `"null"`}},
+	{tideline.TypeBytes, []string{`"AP8QXCI="`, `""`}},
+	{tideline.TypeProto, []string{`"CgF4"`, `"CAE="`}},
+	{tideline.TypeEnum, []string{`"3"`, `"0"`}},
+	{tideline.TypeDate, []string{`"2026-12-01"`, `"0001-01-01"`, `"9999-12-31"`}},
+	{tideline.TypeTimestamp, []string{`"2026-12-01T10:20:30.123456Z"`, `"0001-01-01T00:00:00Z"`, `"9999-12-31T23:59:59.999999999Z"`}},
+	{tideline.TypeJSON, []string{`"{\"b\":[1,null],\"a\":9007199254740993}"`, `"null"`, `"\"text\""`}},
+	{tideline.TypePGJSONB, []string{`"{\"a\": 1.5}"`, `"[]"`}},
+	{tideline.TypeUUID, []string{`"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`, `"00000000-0000-0000-0000-000000000000"`}},
+}
+
+var valuePromises = []promise{
+	{"every type arrives exactly", onAll, everyType},
+	{"keys of every type are found again", onTables, func(f *fixture) {
+		table := tableOf("Keys", 8, "B", "BOOL", "I", "INT64", "F", "FLOAT64", "N", "NUMERIC", "Y", "BYTES", "D", "DATE", "T", "TIMESTAMP", "U", "UUID", "V", "STRING")
+		key := keyOf(table, `true`, `"-7"`, `1e-07`, `"1.5"`, `"/+8="`, `"2026-12-01"`, `"2026-12-01T10:20:30.5Z"`, `"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`)
+		later := changeOf(table, tideline.Update, key, 2, `{"V":"b"}`)
+		later.Partial = true
+		f.write(changeOf(table, tideline.Insert, key, 1, `{"V":"a"}`))
+		f.write(later)
+		f.delivered(table, later)
+		f.write(changeOf(table, tideline.Delete, key, 3, ""))
+		f.delivered(table)
+	}},
+	{"keys that look alike stay apart", onAll, lookalikeKeys},
+	{"awkward names stay text", onAll, awkwardNames},
+	{"an over-long key is a bad change", onTables, func(f *fixture) {
+		table := tableOf("Long", 1, "K", "STRING")
+		text := planted
+		for len(text) < 9000 { // PostgreSQL compresses an index entry, if it can
+			sum := sha256.Sum256([]byte(text))
+			text += base64.RawURLEncoding.EncodeToString(sum[:])
+		}
+		long, fitting := keyOf(table, quoted(text)), changeOf(table, tideline.Insert, keyOf(table, quoted(text[:1400])), 1, `{}`)
+		f.fails(f.try(changeOf(table, tideline.Insert, long, 1, `{}`)), tideline.BadChange, "key")
+		f.write(fitting)
+		f.delivered(table, fitting)
+		require.False(f, f.lookup(table, long).Found)
+	}},
+	{"a column of an unknown type holds only its key", onTables, func(f *fixture) {
+		table := tableOf("Users", 1, "Id", "INT64", "Name", "STRING", "City", "STRING", "Shape", "GEOGRAPHY")
+		f.source.tables = []schema.Table{table}
+		f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"Shape":"`+planted+`"}`)), tideline.BadChange, `"Shape"`, "GEOGRAPHY")
+		good := changeOf(table, tideline.Insert, userKey(2), 1, user("Ann", "Oslo"))
+		f.write(good)
+		f.delivered(users, good)
+	}},
+	{"a value that would be changed is a bad change", []string{"postgres", "spanner", "firestore"}, func(f *fixture) {
+		refused := map[string][][3]string{
+			"postgres":  {{"JSON", `"\"\\u0000` + planted + `\""`, "NUL"}, {"ARRAY<STRING>", `["\u0000"]`, "NUL"}},
+			"spanner":   {{"PG_NUMERIC", `"NaN"`, "NaN"}, {"PG_NUMERIC", `"0.0000000001"`, "9 decimal"}, {"PG_JSONB", `"[0.12345678901234567890123]"`, "round"}},
+			"firestore": {{"BYTES", quoted(strings.Repeat("AAAA", 350_000)), "1 MiB"}},
+		}
+		for i, value := range refused[f.backend] {
+			table := tableOf(fmt.Sprint("T", i), 1, "Id", "INT64", "V", value[0])
+			f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"V":`+value[1]+`}`)), tideline.BadChange, value[2])
+		}
+	}},
+}
+
+func everyType(f *fixture) {
+	pairs := []string{"Id", "INT64"}
+	for _, sample := range samples {
+		pairs = append(pairs, "One_"+string(sample.t), string(sample.t), "Many_"+string(sample.t), "ARRAY<"+string(sample.t)+">")
+	}
+	table := tableOf("Types", 1, pairs...)
+	var changes []tideline.Change
+	for row := range 6 {
+		var cells []string
+		for _, sample := range samples {
+			one, many := "null", []string{"null", "[]", "[" + strings.Join(sample.values, ",") + ",null]"}[row%3]
+			if row < len(sample.values) {
+				one = sample.values[row]
+			}
+			cells = append(cells, fmt.Sprintf(`"One_%s":%s,"Many_%s":%s`, sample.t, one, sample.t, many))
+		}
+		changes = append(changes, changeOf(table, tideline.Insert, userKey(row), 1, "{"+strings.Join(cells, ",")+"}"))
+	}
+	f.write(changes...)
+	f.delivered(table, changes...)
+	if f.on(onEvents...) {
+		return
+	}
+	stored := f.lookup(table, userKey(0)).Values
+	for _, sample := range samples {
+		first, _ := stored.Get("One_" + string(sample.t))
+		for _, other := range append([]string{"null"}, sample.values[1:]...) {
+			require.False(f, f.replica().Equal(sample.t, []byte(other), first), "%s: %s passes for %s", sample.t, first, other)
+		}
+	}
+}
+
+func lookalikeKeys(f *fixture) {
+	table := tableOf("Pairs", 2, "A", "STRING", "B", "STRING", "V", "INT64")
+	table.PrimaryKey = []string{"B", "A"}
+	f.source.tables = []schema.Table{table}
+	var changes []tideline.Change
+	for i, pair := range [][2]string{
+		{"a", ""}, {"a", "null"}, {"a", "%null"}, {"", "a"}, {"", ""}, {"a#b", "c"}, {"a", "b#c"}, {"a%23b", "c"},
+		{"a/b/c", "d"}, {".", ".."}, {"__x", "y__"}, {"A", ""}, {"a ", ""}, {"é", "'; --"},
+	} {
+		changes = append(changes, changeOf(table, tideline.Insert, keyOf(table, quoted(pair[0]), quoted(pair[1])), 1, fmt.Sprintf(`{"V":"%d"}`, i)))
+	}
+	null := changeOf(table, tideline.Insert, keyOf(table, `"a"`, "null"), 1, `{"V":"-1"}`)
+	if f.on("postgres", "spanner-pg") {
+		f.fails(f.try(null), tideline.BadChange, `"B"`, "NULL")
+		require.False(f, f.lookup(table, null.Key).Found)
+	} else {
+		changes = append(changes, null)
+	}
+	f.write(changes...)
+	f.delivered(table, changes...)
+}
+
+func awkwardNames(f *fixture) {
+	long := strings.Repeat("n", 127)
+	tables := []schema.Table{
+		tableOf("Order", 1, "Select", "INT64", "From", "STRING", "xmin", "STRING"),
+		tableOf("sales.Order", 1, "Select", "INT64", "Group", "STRING"),
+		tableOf(long+"a", 1, long+"k", "INT64", long+"a", "STRING", long+"b", "STRING"),
+		tableOf(long+"b", 1, long+"k", "INT64", long+"a", "STRING"),
+	}
+	odd := tableOf("a\"b`c'; DROP TABLE x/ü", 1, "k\"`", "INT64", "a.b $1 名前", "STRING", strings.Repeat("é", 40), "STRING")
+	switch {
+	case f.on(onSpanner...):
+		f.fails(f.try(changeOf(odd, tideline.Insert, keyOf(odd, `"1"`), 1, `{}`)), tideline.NeedsOperator, "sink.rename")
+		odd.Name = "Odd"
+		f.fails(f.try(changeOf(odd, tideline.Insert, keyOf(odd, `"1"`), 1, `{}`)), tideline.BadChange, "a name is")
+	default:
+		tables = append(tables, odd)
+	}
+	f.source.tables = tables
+	var changes []tideline.Change
+	for i, table := range tables {
+		var cells []string
+		for j, column := range table.Columns[1:] {
+			cells = append(cells, fmt.Sprintf(`%s:"%d.%d"`, quoted(column.Name), i, j))
+		}
+		changes = append(changes, changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, "{"+strings.Join(cells, ",")+"}"))
+	}
+	f.write(changes...)
+	if f.on(onEvents...) {
+		f.delivered(schema.Table{}, changes...)
+		return
+	}
+	f.opened = nil // another worker must find the same tables
+	for i, table := range tables {
+		changes[i].Op, changes[i].Partial, changes[i].CommitTime = tideline.Update, true, at(2)
+		f.write(changes[i])
+		f.delivered(table, changes[i])
+	}
+}

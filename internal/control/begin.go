@@ -1,0 +1,93 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/sink"
+)
+
+// Google's clients retry an unreachable server until their deadline.
+const (
+	inspectTimeout   = 20 * time.Second
+	sinkCheckTimeout = 10 * time.Second
+)
+
+// An OpenStore returns the client of a metadata database, creating the database
+// if it is missing.
+type OpenStore func(ctx context.Context, database string) (*metadata.Store, error)
+
+// Begin checks a pipeline file and takes the pipeline's next epoch. A fault of
+// the pipeline is an [InvalidError].
+func Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*metadata.Pipeline, error) {
+	if err := pipelinefile.ValidateName(input.Pipeline); err != nil {
+		return nil, invalid("the workflow ID is the pipeline's name: %v", err)
+	}
+	settings, err := pipelinefile.Parse(input.File)
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	in, err := within(ctx, func(ctx context.Context) (*Inspection, error) { return Inspect(ctx, settings) })
+	if err != nil {
+		return nil, err
+	}
+	defer in.Source.Close()
+	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
+		return nil, err
+	}
+	store, err := openStore(ctx, settings.Metadata.Database)
+	if err != nil {
+		return nil, Explain("metadata.database", settings.Metadata.Database, err)
+	}
+	return within(ctx, func(ctx context.Context) (*metadata.Pipeline, error) {
+		origin, err := in.Plan(ctx, store, input.Pipeline)
+		if err != nil {
+			return nil, err
+		}
+		p, err := store.Begin(ctx, input.Pipeline, input.Owner, in.Definition, origin)
+		if errors.Is(err, metadata.ErrNameTaken) {
+			return nil, invalid("%v", err)
+		}
+		return p, Explain("metadata.database", settings.Metadata.Database, err)
+	})
+}
+
+func within[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	return fn(ctx)
+}
+
+// Plan checks that the named pipeline can resume, or if it is new, says where it begins.
+func (in *Inspection) Plan(ctx context.Context, store *metadata.Store, name string) (metadata.Origin, error) {
+	stored, err := store.Survey(ctx, name)
+	switch {
+	case errors.Is(err, metadata.ErrNotFound):
+		return in.Origin(ctx)
+	case err != nil:
+		return metadata.Origin{}, Explain("metadata.database", in.Settings.Metadata.Database, err)
+	default:
+		// The origin is used only if the pipeline is deleted this very moment.
+		return metadata.Origin{Start: in.Now}, in.Resume(ctx, stored)
+	}
+}
+
+// checkSink lets a pipeline start during an outage of its sink, as it would go
+// on running through one.
+func checkSink(ctx context.Context, name string, in *Inspection, sinks Sinks) error {
+	ctx, cancel := context.WithTimeout(ctx, sinkCheckTimeout)
+	defer cancel()
+	err := sinks.Check(ctx, name, in.Settings.Sink, in.Source)
+	if err == nil {
+		return nil
+	}
+	if classed := sink.Classify(err); classed.Class != tideline.Transient {
+		return invalid("sink: %s", classed.Hint)
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"cloud.google.com/go/spanner"
+	"google.golang.org/grpc/codes"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/reader"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/source"
+)
+
+// An InvalidError is a fault of the pipeline that trying again will not mend.
+// Its text names the field or the object.
+type InvalidError struct{ text string }
+
+func (e *InvalidError) Error() string { return e.text }
+
+func invalid(format string, args ...any) error { return &InvalidError{fmt.Sprintf(format, args...)} }
+
+// Explain names the field behind an error from Spanner, and marks the error as
+// invalid unless it may pass.
+func Explain(field, database string, err error) error {
+	if errors.Is(err, metadata.ErrIncompatible) {
+		return invalid("%s: %v", field, err)
+	}
+	switch spanner.ErrCode(err) {
+	case codes.OK:
+		return nil
+	case codes.NotFound:
+		return invalid("%s: %s does not exist; check its project, instance and name (%s)", field, database, spanner.ErrDesc(err))
+	case codes.PermissionDenied, codes.Unauthenticated:
+		return invalid("%s: no access to %s; grant it, or check the credentials and source.role (%s)", field, database, spanner.ErrDesc(err))
+	case codes.InvalidArgument, codes.FailedPrecondition:
+		return invalid("%s: %s: %s", field, database, spanner.ErrDesc(err))
+	default:
+		return fmt.Errorf("%s: cannot reach %s: %w", field, database, err)
+	}
+}
+
+// An Inspection is a pipeline's settings held against its source.
+type Inspection struct {
+	metadata.Definition
+	// Now is on Spanner's clock.
+	Now    time.Time
+	Source *source.Database
+}
+
+// Inspect finds the pipeline's database and stream. The caller must close the
+// inspection's Source.
+func Inspect(ctx context.Context, settings tideline.Pipeline) (*Inspection, error) {
+	db, err := source.Open(ctx, settings.Source)
+	if err != nil {
+		return nil, invalid("source.database: %v", err)
+	}
+	in := &Inspection{Source: db}
+	stream, err := db.Stream(ctx)
+	if err == nil {
+		in.Now, err = db.Now(ctx)
+	}
+	if err != nil {
+		db.Close()
+		if errors.Is(err, source.ErrNoStream) {
+			return nil, invalid("source.stream: %s has no change stream %q%s (create one with CREATE CHANGE STREAM %s FOR ALL)",
+				settings.Source.Database, settings.Source.Stream, suggest(settings.Source.Stream, stream.Others), settings.Source.Stream)
+		}
+		return nil, Explain("source.database", settings.Source.Database, err)
+	}
+	settings.Source.Stream = stream.Name
+	in.Definition = metadata.Definition{
+		Settings: settings, Form: stream.Form, Retention: tideline.Duration(stream.Retention), End: settings.Source.End.Resolve(in.Now).UTC(),
+		Identity: fmt.Sprintf("stream %s of %s to %s", stream.Name, settings.Source.Database, builtin.Destination(settings.Sink)),
+	}
+	return in, nil
+}
+
+// Origin checks the settings that only a new pipeline uses, and says where it begins.
+func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
+	config := in.Settings.Source
+	origin := metadata.Origin{Start: in.Now, Snapshot: config.Snapshot}
+	if !config.Start.IsZero() {
+		origin.Start = config.Start.Resolve(in.Now).UTC()
+	}
+	if origin.Start.After(in.Now) {
+		return origin, invalid("source.start: %s is in the future; Spanner's clock says %s", stamp(origin.Start), stamp(in.Now))
+	}
+	if (metadata.Span{End: in.End}).EndsBefore(origin.Start) {
+		return origin, invalid("source.end: %s is before the start, %s", stamp(in.End), stamp(origin.Start))
+	}
+	if err := in.checkFilters(ctx); err != nil {
+		return origin, err
+	}
+	if err := in.Probe(ctx, "source.start", origin.Start); err != nil || !config.Snapshot {
+		return origin, err
+	}
+	tables, err := in.Source.TablesAt(ctx, origin.Start, "")
+	if source.IsTooOld(err) {
+		return origin, invalid("source.start: a snapshot at %s is older than the database's version_retention_period", stamp(origin.Start))
+	}
+	for _, table := range tables {
+		origin.Tasks = append(origin.Tasks, reader.SnapshotTable(table.Name, origin.Start))
+	}
+	return origin, Explain("source.snapshot", config.Database, err)
+}
+
+// checkFilters catches a misspelt name, which would silently deliver nothing,
+// or deliver what was meant to be left out.
+func (in *Inspection) checkFilters(ctx context.Context) error {
+	config := in.Settings.Source
+	if len(config.Tables.Include)+len(config.Tables.Exclude)+len(config.Columns) == 0 {
+		return nil
+	}
+	watched, err := in.Source.Watched(ctx)
+	if err != nil {
+		return Explain("source.database", config.Database, err)
+	}
+	find := func(field, name string, among []string) (string, error) {
+		if i := slices.IndexFunc(among, func(n string) bool { return strings.EqualFold(n, name) }); i >= 0 {
+			return among[i], nil
+		}
+		return "", invalid("%s: stream %s does not watch %q%s", field, config.Stream, name, suggest(name, among))
+	}
+	tables := slices.Sorted(maps.Keys(watched))
+	for _, name := range slices.Concat(config.Tables.Include, config.Tables.Exclude) {
+		if _, err := find("source.tables", name, tables); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Columns)) {
+		table, err := find("source.columns", name, tables)
+		if err != nil {
+			return err
+		}
+		for _, column := range slices.Concat(config.Columns[name].Include, config.Columns[name].Exclude) {
+			if _, err := find("source.columns."+name, column, watched[table]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Probe checks that the stream can be read from a time, and learns whether the
+// emulator serves it. what names the time in an error.
+func (in *Inspection) Probe(ctx context.Context, what string, from time.Time) error {
+	config := in.Settings.Source
+	client := changestream.NewClient(config, in.Form)
+	defer client.Close()
+	stream, err := client.Open(ctx, changestream.Query{Start: from, Heartbeat: time.Second})
+	if err == nil {
+		defer stream.Close()
+		if _, err = stream.Receive(); err == nil {
+			_, err = stream.Decode()
+		}
+		in.Emulated = reader.IsEmulator(stream.ResumeToken())
+	}
+	switch {
+	case spanner.ErrCode(err) == codes.OutOfRange:
+		return invalid("%s: %s is outside what stream %s retains; it must be after the stream was created, and within its retention period (%s)",
+			what, stamp(from), config.Stream, spanner.ErrDesc(err))
+	case errors.Is(err, io.EOF):
+		return errors.New("source.stream: the query for its first partitions closed early")
+	default:
+		return Explain("source.stream", config.Database, err)
+	}
+}
+
+// Resume checks that a stored pipeline can go on under these settings.
+func (in *Inspection) Resume(ctx context.Context, stored *metadata.Survey) error {
+	if err := stored.Pipeline.CheckIdentity(in.Identity); err != nil {
+		return invalid("%v", err)
+	}
+	from := stored.Position()
+	if from.IsZero() {
+		from = stored.Pipeline.Leg.End
+	}
+	if from.IsZero() || (metadata.Span{End: in.End}).EndsBefore(from.Add(time.Nanosecond)) { // nothing is left to read
+		in.Emulated = stored.Pipeline.Emulated
+		return nil
+	}
+	err := in.Probe(ctx, "the stored position", slices.MinFunc([]time.Time{from, in.Now}, time.Time.Compare))
+	if _, ok := errors.AsType[*InvalidError](err); ok {
+		return invalid("%v. Going on would skip changes; if they are gone, delete the pipeline and start it with `snapshot: true`", err)
+	}
+	return err
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }

@@ -1,0 +1,112 @@
+// Package control starts, surveys and supervises pipelines. The detector's
+// activities and the CLI share it.
+package control
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
+	"go.temporal.io/sdk/client"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+)
+
+// concurrentCalls bounds the calls to Temporal of one check.
+const concurrentCalls = 8
+
+// Workflows asks Temporal about a pipeline's workflows.
+type Workflows struct{ Client client.Client }
+
+// running returns nil if no workflow with the ID is running.
+func (w Workflows) running(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
+	description, err := w.Client.DescribeWorkflowExecution(ctx, id, "")
+	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	switch info := description.GetWorkflowExecutionInfo(); info.GetStatus() {
+	// A run can continue as new between being looked up and being described.
+	case enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW:
+		return info, nil
+	default:
+		return nil, nil
+	}
+}
+
+// Owns reports whether the detector that began the term is running here. It is
+// not if it was terminated, or belongs to another namespace or cluster.
+func (w Workflows) Owns(ctx context.Context, term metadata.Term) (bool, error) {
+	info, err := w.running(ctx, term.Pipeline)
+	// Servers before 1.24 do not report the first run.
+	return info != nil && (info.GetFirstRunId() == term.Owner || info.GetFirstRunId() == ""), err
+}
+
+// Running returns those of the workflow IDs that are running.
+func (w Workflows) Running(ctx context.Context, ids []string) (map[string]bool, error) {
+	var mu sync.Mutex
+	found := make(map[string]bool)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrentCalls)
+	for _, id := range ids {
+		group.Go(func() error {
+			info, err := w.running(ctx, id)
+			if info != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				found[id] = true
+			}
+			return err
+		})
+	}
+	return found, group.Wait()
+}
+
+// WindDown wakes the children of a pipeline that no longer runs, so that they
+// notice, and waits until they have closed or ctx ends. Until then a reader may
+// still be recording what it wrote, which a new epoch would refuse.
+func (w Workflows) WindDown(ctx context.Context, survey *metadata.Survey) {
+	const poll, pollsPerSignal = 200 * time.Millisecond, 10
+	name := survey.Pipeline.Pipeline
+	var ids []string
+	for _, p := range survey.Partitions {
+		if p.State != metadata.Finished {
+			ids = append(ids, protocol.PartitionWorkflowID(name, p.ID))
+		}
+	}
+	for _, key := range survey.Keys {
+		ids = append(ids, KeyWorkflowID(name, key))
+	}
+	ticker := time.NewTicker(poll)
+	defer ticker.Stop()
+	for polls := 0; len(ids) > 0; polls++ {
+		if running, err := w.Running(ctx, ids); err == nil {
+			ids = ids[:0]
+			for id := range running {
+				if ids = append(ids, id); polls%pollsPerSignal == 0 {
+					// One that misses this stops when its timer fires.
+					_ = w.Client.SignalWorkflow(ctx, id, "", protocol.SignalWake, nil)
+				}
+			}
+		}
+		if len(ids) > 0 {
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// KeyWorkflowID names the workflow of a key that has a queue.
+func KeyWorkflowID(pipeline string, key metadata.KeyStatus) string {
+	return protocol.KeyWorkflowID(pipeline, protocol.Key{Table: key.Table, Hash: key.Hash})
+}

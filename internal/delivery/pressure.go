@@ -1,0 +1,124 @@
+package delivery
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+)
+
+// How old the count of held keys and queued bytes may be, while the pipeline is
+// at a limit and while it merely has queues.
+const (
+	recountAtLimit = 250 * time.Millisecond
+	recountQueued  = 2 * time.Second
+)
+
+// pressure knows how near a pipeline is to its limits. It adds this worker's
+// own doings at once and learns the other workers' by recounting, so several
+// workers together can overshoot a limit by what they do in that time.
+type pressure struct {
+	store    *metadata.Store
+	pipeline string
+	limits   tideline.Limits
+
+	mu      sync.Mutex
+	held    int
+	bytes   int64
+	counted time.Time
+	// reserved counts keys about to be held, which a recount cannot see yet.
+	reserved int
+	// additions detects an addition during a recount.
+	additions int
+}
+
+func (p *pressure) add(held int, bytes int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held, p.bytes = p.held+held, p.bytes+bytes
+	p.additions++
+}
+
+// reserve takes room for one more held key, if there is any.
+func (p *pressure) reserve() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held+p.reserved >= p.limits.HeldKeys {
+		return false
+	}
+	p.reserved++
+	return true
+}
+
+func (p *pressure) unreserve(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reserved -= n
+}
+
+// wait returns once the pipeline is within both limits.
+func (p *pressure) wait(ctx context.Context) error { return p.waitFor(ctx, true) }
+
+// waitForHeld returns once another key could be held.
+func (p *pressure) waitForHeld(ctx context.Context) error { return p.waitFor(ctx, false) }
+
+func (p *pressure) waitFor(ctx context.Context, bytesToo bool) error {
+	for {
+		if err := p.refresh(ctx); err != nil {
+			return err
+		}
+		p.mu.Lock()
+		full := p.held >= p.limits.HeldKeys || bytesToo && p.bytes >= p.limits.QueuedBytes
+		p.mu.Unlock()
+		if !full {
+			return nil
+		}
+		if err := Sleep(ctx, recountAtLimit); err != nil {
+			return err
+		}
+	}
+}
+
+// refresh recounts if the count is old. A pipeline without queues is not
+// recounted, which keeps an idle one cheap.
+func (p *pressure) refresh(ctx context.Context) error {
+	p.mu.Lock()
+	maxAge := recountQueued
+	if p.held >= p.limits.HeldKeys || p.bytes >= p.limits.QueuedBytes {
+		maxAge = recountAtLimit
+	}
+	if !p.counted.IsZero() && (p.bytes == 0 || time.Since(p.counted) < maxAge) {
+		p.mu.Unlock()
+		return nil
+	}
+	p.counted = time.Now() // others go on with the old count meanwhile
+	before := p.additions
+	p.mu.Unlock()
+
+	held, bytes, err := p.store.Load(ctx, p.pipeline)
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.additions != before {
+		held, bytes = max(held, p.held), max(bytes, p.bytes)
+	}
+	p.held, p.bytes = held, bytes
+	return nil
+}
+
+// observe takes the count from a read of all the keys.
+func (p *pressure) observe(keys []metadata.Key) {
+	held, bytes := 0, int64(0)
+	for _, key := range keys {
+		if bytes += key.QueuedBytes; key.Held {
+			held++
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held, p.bytes = max(held, p.held), max(bytes, p.bytes)
+}

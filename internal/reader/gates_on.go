@@ -1,0 +1,5 @@
+//go:build !nogate
+
+package reader
+
+const gatesHold = true

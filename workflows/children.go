@@ -1,0 +1,98 @@
+package workflows
+
+import (
+	"fmt"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/tideline-cdc/tideline/internal/protocol"
+)
+
+const (
+	// startPage keeps one workflow task's commands far below the 4 MB at which
+	// the server terminates a workflow.
+	startPage = 100
+	// A workflow that is closing can be neither started nor signalled. After
+	// this many tries it is left to supervision.
+	maxAdmissions = 10
+)
+
+// A child is a workflow to start.
+type child struct {
+	id      string
+	summary string
+	start   func(workflow.Context) workflow.ChildWorkflowFuture
+}
+
+func partitionChild(ref protocol.Ref, id string) child {
+	return child{protocol.PartitionWorkflowID(ref.Pipeline, id), "Read partition " + id, func(ctx workflow.Context) workflow.ChildWorkflowFuture {
+		return workflow.ExecuteChildWorkflow(ctx, protocol.ReadPartition, protocol.PartitionInput{Ref: ref, Partition: id})
+	}}
+}
+
+func keyChildren(ref protocol.Ref, keys []protocol.Key) []child {
+	children := make([]child, len(keys))
+	for i, key := range keys {
+		children[i] = child{protocol.KeyWorkflowID(ref.Pipeline, key), "Write a row of " + code(key.Table), func(ctx workflow.Context) workflow.ChildWorkflowFuture {
+			return workflow.ExecuteChildWorkflow(ctx, protocol.SequenceKey, protocol.KeyInput{Ref: ref, Key: key})
+		}}
+	}
+	return children
+}
+
+// ensureRunning returns once each child has been started, or was running and has
+// been woken. A run that ended before that would lose the starts. Waking matters
+// too: a workflow that has just found nothing to do must look once more.
+func ensureRunning(ctx workflow.Context, children []child) error {
+	// The SDK cancels a child along with its context, whatever the policy.
+	ctx, _ = workflow.NewDisconnectedContext(ctx)
+	for len(children) > 0 {
+		page := children[:min(len(children), startPage)]
+		children = children[len(page):]
+		for try := 0; try < maxAdmissions && len(page) > 0; try++ {
+			running, err := start(ctx, page)
+			if err != nil {
+				return err
+			}
+			page = wake(ctx, running)
+		}
+	}
+	return nil
+}
+
+// start returns the children that were running already.
+func start(ctx workflow.Context, children []child) (running []child, err error) {
+	futures := make([]workflow.ChildWorkflowFuture, len(children))
+	for i, c := range children {
+		futures[i] = c.start(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+			WorkflowID: c.id, StaticSummary: c.summary,
+			ParentClosePolicy:     enumspb.PARENT_CLOSE_POLICY_ABANDON,
+			WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
+		}))
+	}
+	for i, future := range futures {
+		switch failed := future.GetChildWorkflowExecution().Get(ctx, nil); {
+		case temporal.IsWorkflowExecutionAlreadyStartedError(failed):
+			running = append(running, children[i])
+		case failed != nil:
+			err = fmt.Errorf("start %s: %w", children[i].id, failed)
+		}
+	}
+	return running, err
+}
+
+// wake returns the children that turned out to have closed.
+func wake(ctx workflow.Context, children []child) (closed []child) {
+	futures := make([]workflow.Future, len(children))
+	for i, c := range children {
+		futures[i] = workflow.SignalExternalWorkflow(ctx, c.id, "", protocol.SignalWake, nil)
+	}
+	for i, future := range futures {
+		if future.Get(ctx, nil) != nil {
+			closed = append(closed, children[i])
+		}
+	}
+	return closed
+}

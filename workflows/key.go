@@ -1,0 +1,130 @@
+package workflows
+
+import (
+	"time"
+
+	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+)
+
+const (
+	firstRetry    = 250 * time.Millisecond
+	operatorRetry = 5 * time.Second
+	// sink.timeout bounds each write, and heartbeats detect a dead worker.
+	applyTimeout = 24 * time.Hour
+)
+
+type key struct {
+	protocol.KeyInput
+	wake, retry, skip workflow.ReceiveChannel
+	// notBefore is when the sink's Retry-After ends.
+	notBefore time.Time
+	// skipping is true from a skip signal until a change has been skipped, or
+	// the key has turned out to be healthy.
+	skipping bool
+	errors   int
+}
+
+// sequenceKey applies one key's stored queue, oldest first, until it is empty.
+// Its workflow ID makes it the only one to do so.
+func sequenceKey(ctx workflow.Context, in protocol.KeyInput) (protocol.KeyResult, error) {
+	k := &key{
+		KeyInput: in,
+		wake:     workflow.GetSignalChannel(ctx, protocol.SignalWake),
+		retry:    workflow.GetSignalChannel(ctx, protocol.SignalRetry),
+		skip:     workflow.GetSignalChannel(ctx, protocol.SignalSkip),
+	}
+	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus, func() (protocol.KeyResult, error) { return k.Last, nil }); err != nil {
+		return k.Last, err
+	}
+	err := k.run(ctx)
+	return k.Last, err
+}
+
+func (k *key) run(ctx workflow.Context) error {
+	for {
+		workflow.SetCurrentDetails(ctx, describeKey(k.KeyInput))
+		// An operator's order is carried out first, as signals do not carry over.
+		if historyIsLong(ctx) && !k.skipping && !pending(k.skip) {
+			drain(k.wake)
+			drain(k.retry)
+			return workflow.NewContinueAsNewError(ctx, protocol.SequenceKey, k.KeyInput)
+		}
+		pause, err := k.apply(ctx)
+		if err != nil {
+			return err
+		}
+		workflow.SetCurrentDetails(ctx, describeKey(k.KeyInput))
+		closing := k.Last.Outcome == protocol.Finished || k.Last.Outcome == protocol.Halted
+		// A wake-up that came during the activity can mean a queue made since.
+		if closing && !pending(k.wake) {
+			drain(k.retry)
+			drain(k.skip)
+			return nil
+		}
+		if pause > 0 {
+			if _, err := sleep(ctx, pause, "Wait before trying the change again", k.wake, k.retry, k.skip); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// apply runs the activity once, and returns how long to wait before the next.
+func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
+	input := k.receiveOrders(ctx)
+	var result protocol.KeyResult
+	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+		Summary:             "Write the row's oldest changes",
+		StartToCloseTimeout: applyTimeout,
+		HeartbeatTimeout:    time.Duration(k.Failover),
+		// Retries are timers, which an operator's signal can cut short.
+		RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1},
+	}), protocol.ApplyQueue, input).Get(ctx, &result)
+	if ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
+	if err != nil {
+		k.errors++
+		k.Last.Outcome, k.Last.Detail = protocol.Blocked, cause(err)
+		return backoff(k.errors, firstRetry, longestSleep), nil
+	}
+	now := workflow.Now(ctx)
+	if result.Outcome == protocol.Waiting {
+		return min(k.notBefore.Sub(now), longestSleep), nil
+	}
+	result.Applied += k.Last.Applied
+	k.Last, k.errors, k.notBefore = result, 0, now.Add(time.Duration(result.RetryAfter))
+	if result.Outcome != protocol.Blocked {
+		k.skipping = false
+		if input.Skip != 0 { // a second signal for the same change must not take the next
+			drain(k.skip)
+		}
+		return 0, nil
+	}
+	// A skip that came before this run knew the failing change can name it now.
+	if k.skipping = k.skipping && input.Skip == 0; k.skipping {
+		return 0, nil
+	}
+	first := firstRetry
+	if result.Class == tideline.NeedsOperator {
+		first = operatorRetry
+	}
+	return min(max(backoff(int(result.Failures), first, longestSleep), time.Duration(result.RetryAfter)), longestSleep), nil
+}
+
+func (k *key) receiveOrders(ctx workflow.Context) protocol.ApplyInput {
+	drain(k.wake)
+	retry := drain(k.retry) > 0
+	k.skipping = drain(k.skip) > 0 || k.skipping
+	input := protocol.ApplyInput{Ref: k.Ref, Key: k.Key}
+	if k.skipping {
+		input.Skip = k.Last.Head
+	} else if !retry {
+		input.Idle = workflow.Now(ctx).Before(k.notBefore)
+	}
+	return input
+}

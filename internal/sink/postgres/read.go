@@ -47,10 +47,9 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 	if err != nil {
 		return nil, err
 	}
-	digests := make([][]byte, len(keys))
+	maker, ids := versionIDs{pipeline: s.env.Pipeline}, make([][]byte, len(keys))
 	for i, path := range paths {
-		digest := replica.DigestOf(s.env.Pipeline, name, path)
-		digests[i] = digest[:]
+		ids[i] = maker.of(name, path)
 	}
 	found := make([]sink.Row, len(keys))
 	err = s.read(ctx, func(tx pgx.Tx) error {
@@ -63,9 +62,9 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 		if err := tx.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", schema.VersionsTable).Scan(&versioned); err != nil || !versioned {
 			return err
 		}
-		stored, err := versions(ctx, tx.Conn(), digests)
-		for i, digest := range digests {
-			found[i].Version = stored[replica.Digest(digest)].Time
+		stored, err := versions(ctx, tx.Conn(), ids)
+		for i, id := range ids {
+			found[i].Version = stored[string(id)].Time
 		}
 		return err
 	})

@@ -1,16 +1,13 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
 )
@@ -18,7 +15,6 @@ import (
 const (
 	// maxTransactionBytes keeps every array far below PostgreSQL's 1 GB for a value.
 	maxTransactionBytes = 64 << 20
-	sweepRows           = 5000
 	rollbackTimeout     = 5 * time.Second
 )
 
@@ -28,23 +24,6 @@ const (
 const writeSettings = `SELECT set_config('idle_in_transaction_session_timeout', '15s', true),
   set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true),
   set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true)`
-
-const (
-	upsertVersions = `INSERT INTO ` + schema.VersionsTable + ` AS v (digest, commit_ns, first_ns, applied, deleted_at)
-SELECT d, c, f, a, CASE WHEN gone THEN now() END
-FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::boolean[]) u(d, c, f, a, gone)
-ON CONFLICT (digest) DO UPDATE
-SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied, deleted_at = excluded.deleted_at`
-
-	// claimVersions locks every version, whether or not its condition holds,
-	// and returns those that it advanced.
-	claimVersions = upsertVersions + " WHERE v.commit_ns < excluded.first_ns RETURNING digest"
-
-	readVersions = "SELECT digest, commit_ns, applied FROM " + schema.VersionsTable + " WHERE digest = ANY ($1::bytea[])"
-
-	sweepVersions = `DELETE FROM ` + schema.VersionsTable + ` WHERE digest = ANY (array(
-SELECT digest FROM ` + schema.VersionsTable + ` WHERE deleted_at < now() - make_interval(days => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))`
-)
 
 // Write implements [tideline.Sink].
 func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
@@ -73,8 +52,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 // An entry is a row with what is to be written for it.
 type entry struct {
 	*replica.Row
-	digest replica.Digest
-	write  replica.Write
+	id    []byte
+	write replica.Write
 }
 
 // transact writes all the rows, or none if it marks some as missing. It takes
@@ -84,9 +63,10 @@ func (s *Sink) transact(ctx context.Context, rows []*replica.Row) (done bool, er
 	if err != nil {
 		return false, err
 	}
+	ids := versionIDs{pipeline: s.env.Pipeline}
 	entries := make([]*entry, len(rows))
 	for i, row := range rows {
-		entries[i] = &entry{row, replica.DigestOf(s.env.Pipeline, row.Target, row.Path), row.Fold(replica.Version{})}
+		entries[i] = &entry{row, ids.of(row.Target, row.Path), row.Fold(replica.Version{})}
 	}
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
@@ -125,76 +105,6 @@ func rollback(ctx context.Context, conn *pgx.Conn) {
 	}
 }
 
-// claim begins a transaction and locks the rows' versions. Usually all of a
-// row's changes are new, and one upsert both proves that and records them.
-// Other rows are folded again, and their versions are queued in next.
-func claim(ctx context.Context, conn *pgx.Conn, entries []*entry, next *pgx.Batch) error {
-	contested := make(map[replica.Digest]*entry, len(entries))
-	for _, e := range entries {
-		contested[e.digest] = e
-	}
-	var batch pgx.Batch
-	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	batch.Queue(writeSettings)
-	// With one order of locks, two writers cannot deadlock.
-	ordered := slices.SortedFunc(slices.Values(entries), func(a, b *entry) int { return bytes.Compare(a.digest[:], b.digest[:]) })
-	batch.Queue(claimVersions, versionArrays(ordered)...).Query(func(rows pgx.Rows) error {
-		var digest pgtype.DriverBytes
-		_, err := pgx.ForEachRow(rows, []any{&digest}, func() error {
-			delete(contested, replica.Digest(digest))
-			return nil
-		})
-		return err
-	})
-	if err := conn.SendBatch(ctx, &batch).Close(); err != nil || len(contested) == 0 {
-		return err
-	}
-	var digests [][]byte
-	for _, e := range contested {
-		digests = append(digests, e.digest[:])
-	}
-	stored, err := versions(ctx, conn, digests)
-	if err != nil {
-		return err
-	}
-	var advanced []*entry
-	for digest, e := range contested {
-		if e.write = e.Fold(stored[digest]); e.write.Action != replica.Skip {
-			advanced = append(advanced, e)
-		}
-	}
-	if len(advanced) > 0 {
-		next.Queue(upsertVersions, versionArrays(advanced)...)
-	}
-	return nil
-}
-
-func versionArrays(entries []*entry) []any {
-	n := len(entries)
-	digests, commits, firsts, applied, deleted := make([][]byte, n), make([]int64, n), make([]int64, n), make([]string, n), make([]bool, n)
-	for i, e := range entries {
-		digests[i], commits[i], firsts[i] = e.digest[:], e.write.Version.Time.UnixNano(), e.Earliest().UnixNano()
-		applied[i], deleted[i] = string(e.write.Version.Applied), e.write.Action == replica.Delete
-	}
-	return []any{digests, commits, firsts, applied, deleted}
-}
-
-func versions(ctx context.Context, conn *pgx.Conn, digests [][]byte) (map[replica.Digest]replica.Version, error) {
-	rows, err := conn.Query(ctx, readVersions, digests)
-	if err != nil {
-		return nil, err
-	}
-	stored := make(map[replica.Digest]replica.Version, len(digests))
-	var digest []byte
-	var nanoseconds int64
-	var applied string
-	_, err = pgx.ForEachRow(rows, []any{&digest, &nanoseconds, &applied}, func() error {
-		stored[replica.Digest(digest)] = replica.Version{Time: time.Unix(0, nanoseconds).UTC(), Applied: replica.Applied(applied)}
-		return nil
-	})
-	return stored, err
-}
-
 // queueRows queues the rows' statements, and reports whether any row may turn
 // out to be missing.
 func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*entry) (patches bool, err error) {
@@ -231,13 +141,4 @@ func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*en
 		}
 	}
 	return patches, nil
-}
-
-func (s *Sink) sweep(ctx context.Context) error {
-	for {
-		removed, err := s.pool.Exec(ctx, sweepVersions, replica.TombstoneDays, sweepRows)
-		if err != nil || removed.RowsAffected() < sweepRows {
-			return classify(err)
-		}
-	}
 }

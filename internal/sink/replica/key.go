@@ -82,8 +82,7 @@ func DecodeKey(columns []tideline.Column, path string) (tideline.Key, error) {
 	return key, nil
 }
 
-// A Digest identifies a row's version record. At 160 bits a collision cannot
-// be found, and a PostgreSQL index entry still takes only 32 bytes.
+// A Digest identifies a row's version record. At 160 bits, a collision cannot be found.
 type Digest [20]byte
 
 // DigestOf hashes the names of a row, such as its pipeline, table and path.

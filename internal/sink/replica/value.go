@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -68,6 +69,9 @@ func Refuse(table string, column tideline.Column, err error) error {
 func Text(value json.RawMessage) (string, error) {
 	switch jsontext.Value(value).Kind() {
 	case '"':
+		if end := len(value) - 1; end > 0 && value[end] == '"' && bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
+			return string(value[1:end]), nil
+		}
 		text, err := jsontext.AppendUnquote(make([]byte, 0, len(value)), value)
 		return string(text), err
 	case '0', 't', 'f':

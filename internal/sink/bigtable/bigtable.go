@@ -4,12 +4,10 @@ package bigtable
 import (
 	"context"
 	"errors"
-	"math"
-	"slices"
 	"sync/atomic"
-	"time"
 
 	"cloud.google.com/go/bigtable"
+	admin "cloud.google.com/go/bigtable/admin/apiv2"
 	"google.golang.org/api/option"
 	transport "google.golang.org/api/transport/grpc"
 	"google.golang.org/grpc"
@@ -33,7 +31,6 @@ const (
 
 const (
 	dataEndpoint = "bigtable.googleapis.com:443"
-	forever      = time.Duration(math.MaxInt64)
 	// maxCalls is how many streams Google's front ends allow on a connection.
 	maxCalls = 100
 )
@@ -45,11 +42,10 @@ type Sink struct {
 	fixed    bool
 	resource cloud.Resource
 
-	tableID string
-	client  *bigtable.Client
-	admin   *bigtable.AdminClient
-	table   *bigtable.Table
-	calls   chan struct{}
+	client *bigtable.Client
+	admin  *admin.BigtableTableAdminClient
+	table  *bigtable.Table
+	calls  chan struct{}
 
 	prepared  atomic.Bool
 	preparing chan struct{}
@@ -62,16 +58,17 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	s := &Sink{
-		env: env, rename: config.Rename, fixed: config.FixedSchema, tableID: ids[2],
+		env: env, rename: config.Rename, fixed: config.FixedSchema,
 		resource: cloud.Resource{Kind: "Bigtable table", Name: config.Table, Role: "roles/bigtable.user"},
 		calls:    make(chan struct{}, maxCalls), preparing: make(chan struct{}, 1),
 	}
 	ctx = context.WithoutCancel(ctx)
+	emulator := cloud.Emulator("BIGTABLE_EMULATOR_HOST")
 	// Left to dial for itself, the client warms up a pool before it returns.
 	conn, err := transport.Dial(ctx, append([]option.ClientOption{
 		option.WithEndpoint(dataEndpoint), option.WithScopes(bigtable.Scope),
 		option.WithGRPCDialOption(grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxRowBytes))),
-	}, cloud.Emulator("BIGTABLE_EMULATOR_HOST")...)...)
+	}, emulator...)...)
 	if err != nil {
 		return nil, s.resource.NoClient(err)
 	}
@@ -81,10 +78,10 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, conn.Close()))
 	}
-	if s.admin, err = bigtable.NewAdminClient(ctx, ids[0], ids[1]); err != nil {
+	if s.admin, err = admin.NewBigtableTableAdminClient(ctx, emulator...); err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, s.client.Close()))
 	}
-	s.table = s.client.Open(s.tableID)
+	s.table = s.client.Open(ids[2])
 	return s, nil
 }
 
@@ -103,95 +100,6 @@ func (s *Sink) Check(ctx context.Context) error {
 	never.DeleteCellsInFamily(deletedFamily)
 	err = s.table.Apply(ctx, replica.Separator, bigtable.NewCondMutation(bigtable.BlockAllFilter(), never, nil))
 	return s.resource.ClassifyCheck(s.classify(err))
-}
-
-// inspect returns the families that the sink has to create, and whether the table exists.
-func (s *Sink) inspect(ctx context.Context) (missing map[string]bigtable.Family, exists bool, err error) {
-	info, err := s.admin.TableInfo(ctx, s.tableID)
-	if exists = err == nil; status.Code(err) == codes.NotFound && !s.fixed {
-		// The instance may be what is missing.
-		_, err = s.admin.Tables(ctx)
-		info = new(bigtable.TableInfo)
-	}
-	if err != nil {
-		return nil, false, err
-	}
-	missing = make(map[string]bigtable.Family)
-	for _, name := range []string{dataFamily, liveFamily, deletedFamily} {
-		policy := bigtable.MaxVersionsPolicy(1)
-		if name == deletedFamily {
-			policy = bigtable.MaxAgePolicy(replica.TombstoneLife)
-		}
-		switch i := slices.IndexFunc(info.FamilyInfos, func(f bigtable.FamilyInfo) bool { return f.Name == name }); {
-		case i < 0 && s.fixed:
-			return nil, exists, sink.NeedsOperator(nil, "Bigtable table %q lacks column family %q and sink.fixedSchema is set; create it", s.resource.Name, name)
-		case i < 0:
-			missing[name] = bigtable.Family{GCPolicy: policy}
-		case lifetime(info.FamilyInfos[i].FullGCPolicy) < lifetime(policy):
-			return nil, exists, sink.NeedsOperator(nil, "column family %q of Bigtable table %q discards cells too early; set its policy to %s", name, s.resource.Name, policy)
-		}
-	}
-	return missing, exists, nil
-}
-
-// lifetime returns how long a policy keeps a column's only cell.
-func lifetime(policy bigtable.GCPolicy) time.Duration {
-	switch policy := policy.(type) {
-	case bigtable.MaxAgeGCPolicy:
-		return time.Duration(policy)
-	case bigtable.UnionGCPolicy:
-		shortest := forever
-		for _, child := range policy.Children {
-			shortest = min(shortest, lifetime(child))
-		}
-		return shortest
-	case bigtable.IntersectionGCPolicy:
-		var longest time.Duration
-		for _, child := range policy.Children {
-			longest = max(longest, lifetime(child))
-		}
-		return longest
-	default:
-		return forever
-	}
-}
-
-// prepare creates the table and its families. Other workers may be doing the same.
-func (s *Sink) prepare(ctx context.Context) error {
-	if s.prepared.Load() {
-		return nil
-	}
-	select {
-	case s.preparing <- struct{}{}:
-		defer func() { <-s.preparing }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	for !s.prepared.Load() {
-		missing, exists, err := s.inspect(ctx)
-		if err == nil {
-			err = s.create(ctx, missing, exists)
-		}
-		if code := status.Code(err); code == codes.PermissionDenied && len(missing) > 0 {
-			return sink.NeedsOperator(err, "the worker may not create Bigtable table %q or its families; create them, or grant it roles/bigtable.admin", s.resource.Name)
-		} else if err != nil && code != codes.AlreadyExists {
-			return s.resource.ClassifyCheck(err)
-		}
-		s.prepared.Store(err == nil)
-	}
-	return nil
-}
-
-func (s *Sink) create(ctx context.Context, families map[string]bigtable.Family, tableExists bool) error {
-	if !tableExists {
-		return s.admin.CreateTableFromConf(ctx, &bigtable.TableConf{TableID: s.tableID, ColumnFamilies: families})
-	}
-	for name, family := range families {
-		if err := s.admin.CreateColumnFamilyWithConfig(ctx, s.tableID, name, family); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (s *Sink) classify(err error) error {

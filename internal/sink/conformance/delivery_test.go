@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"strings"
 	"time"
@@ -62,6 +63,13 @@ var deliveryPromises = []promise{
 		}
 		f.write(changes...)
 		f.delivered(users, changes...)
+	}},
+	{"one change of tens of MiB arrives", []string{"postgres", "spanner", "bigtable"}, func(f *fixture) {
+		table := tableOf("Blobs", 1, "Id", "INT64", "A", "BYTES", "B", "BYTES")
+		largest := base64.StdEncoding.EncodeToString(make([]byte, 10<<20))
+		change := changeOf(table, tideline.Insert, userKey(1), 1, `{"A":"`+largest+`","B":"`+largest+`"}`)
+		f.write(change)
+		f.delivered(table, change)
 	}},
 	{"one bad change fails alone", append([]string{"webhook", "pubsub"}, onTables...), badChangeFailsAlone},
 	{"an outage is transient and loses nothing", onAll, survivesOutage},

@@ -5,13 +5,14 @@ import (
 	"strings"
 	"time"
 
-	"cloud.google.com/go/bigtable"
+	admin "cloud.google.com/go/bigtable/admin/apiv2"
+	"cloud.google.com/go/bigtable/admin/apiv2/adminpb"
 	"cloud.google.com/go/firestore"
 	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/devstack"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
@@ -159,18 +160,31 @@ func bigtableExpiry(f *fixture) {
 	require.NoError(f, err)
 	require.Empty(f, revived["deleted"])
 
-	admin, err := bigtable.NewAdminClient(f.ctx, devstack.Project, "local")
+	client, err := admin.NewBigtableTableAdminClient(f.ctx, bigtableServer.running.ClientOptions()...)
 	require.NoError(f, err)
-	defer admin.Close()
-	info, err := admin.TableInfo(f.ctx, f.id)
+	defer client.Close()
+	table, err := client.GetTable(f.ctx, &adminpb.GetTableRequest{Name: f.config.Table})
 	require.NoError(f, err)
-	policies := make(map[string]string)
-	for _, family := range info.FamilyInfos {
-		policies[family.Name] = family.GCPolicy
+	require.Equal(f, 35*24*time.Hour, table.ColumnFamilies["deleted"].GcRule.GetMaxAge().AsDuration())
+	require.EqualValues(f, 1, table.ColumnFamilies["version"].GcRule.GetMaxNumVersions())
+
+	// A table that an operator made gets the families that it lacks, but not under a rule that loses versions.
+	for days, id := range map[time.Duration]string{40: f.id + "long", 1: f.id + "short"} {
+		rule := &adminpb.GcRule{Rule: &adminpb.GcRule_MaxAge{MaxAge: durationpb.New(days * 24 * time.Hour)}}
+		instance, _, _ := strings.Cut(f.config.Table, "/tables/")
+		table, err = client.CreateTable(f.ctx, &adminpb.CreateTableRequest{
+			Parent: instance, TableId: id, Table: &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{"deleted": {GcRule: rule}}},
+		})
+		require.NoError(f, err)
+		f.config.Table, f.opened = table.Name, nil
+		if change := insert(1, 1, user("Ann", "Oslo")); days == 1 {
+			f.fails(f.check(), tideline.NeedsOperator, `"deleted"`, "too early")
+			f.fails(f.try(change), tideline.NeedsOperator, "too early")
+		} else {
+			f.write(change)
+			f.delivered(users, change)
+		}
 	}
-	require.Equal(f, map[string]string{"row": "versions() > 1", "version": "versions() > 1", "deleted": "age() > 35d"}, policies)
-	require.NoError(f, admin.SetGCPolicy(f.ctx, f.id, "deleted", bigtable.MaxAgePolicy(24*time.Hour)))
-	f.fails(f.check(), tideline.NeedsOperator, `"deleted"`, "too early")
 }
 
 func outlastsWrite(f *fixture) {

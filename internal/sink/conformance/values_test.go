@@ -72,8 +72,11 @@ var valuePromises = []promise{
 	}},
 	{"a value that would be changed is a bad change", []string{"postgres", "spanner", "firestore"}, func(f *fixture) {
 		refused := map[string][][3]string{
-			"postgres":  {{"JSON", `"\"\\u0000` + planted + `\""`, "NUL"}, {"ARRAY<STRING>", `["\u0000"]`, "NUL"}},
-			"spanner":   {{"PG_NUMERIC", `"NaN"`, "NaN"}, {"PG_NUMERIC", `"0.0000000001"`, "9 decimal"}, {"PG_JSONB", `"[0.12345678901234567890123]"`, "round"}},
+			"postgres": {{"JSON", `"\"\\u0000` + planted + `\""`, "NUL"}, {"ARRAY<STRING>", `["\u0000"]`, "NUL"}},
+			"spanner": {
+				{"PG_NUMERIC", `"NaN"`, "NaN"}, {"PG_NUMERIC", quoted(strings.Repeat("9", 30)), ""},
+				{"PG_NUMERIC", `"0.0000000001"`, "9 decimal"}, {"PG_JSONB", `"[0.12345678901234567890123]"`, "round"},
+			},
 			"firestore": {{"BYTES", quoted(strings.Repeat("AAAA", 350_000)), "1 MiB"}},
 		}
 		for i, value := range refused[f.backend] {

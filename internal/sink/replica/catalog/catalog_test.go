@@ -1,0 +1,54 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/sink/replica"
+)
+
+// existing is a target in which every table exists. Real ones are in the
+// conformance suite; this one lets a test skip time.
+type existing struct {
+	Database
+	couplings []string
+	describes int
+}
+
+func (e *existing) Describe(context.Context, string) (*Table, error) {
+	e.describes++
+	return &Table{Columns: []Column{{Name: "Id", Key: true}}, Couplings: e.couplings, ColumnName: Shorten}, nil
+}
+
+func (*existing) Holds(*Column, tideline.Type) bool { return true }
+
+func TestAConstraintAddedToATableInUseIsNoticed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		target := new(existing)
+		tables := New(target, nil, tideline.SinkConfig{})
+		defer tables.Close()
+		key := tideline.Key{{Column: tideline.Column{Name: "Id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)}}
+		rows, err := replica.Group([]tideline.Change{{Table: "T", Op: tideline.Delete, Key: key}}, nil)
+		require.NoError(t, err)
+		for range 3 {
+			_, err = tables.Ready(t.Context(), rows)
+			require.NoError(t, err)
+		}
+		require.Equal(t, 2, target.describes, "the table and the version table are each read once")
+
+		target.couplings = []string{`unique index "late"`}
+		time.Sleep(30 * time.Second)
+		_, err = tables.Ready(t.Context(), rows)
+		require.ErrorContains(t, err, `unique index "late"`)
+
+		target.couplings = nil
+		_, err = tables.Ready(t.Context(), rows)
+		require.NoError(t, err, "delivery resumes as soon as the constraint is dropped")
+	})
+}

@@ -19,14 +19,12 @@ type Survey struct {
 
 // Survey returns the state of a pipeline, or [ErrNotFound].
 func (s *Store) Survey(ctx context.Context, name string) (*Survey, error) {
-	txn := s.db.ReadOnlyTransaction()
-	defer txn.Close()
-	survey, err := readSurvey(ctx, txn, name)
+	snapshot := s.db.Snapshot(time.Time{})
+	survey, err := readSurvey(ctx, snapshot, name)
 	if err != nil {
 		return nil, err
 	}
-	survey.At, err = txn.Timestamp()
-	survey.At = survey.At.UTC()
+	survey.At, err = snapshot.Timestamp()
 	return survey, err
 }
 

@@ -1,0 +1,145 @@
+// Package bounds_test shows that payloads and histories stay bounded under
+// large rows, hot keys and many partitions. Memory is the benchmark's to measure.
+package bounds_test
+
+import (
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/simulator"
+	"github.com/tideline-cdc/tideline/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
+
+var items = simulator.NewTable("items", simulator.Key("id", simulator.Int64), simulator.Col("note", simulator.String))
+
+func tokens(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = "P" + strconv.Itoa(i)
+	}
+	return names
+}
+
+// requireSmallHistories allows a tenth of Temporal's limits.
+func requireSmallHistories(b *testbed.Bed) {
+	b.T.Helper()
+	b.Until("closed runs are listed", func() bool { return len(b.Workflows("HistoryLength > 0")) > 0 })
+	require.Empty(b.T, b.Workflows("(HistoryLength > 5000 OR HistorySizeBytes > 5000000 OR ExecutionStatus = 'Terminated' OR ExecutionStatus = 'Failed')"))
+}
+
+func TestFullCellAndHundredMiBTransactionGoThroughAndKeepProgress(t *testing.T) {
+	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+		tl := simulator.New(simulator.Config{}, "P")
+		records := []simulator.Record{items.Insert("P", simulator.Row{"id": 0, "note": strings.Repeat("c", 10<<20)})}
+		for id := 1; id <= 45; id++ {
+			records = append(records, items.Insert("P", simulator.Row{"id": id, "note": strings.Repeat("r", 2<<20)}))
+		}
+		tl.Commit(tl.At(1), records...)
+		stream := b.Simulate(tl)
+		stream.Inject(simulator.Fault{Kind: simulator.Cut, Partition: "P", After: 20, MidRecord: true})
+		b.EndAt(tl.Last())
+
+		b.Run()
+
+		b.RequireDeliveredOnce(tl)
+		require.Greater(t, len(stream.Queries("P")), 1, "the transaction was resumed in its middle")
+		requireSmallHistories(b)
+	})
+}
+
+func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
+	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+		tl := simulator.New(simulator.Config{Capture: simulator.NewValues}, "P")
+		for id := range 100 {
+			tl.Commit(tl.At(1), items.Insert("P", simulator.Row{"id": id}))
+		}
+		for n := range 100_000 {
+			tl.Commit(tl.At(2+float64(n)/1000), items.Update("P", simulator.Row{"id": 0, "note": strconv.Itoa(n)}))
+		}
+		b.Simulate(tl)
+		b.StartWorker()
+		b.Start()
+
+		b.UntilWatermarkPasses(tl.Last())
+
+		b.RequireDeliveredOnce(tl)
+		b.Until("the key workflows close", func() bool {
+			return len(b.Workflows("WorkflowType = 'SequenceKey' AND ExecutionStatus = 'Running'")) == 0
+		})
+		requireSmallHistories(b)
+	})
+}
+
+func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
+	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+		names := tokens(5)
+		tl := simulator.New(simulator.Config{}, names...)
+		for n := range 50 {
+			tl.Commit(tl.At(1), items.Insert(names[0], simulator.Row{"id": n})) // all tied, and longer than a turn
+		}
+		for i, name := range names {
+			tl.Commit(tl.At(2), items.Insert(name, simulator.Row{"id": 100 + i}))
+		}
+		stream := b.Simulate(tl)
+		stream.Slow(names[0], 100*time.Millisecond)
+		b.StartWorker("TIDELINE_READ_SLOTS=2")
+		b.Start()
+
+		b.Until("the slow partition has had its first turn", func() bool { return len(stream.Queries(names[0])) > 1 })
+		stream.Heal()
+		b.UntilWatermarkPasses(tl.Last())
+
+		b.RequireDeliveredOnce(tl)
+	})
+}
+
+// The setting makes no difference to how partitions are scheduled, and these
+// two are the dearest tests of all, so each runs in one.
+
+func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
+	b := testbed.New(t, tideline.SequencingExpress)
+	names := tokens(1000)
+	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, GroupChildren: true}, names...)
+	b.Simulate(tl)
+	b.Settings.Source.HeartbeatInterval = 0 // the default
+	b.StartWorker()
+	b.Start()
+	b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == len(names) })
+
+	for id, name := range names {
+		tl.Commit(simulator.Now, items.Insert(name, simulator.Row{"id": id}))
+	}
+	b.UntilWatermarkPasses(tl.Last())
+
+	b.RequireDeliveredOnce(tl)
+	requireSmallHistories(b)
+}
+
+// Reading all of them would take a local Temporal server a quarter of an hour,
+// so this follows them through the first rounds.
+func TestTwentyThousandPartitionsAtOnceAreStartedInPages(t *testing.T) {
+	b := testbed.New(t, tideline.SequencingWorkflow)
+	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, GroupChildren: true}, tokens(20_000)...)
+	b.Simulate(tl)
+	b.EndAt(tl.At(1))
+	b.StartWorker()
+	b.Start()
+
+	status := b.UntilStatus("more than a round's share has finished", func(s protocol.Status) bool { return s.Partitions.Finished > 300 })
+
+	require.EqualValues(t, 20_001, int64(status.Partitions.Waiting+status.Partitions.Running)+status.Partitions.Finished)
+	require.Empty(t, status.Problems)
+	root, err := b.Store().Partition(t.Context(), b.Name, metadata.RootID)
+	require.NoError(t, err)
+	require.Equal(t, metadata.Finished, root.State)
+	requireSmallHistories(b)
+}

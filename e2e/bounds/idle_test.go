@@ -1,0 +1,47 @@
+package bounds_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+
+	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/simulator"
+	"github.com/tideline-cdc/tideline/internal/testbed"
+)
+
+// The budget is per interval, so short intervals stand in for a long idle time.
+func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
+	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+		const partitions = 10
+		tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}}, tokens(partitions)...)
+		stream := b.Simulate(tl)
+		b.StartWorker()
+		b.Start()
+		b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == partitions })
+		b.UntilWatermarkPasses(time.Now())
+		began, commits, queries := time.Now(), b.Simulator.Calls(b.Metadata)["Commit"], len(stream.Queries(simulator.AnyPartition))
+
+		b.UntilWatermarkPasses(began.Add(6 * time.Second))
+
+		intervals := int(time.Since(began)/time.Second) + 1
+		require.Len(t, stream.Queries(simulator.AnyPartition), queries, "no query is opened again")
+		require.LessOrEqual(t, b.Simulator.Calls(b.Metadata)["Commit"]-commits, 5*intervals, "far fewer commits than one for each partition")
+		require.Len(t, b.Workflows("WorkflowType = 'ReadPartition'"), partitions+1)
+
+		description, err := b.Client.DescribeWorkflowExecution(t.Context(), b.Name, "")
+		require.NoError(t, err)
+		run := description.GetWorkflowExecutionInfo().GetExecution().GetRunId()
+		activities := 0
+		for events := b.Client.GetWorkflowHistory(t.Context(), b.Name, run, true, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			event, err := events.Next()
+			require.NoError(t, err)
+			if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {
+				activities++
+			}
+		}
+		require.InDelta(t, 3, activities, 1, "a quiet round's activities")
+	})
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/tideline-cdc/tideline/internal/protocol"
+)
+
+// A style is what the destination of a status can show.
+type style struct {
+	palette
+	bars bool
+}
+
+func styleOf(f *os.File) style { return style{paletteOf(f), canRedraw(f)} }
+
+// renderStatus puts the verdict first, then what to do, then the figures.
+func renderStatus(r *statusReport, s style) string {
+	sections := []string{verdict(r, s.palette) + "\n", renderProblems(r, s.palette), renderFigures(r), renderSnapshot(r.Snapshot, s.bars)}
+	var b strings.Builder
+	for _, section := range sections {
+		if section != "" && b.Len() > 0 {
+			b.WriteString("\n")
+		}
+		b.WriteString(section)
+	}
+	return b.String()
+}
+
+func verdict(r *statusReport, p palette) string {
+	text := p.bold(r.Pipeline) + " is "
+	switch {
+	case r.Healthy && r.State == protocol.Completed:
+		return text + p.good("completed")
+	case r.Healthy:
+		return text + p.good("running and healthy")
+	case r.State == unknown:
+		return text + p.bad("in an unknown state")
+	case len(r.Problems) > 0 || r.HeldKeys > 0:
+		return text + p.bad(safe(string(r.State))+" and needs attention")
+	default:
+		return text + p.warn(safe(string(r.State)))
+	}
+}
+
+func renderProblems(r *statusReport, p palette) string {
+	var b strings.Builder
+	for _, problem := range r.Problems {
+		fmt.Fprintf(&b, "%s %s\n", p.bad("Problem:"), safeLines(problem))
+	}
+	for _, text := range r.Errors {
+		fmt.Fprintf(&b, "  Error: %s\n", safe(text))
+	}
+	if r.HeldKeys > 0 {
+		fmt.Fprintf(&b, "%s the watermark waits for %s; `tideline keys %s` shows the rows and errors\n",
+			p.bad("Held:"), quantity(r.HeldKeys, "key"), r.Pipeline)
+		for _, key := range r.Held[:min(len(r.Held), listedErrors)] {
+			fmt.Fprintf(&b, "  %s, %s, for %s: %s\n", safe(key.Table), quantity(key.Queued, "change"), span(r.At.Sub(key.Oldest)), safe(key.Hint))
+		}
+	}
+	switch r.State {
+	case protocol.Paused:
+		fmt.Fprintf(&b, "`tideline resume %s` goes on from the watermark.\n", r.Pipeline)
+	case protocol.Stopped:
+		b.WriteString("`tideline start FILE` starts it again.\n")
+	}
+	return b.String()
+}
+
+func renderFigures(r *statusReport) string {
+	if r.At.IsZero() {
+		return ""
+	}
+	changes := number(r.Changes)
+	if r.Rate != nil {
+		changes += fmt.Sprintf(" (%.1f a second)", *r.Rate)
+	} else if r.State == protocol.Running {
+		changes += " (rate unknown: no worker answered)"
+	}
+	rows := [][]string{{"Watermark", stamp(r.Watermark)}, {"Lag", span(time.Duration(r.Lag))}}
+	if r.RetentionLeft != nil {
+		rows = append(rows, []string{"Retention", span(time.Duration(*r.RetentionLeft)) + " left"})
+	}
+	letters := number(r.DeadLetters)
+	if r.DeadLetters > 0 {
+		letters += fmt.Sprintf(" (see `tideline dead-letters %s`)", r.Pipeline)
+	}
+	rows = append(rows,
+		[]string{"Changes", changes},
+		[]string{"Partitions", fmt.Sprintf("%s running, %s waiting, %s finished", number(r.Partitions.Running), number(r.Partitions.Waiting), number(r.Partitions.Finished))},
+		[]string{"Queued", fmt.Sprintf("%s in %s, %s held", quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys))},
+		[]string{"Dead letters", letters},
+		[]string{"Sequencing", string(r.Sequencing)})
+	if r.Source != "" {
+		rows = append(rows, []string{"Source", r.Source}, []string{"Sink", r.Sink})
+	}
+	return columns(rows...)
+}
+
+func renderSnapshot(tables []protocol.TableProgress, bars bool) string {
+	if len(tables) == 0 {
+		return ""
+	}
+	var rows [][]string
+	for _, t := range tables {
+		row := []string{"  " + t.Table}
+		if bars {
+			row = append(row, bar(t.ChunksDone, t.Chunks))
+		}
+		rows = append(rows, append(row, fmt.Sprintf("%s of %s", number(t.ChunksDone), quantity(t.Chunks, "chunk")), quantity(t.Rows, "row")))
+	}
+	return "Snapshot\n" + columns(rows...)
+}
+
+func bar(done, all int) string {
+	const width = 24
+	all = max(all, 1)
+	filled := width * done / all
+	return fmt.Sprintf("%s%s %3d%%", strings.Repeat("█", filled), strings.Repeat("░", width-filled), 100*done/all)
+}
+
+// renderLine is a status for a log: one line, and then one for each problem.
+func renderLine(r *statusReport) string {
+	text := verdict(r, false)
+	if !r.At.IsZero() {
+		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", stamp(r.At), text,
+			span(time.Duration(r.Lag)), quantity(r.Changes, "change"), quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
+	}
+	var done, all int
+	for _, t := range r.Snapshot {
+		done, all = done+t.ChunksDone, all+t.Chunks
+	}
+	if all > 0 {
+		text += fmt.Sprintf(", snapshot %s of %s", number(done), quantity(all, "chunk"))
+	}
+	for _, problem := range r.Problems {
+		text += "\n  Problem: " + safe(problem)
+	}
+	return text + "\n"
+}

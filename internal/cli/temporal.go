@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
+	"go.temporal.io/sdk/log"
+)
+
+const (
+	// callTimeout bounds one call. Both Temporal's client and Google's retry an
+	// unreachable server until their deadline.
+	callTimeout  = 15 * time.Second
+	pollInterval = 150 * time.Millisecond
+	// pollerSilence is longer than a worker's long poll of 70 s. Temporal lists
+	// a dead worker for five minutes.
+	pollerSilence = 80 * time.Second
+	// workerGrace lets a worker that starts at the same moment begin to poll.
+	workerGrace = 3 * time.Second
+)
+
+// bounded gives one call to a server its deadline.
+func (a *app) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(callTimeout, a.timeout))
+}
+
+// temporal returns the client, which the app closes.
+func (a *app) temporal(ctx context.Context) (client.Client, error) {
+	if a.client != nil {
+		return a.client, nil
+	}
+	options, err := envconfig.LoadDefaultClientOptions()
+	if err != nil {
+		return nil, failf(exitBadInput, "read Temporal's client settings: %w", err)
+	}
+	options.Logger = log.NewStructuredLogger(slog.New(slog.DiscardHandler))
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	c, err := client.DialContext(ctx, options)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach Temporal at %s; check TEMPORAL_ADDRESS, or run `temporal server start-dev`\n%w",
+			cmp.Or(options.HostPort, client.DefaultHostPort), err)
+	}
+	a.client = c
+	return c, nil
+}
+
+// polled reports whether a worker has asked the task queue for work lately.
+func (a *app) polled(ctx context.Context, queue string, kind enumspb.TaskQueueType) (bool, error) {
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	description, err := a.client.DescribeTaskQueue(ctx, queue, kind)
+	if err != nil {
+		return false, fmt.Errorf("ask Temporal about task queue %q: %w", queue, err)
+	}
+	return slices.ContainsFunc(description.GetPollers(), func(p *taskqueuepb.PollerInfo) bool {
+		return time.Since(p.GetLastAccessTime().AsTime()) < pollerSilence
+	}), nil
+}
+
+func noWorker(queue string) string {
+	return fmt.Sprintf("no worker polls task queue %q; start tideline-worker with that task queue", queue)
+}
+
+// await polls until a worker of the queue has carried out an order. If none
+// does, the error ends with pending, which says what becomes of the order.
+func (a *app) await(ctx context.Context, queue, pending string, done func() (bool, error)) error {
+	began := time.Now()
+	nextLook := began.Add(min(workerGrace, a.timeout))
+	for {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if time.Now().After(nextLook) {
+			nextLook = time.Now().Add(workerGrace)
+			// Credentials that may not describe a task queue can still wait.
+			if polled, err := a.polled(ctx, queue, enumspb.TASK_QUEUE_TYPE_WORKFLOW); err == nil && !polled {
+				return failf(exitUnhealthy, "%s\n%s", noWorker(queue), pending)
+			}
+		}
+		if time.Since(began) > a.timeout {
+			return failf(exitUnhealthy, "%w after %s\n%s", errNoEffect, a.timeout, pending)
+		}
+		// A slow order does not deserve a storm of calls.
+		if err := sleep(ctx, min(pollInterval+time.Since(began)/10, time.Second)); err != nil {
+			return err
+		}
+	}
+}
+
+var errNoEffect = errors.New("no effect seen")
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -24,9 +24,7 @@ func (d *Database) Tables(ctx context.Context) ([]schema.Table, error) {
 // TablesAt returns the tables that the pipeline delivers at a time, or now if
 // that is zero. If only is set, it returns that table or none.
 func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]schema.Table, error) {
-	txn := d.db.ReadOnlyTransaction().WithTimestampBound(bound(at))
-	defer txn.Close()
-	c, err := d.readCatalog(ctx, txn)
+	c, err := d.readCatalog(ctx, at)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +38,7 @@ func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]s
 		columns := slices.DeleteFunc(c.watched[name], func(column string) bool {
 			return !table.IsKey(column) && !selection.Column(name, column)
 		})
-		if table.Columns, err = c.typed(ctx, txn, name, columns); err != nil {
+		if table.Columns, err = c.typed(ctx, d.readAt(c.at), name, columns); err != nil {
 			return nil, fmt.Errorf("table %q: %w", name, err)
 		}
 		tables = append(tables, table)
@@ -51,33 +49,40 @@ func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]s
 // Watched returns the columns of each table that the stream watches, whatever
 // the pipeline's filters.
 func (d *Database) Watched(ctx context.Context) (map[string][]string, error) {
-	txn := d.db.ReadOnlyTransaction()
-	defer txn.Close()
-	c, err := d.readCatalog(ctx, txn)
+	c, err := d.readCatalog(ctx, time.Time{})
 	return c.watched, err
 }
 
-func bound(at time.Time) spanner.TimestampBound {
+// readAt returns a transaction for one read at a time, or now if that is zero.
+// Several of these stand in for one that is used many times, which Google's
+// emulator ends as soon as its client uses a newer one.
+func (d *Database) readAt(at time.Time) *spanner.ReadOnlyTransaction {
 	if at.IsZero() {
-		return spanner.StrongRead()
+		return d.db.Single()
 	}
-	return spanner.ReadTimestamp(at)
+	return d.db.Single().WithTimestampBound(spanner.ReadTimestamp(at))
 }
 
 type catalog struct {
 	dialect spannerdb.Dialect
+	at      time.Time
 	// watched and keys list columns by table, in table and key order.
 	watched, keys map[string][]string
 }
 
-func (d *Database) readCatalog(ctx context.Context, txn *spanner.ReadOnlyTransaction) (c catalog, err error) {
+func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, err error) {
+	if c.at = at; at.IsZero() {
+		if c.at, err = d.Now(ctx); err != nil {
+			return c, err
+		}
+	}
 	if c.dialect, err = d.getDialect(ctx); err != nil {
 		return c, err
 	}
 	// query returns rows whose first two cells, a schema and a table, are joined.
 	query := func(sql string, args ...string) (rows [][]string) {
 		if err == nil {
-			rows, err = texts(txn.Query(ctx, statement(c.dialect, sql, args...)))
+			rows, err = texts(d.readAt(c.at).Query(ctx, statement(c.dialect, sql, args...)))
 		}
 		for i, row := range rows {
 			rows[i] = append([]string{c.tableName(row[0], row[1])}, row[2:]...)

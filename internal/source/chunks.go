@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // A Chunk is a part of a table at one timestamp, which any process can read.
@@ -23,8 +24,15 @@ type Chunk struct {
 
 // Chunks cuts a table into chunks with one of Spanner's partitioned reads.
 func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]Chunk, error) {
-	// The transaction is not cleaned up: its session must outlive this call.
-	txn, err := d.db.BatchReadOnlyTransaction(ctx, spanner.ReadTimestamp(at))
+	// A client of its own gives the transaction a session of its own, which
+	// outlives the client. On a shared one, Google's emulator would end the
+	// transaction as soon as a newer one was used.
+	db, err := spannerdb.Open(ctx, d.config.Database, d.config.Role)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
+	txn, err := db.BatchReadOnlyTransaction(ctx, spanner.ReadTimestamp(at))
 	if err != nil {
 		return nil, err
 	}

@@ -22,10 +22,31 @@ import (
 // with the read's timestamp as its commit time.
 type Visit func(rowcodec.Change) error
 
-// Scan reads a whole table at a time, or now if that is zero.
-func (d *Database) Scan(ctx context.Context, table schema.Table, at time.Time, visit Visit) error {
-	_, err := d.read(ctx, table, spanner.AllKeys(), at, visit)
+// Page reads up to limit rows in key order, at a time or now if that is zero.
+// It begins after a key, or at the table's start if that is nil.
+func (d *Database) Page(ctx context.Context, table schema.Table, after tideline.Key, limit int, at time.Time, visit Visit) error {
+	keys := spanner.AllKeys()
+	if after != nil {
+		start, err := apiKey(table, after)
+		if err != nil || len(start) == 0 { // a table without key columns has one row
+			return err
+		}
+		keys = spanner.KeyRange{Start: start, End: spanner.Key{}, Kind: spanner.OpenClosed}
+	}
+	_, err := d.read(ctx, table, keys, limit, at, visit)
 	return err
+}
+
+// Count returns how many rows a table has now.
+func (d *Database) Count(ctx context.Context, table string) (count int64, err error) {
+	dialect, err := d.getDialect(ctx)
+	if err != nil {
+		return 0, err
+	}
+	query := spanner.NewStatement("SELECT COUNT(*) FROM " + dialect.Quote(table))
+	err = d.db.Single().QueryWithOptions(ctx, query, spanner.QueryOptions{Priority: d.readOptions().Priority}).
+		Do(func(row *spanner.Row) error { return row.Columns(&count) })
+	return count, err
 }
 
 // Lookup reads the rows that exist of the given keys, at a time or now if that
@@ -38,12 +59,14 @@ func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideli
 			return at, err
 		}
 	}
-	return d.read(ctx, table, spanner.KeySetFromKeys(set...), at, visit)
+	return d.read(ctx, table, spanner.KeySetFromKeys(set...), 0, at, visit)
 }
 
-func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, at time.Time, visit Visit) (time.Time, error) {
-	txn := d.db.Single().WithTimestampBound(bound(at))
-	rows := txn.ReadWithOptions(ctx, table.Name, keys, columnNames(table), d.readOptions())
+func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, limit int, at time.Time, visit Visit) (time.Time, error) {
+	txn := d.readAt(at)
+	options := d.readOptions()
+	options.Limit = limit
+	rows := txn.ReadWithOptions(ctx, table.Name, keys, columnNames(table), options)
 	if err := visitRows(rows, table, txn.Timestamp, visit); err != nil {
 		return at, err
 	}

@@ -1,14 +1,94 @@
 package cli
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/tideline-cdc/tideline/internal/control"
+	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/verify"
 )
 
+// exitUnchecked means that verify found no difference, but could not check every row.
+const exitUnchecked exitCode = 5
+
+const verifyHelp = `Compare a replica with its source, row by row, and list the rows that are
+missing, extra or differing. The pipeline may be running: a row that does not
+match is checked again once its changes are delivered, for which verify waits up
+to --timeout. A stopped or completed pipeline is compared at its watermark.
+
+The command reads the source and the target itself, so it needs access to both,
+and the sink's TIDELINE_SECRET_* variables.
+
+Exit codes: 0 the replica is right, 3 rows differ, 5 no row differs but some
+could not be checked.`
+
 func (a *app) verifyCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "verify NAME", Short: "Compare a replica with its source",
-		RunE: func(*cobra.Command, []string) error { return errors.New("this build cannot verify") },
+	var job verify.Job
+	command := a.pipelineCommand(&cobra.Command{
+		Use: "verify NAME", Short: "Compare a replica with its source", Long: verifyHelp,
+		Example: "  tideline verify orders\n  tideline verify orders --table Customers --repair",
+	}, func(ctx context.Context, p *pipeline, _ []string) error { return a.verify(ctx, p, job) })
+	command.Flags().StringSliceVar(&job.Tables, "table", nil, "compare only this `table`; may be repeated")
+	command.Flags().BoolVar(&job.Repair, "repair", false, "have the pipeline write each wrong row again")
+	return command
+}
+
+func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err error) {
+	settings := p.survey.Pipeline.Settings
+	if !builtin.IsTable(settings.Sink.Type) {
+		return failf(exitBadInput, "%s has a %s sink, which keeps no rows to compare; verify works with spanner, postgres, bigtable and firestore",
+			p.name, settings.Sink.Type)
+	}
+	if job.Source, err = source.Open(ctx, settings.Source); err != nil {
+		return fmt.Errorf("source.database: %w", err)
+	}
+	defer job.Source.Close()
+	target, err := control.Sinks{}.Open(ctx, p.name, settings.Sink, job.Source)
+	if err != nil {
+		return fmt.Errorf("sink: %w", err)
+	}
+	defer target.(io.Closer).Close()
+
+	out := &verifyOutput{app: a, pipeline: p.name}
+	job.Pipeline, job.Store, job.Target, job.Patience, job.Report = p.name, p.store, target.(sink.Replica), a.timeout, out.finding
+	job.Detector = wakeable{control.Workflows{Client: a.client}, a, p}
+	if canRedraw(a.stderr) {
+		job.Progress = out.progress
+	}
+	summary, err := job.Run(ctx)
+	if printed := out.finish(summary, err); err == nil {
+		err = printed
+	}
+	return verifyExit(summary, err)
+}
+
+func verifyExit(summary verify.Summary, err error) error {
+	switch {
+	case errors.Is(err, verify.ErrNoTable):
+		return failf(exitBadInput, "--table: %w", err)
+	case err != nil:
+		return err
+	case summary.Differences() > 0:
+		return errUnhealthy
+	case summary.Unchecked > 0:
+		return failf(exitUnchecked, "%s could not be checked", quantity(summary.Unchecked, "row"))
+	default:
+		return nil
 	}
 }
+
+// wakeable is a pipeline's detector, as verify needs it.
+type wakeable struct {
+	control.Workflows
+	app      *app
+	pipeline *pipeline
+}
+
+func (w wakeable) Wake(ctx context.Context) error { return w.app.wake(ctx, w.pipeline) }

@@ -81,7 +81,7 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 	reads := worker.New(c, protocol.ReadQueue(cmp.Or(options.TaskQueue, protocol.DefaultTaskQueue)), worker.Options{
 		DisableWorkflowWorker:              true,
 		MaxConcurrentActivityExecutionSize: slots,
-		MaxConcurrentActivityTaskPollers:   min(slots, 4),
+		MaxConcurrentActivityTaskPollers:   min(slots, 2),
 		WorkerStopTimeout:                  reader.DrainTimeout + 5*time.Second,
 	})
 	register(reads, protocol.StreamPartition, a.streamPartition)

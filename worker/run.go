@@ -50,8 +50,10 @@ func run(ctx context.Context, s settings) error {
 
 	fatal := make(chan error, 1)
 	w := worker.New(c, s.taskQueue, worker.Options{
-		MaxConcurrentWorkflowTaskPollers: 8,
-		MaxConcurrentActivityTaskPollers: 4,
+		// Few, since each open poll of a worker that freezes swallows a task
+		// until that times out.
+		MaxConcurrentWorkflowTaskPollers: 4,
+		MaxConcurrentActivityTaskPollers: 2,
 		WorkerStopTimeout:                reader.DrainTimeout,
 		// The default of one second is tripped by a host that is merely busy.
 		DeadlockDetectionTimeout: 5 * time.Second,

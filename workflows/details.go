@@ -19,8 +19,8 @@ func (d *detector) status() protocol.Status {
 	if d.Trend.Behind {
 		s.Problems = append(s.Problems, fallingBehind)
 	}
-	if d.trouble != "" {
-		s.Problems = append(s.Problems, d.trouble)
+	if d.Trouble != "" {
+		s.Problems = append(s.Problems, d.Trouble)
 	}
 	return s
 }

@@ -30,6 +30,9 @@ type carry struct {
 	Recheck bool            `json:"recheck,omitempty"`
 	Status  protocol.Status `json:"status"`
 	Trend   trend           `json:"trend"`
+	// Trouble is why the last pass failed. In an outage, most of a round is
+	// spent waiting for the next to fail.
+	Trouble string `json:"trouble,omitempty"`
 }
 
 type detector struct {
@@ -39,8 +42,6 @@ type detector struct {
 	budget int
 	// hurry is true if this round leaves work that should not wait long.
 	hurry bool
-	// trouble is why the last pass failed.
-	trouble string
 }
 
 // detectPartitions runs the pipeline that file describes, under its workflow ID
@@ -80,7 +81,7 @@ func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Su
 	case ctx.Err() != nil:
 		return nil, d.stop(ctx)
 	case err != nil:
-		d.Status.State, d.trouble = protocol.Stopped, cause(err)
+		d.Status.State, d.Trouble = protocol.Stopped, cause(err)
 		return nil, err
 	}
 	d.receiveOrders()
@@ -99,7 +100,7 @@ func (d *detector) begin(ctx workflow.Context, file json.RawMessage) error {
 	})
 	input := protocol.BeginInput{Pipeline: info.WorkflowExecution.ID, Owner: info.FirstRunID, File: file}
 	if err := workflow.ExecuteActivity(options, protocol.BeginEpoch, input).Get(ctx, &d.Began); err != nil {
-		d.Status.State, d.trouble = protocol.Stopped, cause(err)
+		d.Status.State, d.Trouble = protocol.Stopped, cause(err)
 		// The cause comes first in what `temporal workflow result` prints.
 		if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {
 			return failure
@@ -146,7 +147,7 @@ func (d *detector) round(ctx workflow.Context) (*protocol.Summary, error) {
 func (d *detector) tryPass(ctx workflow.Context, first bool) (*protocol.Summary, error) {
 	defer d.show(ctx)
 	summary, err := d.pass(ctx, first)
-	d.trouble = ""
+	d.Trouble = ""
 	failure, _ := errors.AsType[*temporal.ApplicationError](err)
 	switch {
 	case err == nil, ctx.Err() != nil:
@@ -156,7 +157,7 @@ func (d *detector) tryPass(ctx workflow.Context, first bool) (*protocol.Summary,
 			"stopped: epoch %d of pipeline %q is over, because another execution now owns the pipeline or it was deleted or rewound",
 			d.Term.Epoch, d.Term.Pipeline), protocol.ErrorSuperseded, nil)
 	default:
-		d.trouble = "the detector cannot finish a pass, and keeps trying; check the metadata database: " + cause(err)
+		d.Trouble = "the detector cannot finish a pass, and keeps trying; check the metadata database: " + cause(err)
 		workflow.GetLogger(ctx).Warn("pass failed", "error", cause(err))
 		return nil, nil
 	}

@@ -20,12 +20,7 @@ const (
 type key struct {
 	protocol.KeyInput
 	wake, retry, skip workflow.ReceiveChannel
-	// notBefore is when the sink's Retry-After ends.
-	notBefore time.Time
-	// skipping is true from a skip signal until a change has been skipped, or
-	// the key has turned out to be healthy.
-	skipping bool
-	errors   int
+	errors            int
 }
 
 // sequenceKey applies one key's stored queue, oldest first, until it is empty.
@@ -47,10 +42,8 @@ func sequenceKey(ctx workflow.Context, in protocol.KeyInput) (protocol.KeyResult
 func (k *key) run(ctx workflow.Context) error {
 	for {
 		workflow.SetCurrentDetails(ctx, describeKey(k.KeyInput))
-		// An operator's order is carried out first, as signals do not carry over.
-		if historyIsLong(ctx) && !k.skipping && !pending(k.skip) {
-			drain(k.wake)
-			drain(k.retry)
+		if historyIsLong(ctx) {
+			k.receiveOrders() // signals do not carry over, but what they asked for does
 			return workflow.NewContinueAsNewError(ctx, protocol.SequenceKey, k.KeyInput)
 		}
 		pause, err := k.apply(ctx)
@@ -75,7 +68,11 @@ func (k *key) run(ctx workflow.Context) error {
 
 // apply runs the activity once, and returns how long to wait before the next.
 func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
-	input := k.receiveOrders(ctx)
+	k.receiveOrders()
+	input := protocol.ApplyInput{Ref: k.Ref, Key: k.Key, Idle: !k.Skipping && workflow.Now(ctx).Before(k.NotBefore)}
+	if k.Skipping {
+		input.Skip = k.Last.Head
+	}
 	var result protocol.KeyResult
 	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
 		Summary:             "Write the row's oldest changes",
@@ -94,19 +91,19 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	}
 	now := workflow.Now(ctx)
 	if result.Outcome == protocol.Waiting {
-		return min(k.notBefore.Sub(now), longestSleep), nil
+		return min(k.NotBefore.Sub(now), longestSleep), nil
 	}
 	result.Applied += k.Last.Applied
-	k.Last, k.errors, k.notBefore = result, 0, now.Add(time.Duration(result.RetryAfter))
+	k.Last, k.errors, k.NotBefore = result, 0, now.Add(time.Duration(result.RetryAfter))
 	if result.Outcome != protocol.Blocked {
-		k.skipping = false
+		k.Skipping = false
 		if input.Skip != 0 { // a second signal for the same change must not take the next
 			drain(k.skip)
 		}
 		return 0, nil
 	}
 	// A skip that came before this run knew the failing change can name it now.
-	if k.skipping = k.skipping && input.Skip == 0; k.skipping {
+	if k.Skipping = k.Skipping && input.Skip == 0; k.Skipping {
 		return 0, nil
 	}
 	first := firstRetry
@@ -116,15 +113,10 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	return min(max(backoff(int(result.Failures), first, longestSleep), time.Duration(result.RetryAfter)), longestSleep), nil
 }
 
-func (k *key) receiveOrders(ctx workflow.Context) protocol.ApplyInput {
+func (k *key) receiveOrders() {
 	drain(k.wake)
-	retry := drain(k.retry) > 0
-	k.skipping = drain(k.skip) > 0 || k.skipping
-	input := protocol.ApplyInput{Ref: k.Ref, Key: k.Key}
-	if k.skipping {
-		input.Skip = k.Last.Head
-	} else if !retry {
-		input.Idle = workflow.Now(ctx).Before(k.notBefore)
+	if drain(k.retry) > 0 {
+		k.NotBefore = time.Time{}
 	}
-	return input
+	k.Skipping = drain(k.skip) > 0 || k.Skipping
 }

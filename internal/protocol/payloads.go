@@ -154,8 +154,14 @@ type PartitionResult struct {
 type KeyInput struct {
 	Ref
 	Key Key `json:"key"`
-	// Last carries the state of a key over continue-as-new.
+
+	// The rest carries the state of a key over continue-as-new.
 	Last KeyResult `json:"last,omitzero"`
+	// NotBefore is when the sink's Retry-After ends.
+	NotBefore time.Time `json:"notBefore,omitzero"`
+	// Skipping is true from a skip signal until a change has been skipped, or
+	// the key has turned out to be healthy.
+	Skipping bool `json:"skipping,omitempty"`
 }
 
 // ApplyInput is the input of ApplyQueue.

@@ -65,10 +65,22 @@ type Pipeline struct {
 	label metric.MeasurementOption
 }
 
-// Pipeline returns the recorder for a pipeline.
+// Pipeline returns the recorder for a pipeline. Its counters start at zero:
+// Prometheus's rate misses the first increase of a series that appears with it.
 func (m *Metrics) Pipeline(name string) Pipeline {
-	label := attribute.String("pipeline", name)
-	return Pipeline{m, label, metric.WithAttributeSet(attribute.NewSet(label))}
+	ctx, label := context.Background(), attribute.String("pipeline", name)
+	p := Pipeline{m, label, metric.WithAttributeSet(attribute.NewSet(label))}
+	for _, counter := range []metric.Int64Counter{m.records, m.heartbeats, m.queries, m.splits, m.merges, m.delivered} {
+		counter.Add(ctx, 0, p.label)
+	}
+	for _, class := range []tideline.ErrorClass{tideline.Transient, tideline.BadChange, tideline.NeedsOperator} {
+		m.sinkErrors.Add(ctx, 0, p.withClass(class))
+	}
+	return p
+}
+
+func (p Pipeline) withClass(class tideline.ErrorClass) metric.MeasurementOption {
+	return metric.WithAttributes(p.name, attribute.String("class", string(class)))
 }
 
 // Query counts a change stream query.
@@ -107,7 +119,7 @@ func (p Pipeline) Delivered(ctx context.Context, changes []tideline.Change) {
 
 // SinkError records a write that failed.
 func (p Pipeline) SinkError(ctx context.Context, class tideline.ErrorClass) {
-	p.m.sinkErrors.Add(ctx, 1, metric.WithAttributes(p.name, attribute.String("class", string(class))))
+	p.m.sinkErrors.Add(ctx, 1, p.withClass(class))
 }
 
 type report struct {

@@ -1,11 +1,13 @@
-# Builds for this machine pass no flag that changes compilation, so that they
-# and the tests share Go's build cache.
+# Only dist passes flags that change compilation, so the other targets share
+# Go's build cache.
 
 VERSION   ?= $(shell scripts/version)
 PREFIX    ?= /usr/local
 BIN       ?= bin
 DIST      ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+# A release needs no C library, and holds no path of the machine that built it.
+DISTENV   ?= CGO_ENABLED=0 GOFLAGS=-trimpath
 SEEDS     ?= 5
 SEED      ?= 1
 FUZZTIME  ?= 10s
@@ -23,7 +25,7 @@ install: build ## Copy both programs to PREFIX/bin (PREFIX=/usr/local)
 	install -m 755 "$(BIN)/tideline-worker" "$(BIN)/tideline" "$(DESTDIR)$(PREFIX)/bin"
 
 dist: ## Write archives and checksums to dist/ (PLATFORMS=linux/amd64 narrows it)
-	scripts/dist "$(DIST)" '$(VERSION)' '$(LDFLAGS)' $(PLATFORMS)
+	$(DISTENV) scripts/dist "$(DIST)" '$(VERSION)' '$(LDFLAGS)' $(PLATFORMS)
 
 demo: build ## Watch a shop's changes flow, on local servers
 	@go build -o .tools/demo ./internal/demo

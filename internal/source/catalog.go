@@ -38,7 +38,7 @@ func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]s
 		columns := slices.DeleteFunc(c.watched[name], func(column string) bool {
 			return !table.IsKey(column) && !selection.Column(name, column)
 		})
-		if table.Columns, err = c.typed(ctx, d.readAt(c.at), name, columns); err != nil {
+		if table.Columns, err = c.typed(ctx, name, columns); err != nil {
 			return nil, fmt.Errorf("table %q: %w", name, err)
 		}
 		tables = append(tables, table)
@@ -53,36 +53,22 @@ func (d *Database) Watched(ctx context.Context) (map[string][]string, error) {
 	return c.watched, err
 }
 
-// readAt returns a transaction for one read at a time, or now if that is zero.
-// Several of these stand in for one that is used many times, which Google's
-// emulator ends as soon as its client uses a newer one.
-func (d *Database) readAt(at time.Time) *spanner.ReadOnlyTransaction {
-	if at.IsZero() {
-		return d.db.Single()
-	}
-	return d.db.Single().WithTimestampBound(spanner.ReadTimestamp(at))
-}
-
 type catalog struct {
-	dialect spannerdb.Dialect
-	at      time.Time
+	dialect  spannerdb.Dialect
+	snapshot *spannerdb.Snapshot
 	// watched and keys list columns by table, in table and key order.
 	watched, keys map[string][]string
 }
 
 func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, err error) {
-	if c.at = at; at.IsZero() {
-		if c.at, err = d.Now(ctx); err != nil {
-			return c, err
-		}
-	}
+	c.snapshot = d.db.Snapshot(at)
 	if c.dialect, err = d.getDialect(ctx); err != nil {
 		return c, err
 	}
 	// query returns rows whose first two cells, a schema and a table, are joined.
 	query := func(sql string, args ...string) (rows [][]string) {
 		if err == nil {
-			rows, err = texts(d.readAt(c.at).Query(ctx, statement(c.dialect, sql, args...)))
+			rows, err = texts(c.snapshot.Query(ctx, statement(c.dialect, sql, args...)))
 		}
 		for i, row := range rows {
 			rows[i] = append([]string{c.tableName(row[0], row[1])}, row[2:]...)
@@ -133,12 +119,12 @@ func (c catalog) tableName(schema, table string) string {
 
 // typed asks for the columns' types with a query that returns no row. The
 // information schema only has them as DDL text, which differs by dialect.
-func (c catalog) typed(ctx context.Context, txn *spanner.ReadOnlyTransaction, table string, names []string) ([]tideline.Column, error) {
+func (c catalog) typed(ctx context.Context, table string, names []string) ([]tideline.Column, error) {
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = "t." + c.dialect.Quote(name)
 	}
-	rows := txn.Query(ctx, spanner.NewStatement(
+	rows := c.snapshot.Query(ctx, spanner.NewStatement(
 		"SELECT "+strings.Join(quoted, ", ")+" FROM "+c.dialect.Quote(table)+" AS t LIMIT 0"))
 	if err := rows.Do(func(*spanner.Row) error { return nil }); err != nil {
 		return nil, err

@@ -63,7 +63,7 @@ func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideli
 }
 
 func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, limit int, at time.Time, visit Visit) (time.Time, error) {
-	txn := d.readAt(at)
+	txn := d.db.Snapshot(at)
 	options := d.readOptions()
 	options.Limit = limit
 	rows := txn.ReadWithOptions(ctx, table.Name, keys, columnNames(table), options)

@@ -36,7 +36,7 @@ func onStore[In, Out any](a *activities, run step[In, Out], termOf func(In) prot
 }
 
 func (a *activities) beginEpoch(ctx context.Context, in protocol.BeginInput) (protocol.Began, error) {
-	p, err := control.Begin(ctx, in, a.pool.Sinks, a.pool.Store)
+	p, err := a.pool.Workflows.Begin(ctx, in, a.pool.Sinks, a.pool.Store)
 	if err != nil {
 		return protocol.Began{}, err
 	}

@@ -74,6 +74,8 @@ func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Su
 	}
 	summary, err := d.round(ctx)
 	defer d.show(ctx)
+	d.receiveOrders()
+	drain(d.wake) // the next round, if there is one, begins with a pass
 	switch {
 	case summary != nil:
 		d.Status.State, d.Status.Watermark, d.Status.Lag = protocol.Completed, summary.Watermark, 0
@@ -84,8 +86,6 @@ func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Su
 		d.Status.State, d.Trouble = protocol.Stopped, cause(err)
 		return nil, err
 	}
-	d.receiveOrders()
-	drain(d.wake) // the next round begins with a pass
 	return nil, workflow.NewContinueAsNewError(ctx, protocol.DetectPartitions, file, &d.carry)
 }
 

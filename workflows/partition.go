@@ -39,11 +39,13 @@ func readPartition(ctx workflow.Context, in protocol.PartitionInput) (protocol.P
 func (p *partition) run(ctx workflow.Context) error {
 	for setbacks := 0; !historyIsLong(ctx); {
 		drain(p.wake)
-		before := p.last.Watermark
+		before, began := p.last, workflow.Now(ctx)
 		if err := p.read(ctx); err != nil {
 			return err
 		}
-		if setbacks++; p.last.Watermark.After(before) {
+		// An activity that fails reports no progress, but one that lasted has made some.
+		lasted := workflow.Now(ctx).Sub(began) > longestSleep
+		if setbacks++; lasted || p.last.Outcome != before.Outcome || p.last.Watermark.After(before.Watermark) {
 			setbacks = 1
 		}
 		var err error

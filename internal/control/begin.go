@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -24,7 +25,7 @@ type OpenStore func(ctx context.Context, database string) (*metadata.Store, erro
 
 // Begin checks a pipeline file and takes the pipeline's next epoch. A fault of
 // the pipeline is an [InvalidError].
-func Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*metadata.Pipeline, error) {
+func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*metadata.Pipeline, error) {
 	if err := pipelinefile.ValidateName(input.Pipeline); err != nil {
 		return nil, invalid("the workflow ID is the pipeline's name: %v", err)
 	}
@@ -48,6 +49,11 @@ func Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStor
 		origin, err := in.Plan(ctx, store, input.Pipeline)
 		if err != nil {
 			return nil, err
+		}
+		// The checks take time. An execution that was ended meanwhile must not
+		// take the epoch from the one that replaced it.
+		if live, err := w.Owns(ctx, metadata.Term{Pipeline: input.Pipeline, Owner: input.Owner}); err != nil || !live {
+			return nil, cmp.Or(err, metadata.ErrSuperseded)
 		}
 		p, err := store.Begin(ctx, input.Pipeline, input.Owner, in.Definition, origin)
 		if errors.Is(err, metadata.ErrNameTaken) {

@@ -75,7 +75,7 @@ func (h *Hub) apply(ctx context.Context, hash string, skip int64) (protocol.KeyR
 // progress turns the result of removing items from a queue into the activity's.
 func progress(applied int) func(drained bool, err error) (protocol.KeyResult, error) {
 	return func(drained bool, err error) (protocol.KeyResult, error) {
-		if drained && err == nil {
+		if drained {
 			return protocol.KeyResult{Outcome: protocol.Finished, Applied: int64(applied)}, nil
 		}
 		return protocol.KeyResult{Outcome: protocol.Again, Applied: int64(applied)}, err

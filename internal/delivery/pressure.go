@@ -89,7 +89,7 @@ func (p *pressure) refresh(ctx context.Context) error {
 	if p.held >= p.limits.HeldKeys || p.bytes >= p.limits.QueuedBytes {
 		maxAge = recountAtLimit
 	}
-	if !p.counted.IsZero() && (p.bytes == 0 || time.Since(p.counted) < maxAge) {
+	if !p.counted.IsZero() && (p.bytes == 0 && p.held == 0 || time.Since(p.counted) < maxAge) {
 		p.mu.Unlock()
 		return nil
 	}

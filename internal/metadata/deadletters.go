@@ -38,14 +38,14 @@ func (s *Store) Bury(ctx context.Context, pipeline string, key Key, item Item, r
 	if err != nil {
 		return false, err
 	}
-	err = s.atHead(ctx, pipeline, key.KeyStatus, func(ctx context.Context, txn *spanner.ReadWriteTransaction, status KeyStatus) error {
+	return s.atHead(ctx, pipeline, key.KeyStatus, func(ctx context.Context, txn *spanner.ReadWriteTransaction, status KeyStatus) (bool, error) {
 		// A change that was read twice can be buried twice.
 		_, err := one[DeadLetter](ctx, txn, deadLettersTable, spanner.Key{pipeline, change.ID, 0})
 		if errors.Is(err, ErrNotFound) {
 			err = countDeadLetter(ctx, txn, pipeline, +1)
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
 		mutations := []*spanner.Mutation{spanner.Delete(deadLettersTable, spanner.Key{pipeline, change.ID}.AsPrefix())}
 		for i, piece := range slices.Collect(slices.Chunk(item.Data, pieceSize)) {
@@ -56,12 +56,10 @@ func (s *Store) Bury(ctx context.Context, pipeline string, key Key, item Item, r
 			}))
 		}
 		if err := write(txn, mutations...); err != nil {
-			return err
+			return false, err
 		}
-		drained, err = dequeue(ctx, txn, pipeline, status, []Item{item})
-		return err
+		return dequeue(ctx, txn, pipeline, status, []Item{item})
 	})
-	return drained, err
 }
 
 // countDeadLetter keeps a total, so that status need not scan the table.

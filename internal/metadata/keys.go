@@ -105,23 +105,30 @@ func (s *Store) Load(ctx context.Context, pipeline string) (held int, bytes int6
 	return held, bytes, err
 }
 
+// A headChange changes a queue at its head, and reports whether that empties it.
+type headChange func(context.Context, *spanner.ReadWriteTransaction, KeyStatus) (drained bool, err error)
+
 // atHead runs fn if the key's head is still where the caller saw it. If not,
 // another attempt has done the caller's work, and nothing happens.
-func (s *Store) atHead(ctx context.Context, pipeline string, seen KeyStatus, fn func(context.Context, *spanner.ReadWriteTransaction, KeyStatus) error) error {
-	return s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+func (s *Store) atHead(ctx context.Context, pipeline string, seen KeyStatus, fn headChange) (drained bool, err error) {
+	err = s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		drained = false
 		key, err := one[KeyStatus](ctx, txn, keysTable, spanner.Key{pipeline, seen.Hash})
 		if errors.Is(err, ErrNotFound) || err == nil && key.Head != seen.Head {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		return fn(ctx, txn, key)
+		drained, err = fn(ctx, txn, key)
+		return err
 	})
+	return drained && err == nil, err
 }
 
 // Fail records a failed attempt at the key's head.
 func (s *Store) Fail(ctx context.Context, pipeline string, key KeyStatus, failure Failure) error {
-	return s.atHead(ctx, pipeline, key, func(_ context.Context, txn *spanner.ReadWriteTransaction, _ KeyStatus) error {
-		return write(txn, spanner.UpdateMap(keysTable, failure.into(cells{"Pipeline": pipeline, "KeyHash": key.Hash})))
+	_, err := s.atHead(ctx, pipeline, key, func(_ context.Context, txn *spanner.ReadWriteTransaction, _ KeyStatus) (bool, error) {
+		return false, write(txn, spanner.UpdateMap(keysTable, failure.into(cells{"Pipeline": pipeline, "KeyHash": key.Hash})))
 	})
+	return err
 }

@@ -140,11 +140,9 @@ func (s *Store) Peek(ctx context.Context, pipeline string, key KeyStatus, n, max
 // reports whether that emptied the queue. It needs no lease or epoch: a
 // delivered change is delivered whoever did it.
 func (s *Store) Settle(ctx context.Context, pipeline string, key KeyStatus, items []Item) (drained bool, err error) {
-	err = s.atHead(ctx, pipeline, key, func(ctx context.Context, txn *spanner.ReadWriteTransaction, key KeyStatus) error {
-		drained, err = dequeue(ctx, txn, pipeline, key, items)
-		return err
+	return s.atHead(ctx, pipeline, key, func(ctx context.Context, txn *spanner.ReadWriteTransaction, key KeyStatus) (bool, error) {
+		return dequeue(ctx, txn, pipeline, key, items)
 	})
-	return drained, err
 }
 
 func dequeue(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, key KeyStatus, items []Item) (drained bool, err error) {

@@ -3,6 +3,7 @@ package devstack
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
@@ -28,6 +29,8 @@ const (
 type SpannerOptions struct {
 	// Churn splits or merges partitions every second, not every 20.
 	Churn bool
+	// ChurnEvery does so at another interval, in whole seconds.
+	ChurnEvery time.Duration
 	// ShortRetention allows a change stream a retention as short as 1s.
 	ShortRetention bool
 }
@@ -35,7 +38,10 @@ type SpannerOptions struct {
 func (o SpannerOptions) flags() []string {
 	flags := []string{"--override_max_databases_per_instance=10000"}
 	if o.Churn {
-		flags = append(flags, "--change_stream_churning_interval=1s", "--change_stream_churn_thread_sleep_interval=1s")
+		o.ChurnEvery = time.Second
+	}
+	if every := o.ChurnEvery.String(); o.ChurnEvery > 0 {
+		flags = append(flags, "--change_stream_churning_interval="+every, "--change_stream_churn_thread_sleep_interval="+every)
 	}
 	if o.ShortRetention {
 		flags = append(flags, "--cloud_spanner_emulator_disable_cs_retention_check")

@@ -146,7 +146,9 @@ func (l *lease) attempt(ctx context.Context) error {
 	if err == nil {
 		return l.ledger.Commit(delivery.FinishPartition)
 	}
-	if stop, ok := errors.AsType[*interruption](err); ok && stop.outcome == protocol.Blocked {
+	if stop, ok := errors.AsType[*interruption](err); !ok {
+		l.ledger.SetProblem(metadata.Problem{Hint: "handing changes over failed, and is being retried: " + err.Error()})
+	} else if stop.outcome == protocol.Blocked {
 		l.ledger.SetProblem(stop.Problem)
 	}
 	if !errors.Is(err, metadata.ErrLeaseLost) && !errors.Is(err, metadata.ErrSuperseded) {

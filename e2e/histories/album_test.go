@@ -1,0 +1,133 @@
+package histories_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	enumspb "go.temporal.io/api/enums/v1"
+	historypb "go.temporal.io/api/history/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/tideline-cdc/tideline/internal/devstack"
+	"github.com/tideline-cdc/tideline/internal/testbed"
+)
+
+// An album collects histories, and writes none until it has them all.
+type album struct {
+	*testbed.Bed
+	files map[string][]byte
+}
+
+func checkout(t *testing.T) string {
+	root, err := devstack.CheckoutRoot()
+	require.NoError(t, err)
+	return root
+}
+
+func unreleasedDirectory(t *testing.T) string {
+	dir := filepath.Join(checkout(t), "workflows", "testdata", version)
+	tagged, err := exec.CommandContext(t.Context(), "git", "rev-list", "-1", "--tags=v*", "--", dir).CombinedOutput()
+	require.NoError(t, err, "git must tell whether these histories were released: %s", tagged)
+	require.Empty(t, string(tagged), "a release holds the histories of %s; raise the version in record_test.go", version)
+	return dir
+}
+
+func (a *album) history(workflowID, runID string) *historypb.History {
+	history := new(historypb.History)
+	events := a.Client.GetWorkflowHistory(a.T.Context(), workflowID, runID, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+	for events.HasNext() {
+		event, err := events.Next()
+		require.NoError(a.T, err)
+		history.Events = append(history.Events, event)
+	}
+	return history
+}
+
+// rounds returns the runs of the detector's latest execution, oldest first.
+func (a *album) rounds() (rounds []*historypb.History) {
+	for run := ""; ; {
+		history := a.history(a.Name, run)
+		rounds = slices.Insert(rounds, 0, history)
+		if run = history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes().GetContinuedExecutionRunId(); run == "" {
+			return rounds
+		}
+	}
+}
+
+// untilNextRound returns the detector's present run, once it has ended.
+func (a *album) untilNextRound() *historypb.History {
+	latest := func() string {
+		return a.history(a.Name, "").GetEvents()[0].GetWorkflowExecutionStartedEventAttributes().GetOriginalExecutionRunId()
+	}
+	run := latest()
+	a.Until("the round ends", func() bool { return latest() != run })
+	return a.history(a.Name, run)
+}
+
+// mentions searches the binary form, in which payloads are plain text.
+func mentions(t *testing.T, history *historypb.History, text string) bool {
+	encoded, err := proto.Marshal(history)
+	require.NoError(t, err)
+	return bytes.Contains(encoded, []byte(text))
+}
+
+func (a *album) keepFirst(name string, among []*historypb.History, text string) {
+	i := slices.IndexFunc(among, func(h *historypb.History) bool { return mentions(a.T, h, text) })
+	require.GreaterOrEqual(a.T, i, 0, "no round mentions %s", text)
+	a.keep(name, among[i])
+}
+
+// keep writes one event a line.
+func (a *album) keep(name string, history *historypb.History) {
+	require.NoError(a.T, protorange.Range(history.ProtoReflect(), anonymise))
+	host, err := os.Hostname()
+	require.NoError(a.T, err)
+	for _, local := range []string{"@" + host, host + ":", a.Dir, checkout(a.T)} {
+		require.False(a.T, mentions(a.T, history, local), "%s mentions %s", name, local)
+	}
+	var lines [][]byte
+	for _, event := range history.GetEvents() {
+		text, err := protojson.Marshal(event)
+		require.NoError(a.T, err)
+		var line bytes.Buffer
+		require.NoError(a.T, json.Compact(&line, text))
+		lines = append(lines, line.Bytes())
+	}
+	a.files[name+".json"] = slices.Concat([]byte("{\"events\":[\n"), bytes.Join(lines, []byte(",\n")), []byte("\n]}\n"))
+}
+
+// anonymise removes what names the recording machine or build. Replay reads none of it.
+func anonymise(path protopath.Values) error {
+	message, ok := path.Index(-1).Value.Interface().(protoreflect.Message)
+	if !ok {
+		return nil
+	}
+	if queue, ok := message.Interface().(*taskqueuepb.TaskQueue); ok && queue.GetKind() == enumspb.TASK_QUEUE_KIND_STICKY {
+		queue.Name = "sticky"
+	}
+	for _, name := range []protoreflect.Name{"identity", "stack_trace", "worker_version", "binary_checksum", "prev_auto_reset_points", "request_id", "task_id"} {
+		if field := message.Descriptor().Fields().ByName(name); field != nil {
+			message.Clear(field)
+		}
+	}
+	return nil
+}
+
+func (a *album) save(dir string) {
+	require.NoError(a.T, os.RemoveAll(dir))
+	require.NoError(a.T, os.MkdirAll(dir, 0o755))
+	for name, text := range a.files {
+		require.NoError(a.T, os.WriteFile(filepath.Join(dir, name), text, 0o644))
+	}
+}

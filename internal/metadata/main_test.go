@@ -1,0 +1,128 @@
+package metadata_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline/internal/devstack"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/position"
+)
+
+var (
+	emulator *devstack.Spanner
+	// store is shared, so each test also runs beside the rows of other pipelines.
+	store *metadata.Store
+	names atomic.Int64
+)
+
+func TestMain(m *testing.M) {
+	if err := runTests(m); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func runTests(m *testing.M) (err error) {
+	ctx := context.Background()
+	if emulator, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{}); err != nil {
+		return err
+	}
+	defer emulator.Stop()
+	for _, variable := range emulator.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
+	}
+	if store, err = metadata.OpenOrCreate(ctx, emulator.Instance+"/databases/shared"); err != nil {
+		return err
+	}
+	defer store.Close()
+	m.Run()
+	return nil
+}
+
+func newName() string { return fmt.Sprint("name", names.Add(1)) }
+
+// at has nanoseconds, which commit timestamps on the emulator lack.
+func at(second int) time.Time { return time.Date(2020, 1, 1, 0, 0, second, 123456789, time.UTC) }
+
+// A fixture is a pipeline that began at(0).
+type fixture struct {
+	t    *testing.T
+	ctx  context.Context
+	name string
+	p    *metadata.Pipeline
+}
+
+func begin(t *testing.T, end time.Time) *fixture {
+	f := &fixture{t: t, ctx: t.Context(), name: newName()}
+	f.restart("first", end)
+	return f
+}
+
+func (f *fixture) restart(owner string, end time.Time) {
+	f.t.Helper()
+	var err error
+	f.p, err = store.Begin(f.ctx, f.name, owner, metadata.Definition{Identity: "a to b", End: end}, metadata.Origin{Start: at(0)})
+	require.NoError(f.t, err)
+}
+
+// lease returns a checkpoint of the partition at a time, under a new lease.
+func (f *fixture) lease(token string, t time.Time) metadata.Checkpoint {
+	f.t.Helper()
+	_, lease, err := store.Lease(f.ctx, f.p.Term, metadata.PartitionID(token))
+	require.NoError(f.t, err)
+	return metadata.Checkpoint{PartitionID: metadata.PartitionID(token), Lease: lease, Position: position.Position{Time: t}}
+}
+
+func (f *fixture) commit(checkpoints ...metadata.Checkpoint) []metadata.Receipt {
+	f.t.Helper()
+	receipts, err := store.Checkpoint(f.ctx, f.p, checkpoints)
+	require.NoError(f.t, err)
+	return receipts
+}
+
+// ending is a partition's last checkpoint, after five changes.
+func (f *fixture) ending(token string, t time.Time, children ...string) metadata.Checkpoint {
+	c := f.lease(token, t)
+	c.Finish, c.Changes = true, 5
+	for _, child := range children {
+		c.Announce = append(c.Announce, metadata.Announcement{Token: child, Parents: []string{token}, Start: t})
+	}
+	return c
+}
+
+func (f *fixture) finish(token string, t time.Time, children ...string) {
+	f.t.Helper()
+	require.NoError(f.t, f.commit(f.ending(token, t, children...))[0].Err)
+}
+
+func (f *fixture) partition(token string) metadata.Partition {
+	f.t.Helper()
+	p, err := store.Partition(f.ctx, f.name, metadata.PartitionID(token))
+	require.NoError(f.t, err)
+	return p
+}
+
+func (f *fixture) survey() *metadata.Survey {
+	f.t.Helper()
+	survey, err := store.Survey(f.ctx, f.name)
+	require.NoError(f.t, err)
+	return survey
+}
+
+func (f *fixture) complete() *metadata.Pipeline {
+	f.t.Helper()
+	_, err := store.Complete(f.ctx, f.p.Term)
+	require.NoError(f.t, err)
+	return f.survey().Pipeline
+}

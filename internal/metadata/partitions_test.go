@@ -1,0 +1,133 @@
+package metadata_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/position"
+)
+
+var never time.Time
+
+func TestAnEarlierTermWritesNothing(t *testing.T) {
+	for name, supersede := range map[string]func(*fixture){
+		"restarted": func(f *fixture) { f.restart("second", never) },
+		"rewound":   func(f *fixture) { require.NoError(t, store.Rewind(f.ctx, f.p.Term, at(0))) },
+		"deleted and begun again": func(f *fixture) {
+			require.NoError(t, store.Delete(f.ctx, f.name))
+			f.restart("second", never)
+		},
+	} {
+		f := begin(t, never)
+		old, checkpoint, root := f.p, f.lease("", at(10)), []string{metadata.RootID}
+		supersede(f)
+		before := f.survey()
+
+		_, _, leaseErr := store.Lease(f.ctx, old.Term, metadata.RootID)
+		_, checkpointErr := store.Checkpoint(f.ctx, old, []metadata.Checkpoint{checkpoint})
+		_, enqueueErr := store.Enqueue(f.ctx, old, checkpoint, f.entry("k", item(1)))
+		_, completeErr := store.Complete(f.ctx, old.Term)
+		for i, err := range []error{
+			leaseErr, checkpointErr, enqueueErr, completeErr,
+			store.Claim(f.ctx, old.Term, at(1)), store.Publish(f.ctx, old.Term, at(1)), store.SetState(f.ctx, old.Term, metadata.Paused),
+			store.MarkScheduled(f.ctx, old.Term, root), store.Remove(f.ctx, old.Term, root), store.Rewind(f.ctx, old.Term, at(0)),
+		} {
+			require.ErrorIs(t, err, metadata.ErrSuperseded, "%s: write %d", name, i)
+		}
+		after := f.survey()
+		after.At = before.At
+		require.Equal(t, before, after, name)
+	}
+}
+
+func TestAReaderThatLostItsLeaseWritesNothingAndHarmsNoOther(t *testing.T) {
+	f := begin(t, never)
+	f.finish("", at(0), "A", "B")
+	stale := f.ending("A", at(30), "C")
+	f.lease("A", at(0))
+
+	receipts := f.commit(stale, f.lease("B", at(20)))
+	_, err := store.Enqueue(f.ctx, f.p, stale, f.entry("k", item(1)))
+
+	require.ErrorIs(t, err, metadata.ErrLeaseLost)
+	require.Equal(t, []metadata.Receipt{{Err: metadata.ErrLeaseLost}, {}}, receipts)
+	require.Equal(t, at(0), f.partition("A").Watermark)
+	require.Equal(t, at(20), f.partition("B").Watermark)
+	require.Len(t, f.survey().Partitions, 3)
+	require.Empty(t, f.survey().Keys)
+}
+
+func TestAPartitionsStateNeverGoesBack(t *testing.T) {
+	f := begin(t, never)
+	mark := func(want metadata.PartitionState) {
+		require.NoError(t, store.MarkScheduled(f.ctx, f.p.Term, []string{metadata.RootID, "removed long ago"}))
+		require.Equal(t, want, f.partition("").State)
+	}
+	mark(metadata.Scheduled)
+	f.lease("", at(0))
+	mark(metadata.Reading)
+	f.finish("", at(1))
+	mark(metadata.Finished)
+
+	late := f.lease("", at(2))
+	require.ErrorIs(t, f.commit(late)[0].Err, metadata.ErrLeaseLost)
+	require.Equal(t, metadata.Finished, f.partition("").State)
+}
+
+func TestALateWriteMovesNothingBackByEvenANanosecond(t *testing.T) {
+	f := begin(t, never)
+	c := f.lease("", at(20))
+	want := position.Position{Time: at(20), Seen: []position.RecordID{1 << 63, 2}, MovedTo: []string{"B"}}
+	c.Position, c.Changes = want, 2
+	f.commit(c)
+	for _, earlier := range []position.Position{{Time: at(10)}, {Time: at(20).Add(-1)}, {Time: at(20), Seen: want.Seen[:1]}} {
+		c.Position, c.Changes = earlier, 1
+		require.NoError(t, f.commit(c)[0].Err, "the reader keeps running")
+		require.Equal(t, want, f.partition("").Position())
+		require.EqualValues(t, 2, f.survey().Changes())
+	}
+	for _, moment := range []time.Time{at(20), at(20), at(20).Add(-1)} {
+		require.NoError(t, store.Publish(f.ctx, f.p.Term, moment))
+		require.NoError(t, store.Claim(f.ctx, f.p.Term, moment))
+		require.Equal(t, at(20), f.survey().Pipeline.Watermark)
+		require.Equal(t, at(20), f.survey().Pipeline.Cursor)
+	}
+}
+
+func TestAMergesChildIsInsertedOnceAndGroupsComeOldestFirst(t *testing.T) {
+	f := begin(t, never)
+	f.finish("", at(0), "A", "B", "X")
+	receipts := f.commit(f.ending("A", at(5), "C"), f.ending("B", at(5), "C"))
+	require.Equal(t, []metadata.Receipt{{}, {Known: metadata.PartitionIDs([]string{"C"})}}, receipts)
+	f.commit(f.lease("C", at(9)))
+	f.finish("X", at(5), "C")
+	require.Equal(t, at(9), f.partition("C").Watermark, "announcing it again does not reset it")
+
+	groups, err := store.Groups(f.ctx, f.name, f.partition("").CreatedAt)
+	require.NoError(t, err)
+	require.Equal(t, []metadata.Group{
+		{CreatedAt: f.partition("A").CreatedAt}, {CreatedAt: f.partition("C").CreatedAt, Unfinished: receipts[1].Known},
+	}, groups)
+}
+
+func TestOnlyFinishedRowsWellBehindTheWatermarkAreRemoved(t *testing.T) {
+	f := begin(t, never)
+	f.finish("", at(0), "A", "B")
+	f.finish("A", at(3599), "C")
+	require.Empty(t, f.survey().Removable(), "age alone removes nothing")
+
+	require.NoError(t, store.Publish(f.ctx, f.p.Term, at(3600)))
+	require.Equal(t, []string{metadata.RootID}, f.survey().Removable())
+	for range 2 {
+		require.NoError(t, store.Remove(f.ctx, f.p.Term, []string{metadata.RootID, metadata.PartitionID("B")}))
+	}
+
+	f.restart("second", never)
+	survey := f.survey()
+	require.Len(t, survey.Partitions, 3, "a restart does not seed the removed root again")
+	require.EqualValues(t, 1, survey.Pipeline.RemovedPartitions)
+	require.EqualValues(t, 10, survey.Changes())
+}

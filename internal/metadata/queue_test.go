@@ -1,0 +1,182 @@
+package metadata_test
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
+)
+
+func item(second int) metadata.Item { return itemOfSize(second, 0) }
+
+func itemOfSize(second, size int) metadata.Item {
+	filler := strings.Repeat("0123456", size/7) // no divisor of a piece, so their order shows
+	return metadata.ItemOf(&tideline.Change{ID: fmt.Sprint("change", 100-second), CommitTime: at(second), New: fmt.Appendf(nil, `{"v":%q}`, filler)})
+}
+
+func (f *fixture) hash(key string) string { return f.p.KeyHash(rowcodec.RowOf("T", key)) }
+
+func (f *fixture) entry(key string, items ...metadata.Item) []metadata.Entry {
+	return []metadata.Entry{{Hash: f.hash(key), Table: "T", KeyJSON: key, Items: items}}
+}
+
+// enqueue moves the root partition to at(60), and reports whether the queue is new.
+func (f *fixture) enqueue(key string, items ...metadata.Item) bool {
+	f.t.Helper()
+	created, err := store.Enqueue(f.ctx, f.p, f.lease("", at(60)), f.entry(key, items...))
+	require.NoError(f.t, err)
+	return len(created) > 0
+}
+
+func (f *fixture) key(key string) metadata.Key {
+	f.t.Helper()
+	stored, err := store.Key(f.ctx, f.name, f.hash(key))
+	require.NoError(f.t, err)
+	return stored
+}
+
+func (f *fixture) peek(key metadata.Key) []metadata.Item {
+	f.t.Helper()
+	items, err := store.Peek(f.ctx, f.name, key.KeyStatus, 100, 1<<30)
+	require.NoError(f.t, err)
+	return items
+}
+
+func (f *fixture) settle(key metadata.Key, items ...metadata.Item) (drained bool) {
+	f.t.Helper()
+	drained, err := store.Settle(f.ctx, f.name, key.KeyStatus, items)
+	require.NoError(f.t, err)
+	return drained
+}
+
+func (f *fixture) bury(key string, item metadata.Item) {
+	f.t.Helper()
+	_, err := store.Bury(f.ctx, f.name, f.key(key), item, metadata.Skipped, "cause\xff")
+	require.NoError(f.t, err)
+}
+
+func (f *fixture) deadLetters() []metadata.DeadLetter {
+	f.t.Helper()
+	letters, err := store.DeadLetters(f.ctx, f.name)
+	require.NoError(f.t, err)
+	return letters
+}
+
+func TestAQueueKeepsItsOrderAndHoldsTheWatermark(t *testing.T) {
+	f := begin(t, never)
+	require.True(t, f.enqueue("k", item(1), item(2)))
+	seen := f.key("k")
+	require.False(t, f.enqueue("k", item(3)))
+	require.Equal(t, at(60), f.survey().Position())
+	require.Equal(t, at(1), f.survey().Watermark())
+	require.Equal(t, []metadata.Item{item(1), item(2), item(3)}, f.peek(seen))
+
+	require.False(t, f.settle(seen, item(1), item(2)), "a change came after the key was read")
+	require.Equal(t, at(3), f.survey().Watermark())
+	require.EqualValues(t, len(item(3).Data), f.key("k").QueuedBytes)
+
+	require.True(t, f.settle(f.key("k"), item(3)))
+	require.Empty(t, f.survey().Keys)
+	require.Equal(t, at(60), f.survey().Watermark())
+}
+
+func TestAWorkerThatWakesLateTouchesNeitherALaterHeadNorANewQueue(t *testing.T) {
+	f := begin(t, never)
+	f.enqueue("k", item(1), item(2))
+	stale := f.key("k")
+	wakeLate := func(want metadata.Item) {
+		require.Empty(t, f.peek(stale))
+		require.False(t, f.settle(stale, item(1)))
+		require.NoError(t, store.Fail(f.ctx, f.name, stale.KeyStatus, metadata.Failure{Held: true}))
+		_, err := store.Bury(f.ctx, f.name, stale, item(1), metadata.Skipped, "")
+		require.NoError(t, err)
+
+		require.Equal(t, []metadata.Item{want}, f.peek(f.key("k")))
+		require.False(t, f.key("k").Held)
+		require.Empty(t, f.deadLetters())
+	}
+	f.settle(stale, item(1))
+	wakeLate(item(2))
+	f.settle(f.key("k"), item(2))
+	f.enqueue("k", item(3))
+	wakeLate(item(3))
+}
+
+func TestAFailureBelongsToTheHeadAndGoesWithIt(t *testing.T) {
+	f := begin(t, never)
+	f.enqueue("k", item(1))
+	failure := metadata.Failure{Held: true, Count: 3, Problem: metadata.Problem{Error: "x" + strings.Repeat("é", 9000)}}
+	require.NoError(t, store.Fail(f.ctx, f.name, f.key("k").KeyStatus, failure))
+	f.enqueue("k", item(2))
+
+	held, size, err := store.Load(f.ctx, f.name)
+	require.NoError(t, err)
+	require.Equal(t, 1, held)
+	require.EqualValues(t, 2*len(item(1).Data), size)
+	require.Less(t, len(f.key("k").Error), 5000)
+
+	f.settle(f.key("k"), item(1))
+	require.False(t, f.key("k").Held)
+	require.Zero(t, f.key("k").Failures)
+}
+
+func TestAChangeLargerThanACellSurvivesQueueAndDeadLetters(t *testing.T) {
+	f, large := begin(t, never), itemOfSize(1, 11<<20)
+	f.enqueue("k", large, item(2))
+
+	items, err := store.Peek(f.ctx, f.name, f.key("k").KeyStatus, 100, 1000)
+	require.NoError(t, err)
+	require.Equal(t, 1, len(items), "the bound ends the batch, but never cuts a change")
+	require.True(t, bytes.Equal(large.Data, items[0].Data))
+
+	f.bury("k", large)
+	require.Equal(t, []metadata.Item{item(2)}, f.peek(f.key("k")))
+	letters := f.deadLetters()
+	require.Len(t, letters, 1)
+	_, buried, err := store.DeadLetter(f.ctx, f.name, letters[0].ID)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(large.Data, buried.Data))
+}
+
+func TestDeadLettersAreCountedOnceAndRedrivenToTheTail(t *testing.T) {
+	f := begin(t, never)
+	f.enqueue("k", item(1), item(1), item(2), item(3))
+	for _, second := range []int{1, 1, 2} {
+		f.bury("k", item(second))
+	}
+	letters := f.deadLetters()
+	require.Len(t, letters, 2)
+	require.Equal(t, at(1), letters[0].CommitTime)
+	require.EqualValues(t, 2, f.survey().Pipeline.DeadLetters)
+	require.NoError(t, store.Publish(f.ctx, f.p.Term, f.survey().Watermark()))
+
+	require.NoError(t, store.Redrive(f.ctx, f.p, letters[0].ID, true))
+	require.ErrorIs(t, store.Redrive(f.ctx, f.p, letters[0].ID, true), metadata.ErrNotFound)
+	require.NoError(t, store.Purge(f.ctx, f.name, letters[1].ID))
+
+	repair := item(1)
+	repair.Repair = true
+	require.Equal(t, []metadata.Item{item(3), repair}, f.peek(f.key("k")))
+	require.Empty(t, f.deadLetters())
+	require.Zero(t, f.survey().Pipeline.DeadLetters)
+	f.settle(f.key("k"), item(3))
+	require.Equal(t, at(3), f.survey().Watermark(), "a redriven change does not take the watermark back")
+}
+
+// A key keeps only its head's time, so a repair must be stamped no later than what can follow it.
+func TestARepairStampedWithTheWatermarkHoldsItForTheChangesBehind(t *testing.T) {
+	f, repair := begin(t, never), item(0)
+	repair.Repair, repair.CommitTime = true, f.survey().Watermark()
+	require.NoError(t, store.EnqueueRepairs(f.ctx, f.name, f.entry("k", repair)))
+	f.enqueue("k", item(5))
+	require.Equal(t, at(0), f.survey().Watermark())
+
+	f.settle(f.key("k"), repair)
+	require.Equal(t, at(5), f.survey().Watermark())
+}

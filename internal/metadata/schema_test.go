@@ -1,0 +1,87 @@
+package metadata_test
+
+import (
+	"regexp"
+	"testing"
+
+	"cloud.google.com/go/spanner"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+)
+
+func createDatabase(t *testing.T, dialect spannerdb.Dialect, ddl ...string) string {
+	database, err := emulator.CreateDatabase(t.Context(), newName(), dialect, ddl...)
+	require.NoError(t, err)
+	return database
+}
+
+// firstUse touches every table.
+func firstUse(t *testing.T, database string) error {
+	s, err := metadata.OpenOrCreate(t.Context(), database)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.Delete(t.Context(), "absent")
+}
+
+func TestWorkersThatRaceToCreateTheStoreAllSucceed(t *testing.T) {
+	for name, database := range map[string]string{
+		"no database": emulator.Instance + "/databases/" + newName(),
+		"no tables":   createDatabase(t, spannerdb.GoogleSQL),
+	} {
+		t.Run(name, func(t *testing.T) {
+			var workers errgroup.Group
+			for range 6 {
+				workers.Go(func() error { return firstUse(t, database) })
+			}
+			require.NoError(t, workers.Wait())
+		})
+	}
+}
+
+func TestCreationGoesOnAfterACrashAtAnyPoint(t *testing.T) {
+	for done := range len(metadata.DDL()) + 1 {
+		require.NoError(t, firstUse(t, createDatabase(t, spannerdb.GoogleSQL, metadata.DDL()[:done]...)), "after %d tables", done)
+	}
+}
+
+func TestANewerSchemaIsRefused(t *testing.T) {
+	database := emulator.Instance + "/databases/" + newName()
+	require.NoError(t, firstUse(t, database))
+	db, err := emulator.Client(t.Context(), database)
+	require.NoError(t, err)
+	defer db.Close()
+	_, err = db.Single().ReadRow(t.Context(), "TidelineSchema", spanner.Key{1}, []string{"Version"})
+	require.NoError(t, err, "the first use records the version")
+	_, err = db.Apply(t.Context(), []*spanner.Mutation{spanner.Insert("TidelineSchema", []string{"Version"}, []any{2})})
+	require.NoError(t, err)
+
+	err = firstUse(t, database)
+
+	require.ErrorIs(t, err, metadata.ErrIncompatible)
+	require.ErrorContains(t, err, "upgrade Tideline")
+}
+
+func TestAPostgreSQLDatabaseIsRefused(t *testing.T) {
+	require.ErrorIs(t, firstUse(t, createDatabase(t, spannerdb.PostgreSQL)), metadata.ErrIncompatible)
+}
+
+func TestNoMetadataTableIsEverDelivered(t *testing.T) {
+	for _, statement := range metadata.DDL() {
+		table := regexp.MustCompile(`EXISTS (\w+)`).FindStringSubmatch(statement)[1]
+		require.False(t, schema.Selection{}.Table(table), table)
+	}
+}
+
+// Queues and workflow IDs hold these. They were computed apart from this code, in Python.
+func TestKeyHashesAndPartitionIDsNeverChange(t *testing.T) {
+	p := metadata.Pipeline{Salt: []byte("salt")}
+	require.Equal(t, "bc2964c0334a55212835b4b0d4239dca", p.KeyHash(`Orders{"k":"42"}`))
+	require.Equal(t, "3c469e9d6c5875d37a43", metadata.PartitionID("token"))
+	require.Equal(t, "root", metadata.PartitionID(""))
+}

@@ -125,21 +125,27 @@ func (r *run) begin() {
 // storm plays the schedule, and returns with every fault lifted.
 func (r *run) storm() {
 	r.stream.SetChaos(simulator.Chaos{Seed: r.plan.seed, Cut: 0.1, CloseOK: 0.1, CloseCancelled: 0.05, CloseOKWhenBounded: true, Slow: 0.3, Chunk: 0.2})
-	began := time.Now()
+	p := &pace{began: time.Now()}
 	failures := make([]error, len(r.plan.lanes))
 	var playing sync.WaitGroup
 	for i, lane := range r.plan.lanes {
-		playing.Go(func() { failures[i] = r.play(lane, began) })
+		playing.Go(func() { failures[i] = r.play(lane, p) })
 	}
-	playing.Wait()
+	done := make(chan struct{})
+	go func() {
+		playing.Wait()
+		close(done)
+	}()
+	err := p.keep(r, done)
+	<-done
 	r.stream.Heal()
 	r.note("healed")
-	require.NoError(r.T, errors.Join(failures...))
+	require.NoError(r.T, errors.Join(append(failures, err)...))
 }
 
-func (r *run) play(lane []event, began time.Time) error {
+func (r *run) play(lane []event, p *pace) error {
 	for _, e := range lane {
-		time.Sleep(time.Until(began.Add(e.at)))
+		p.waitUntil(e.at)
 		r.note("begin: %s", e.name)
 		struck, err := e.strike(r, e)
 		r.note("end: %s (struck: %t)", e.name, struck)

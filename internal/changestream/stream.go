@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -75,7 +77,7 @@ func (s *Stream) Receive() (size int, err error) {
 	if err := s.rpc.RecvMsg(&s.message); err != nil {
 		return 0, s.explain(err)
 	}
-	return s.message.buffer.Len() + s.decoder.chunks.size, nil
+	return len(*s.message.buffer) + s.decoder.chunks.size, nil
 }
 
 // Decode returns the records that the received message completes. With an
@@ -83,7 +85,7 @@ func (s *Stream) Receive() (size int, err error) {
 // valid until the next call.
 func (s *Stream) Decode() ([]Record, error) {
 	defer s.message.free()
-	return s.decoder.decode(s.message.buffer.ReadOnlyData())
+	return s.decoder.decode(*s.message.buffer)
 }
 
 // ResumeToken returns the first resume token that was decoded, if any.
@@ -115,11 +117,15 @@ func (s *Stream) explain(err error) error {
 }
 
 // A rawMessage is a response that gRPC has not decoded.
-type rawMessage struct{ buffer mem.Buffer }
+type rawMessage struct{ buffer *[]byte }
+
+// gRPC's own pool gives any message over 32 KiB a zeroed buffer of 1 MiB, which
+// costs a tenth of a reader's time.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (m *rawMessage) free() {
 	if m.buffer != nil {
-		m.buffer.Free()
+		buffers.Put(m.buffer)
 		m.buffer = nil
 	}
 }
@@ -132,6 +138,8 @@ func (c rawCodec) Unmarshal(data mem.BufferSlice, into any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, into)
 	}
-	message.buffer = data.MaterializeToBuffer(mem.DefaultBufferPool())
+	message.buffer = buffers.Get().(*[]byte)
+	*message.buffer = slices.Grow((*message.buffer)[:0], data.Len())[:data.Len()]
+	data.CopyTo(*message.buffer)
 	return nil
 }

@@ -84,7 +84,8 @@ func appendEntries(ctx context.Context, txn *spanner.ReadWriteTransaction, pipel
 }
 
 // EnqueueRepairs appends to queues from outside a reader. The detector's next
-// round finds the keys, and starts their workflows.
+// round finds the keys, and starts their workflows. Only a queue's head holds the
+// watermark back, so an item's CommitTime must not be after the watermark.
 func (s *Store) EnqueueRepairs(ctx context.Context, pipeline string, entries []Entry) error {
 	return s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
 		_, err := appendEntries(ctx, txn, pipeline, "", entries)

@@ -61,7 +61,7 @@ func (s *Survey) Watermark() time.Time {
 			least = key.Oldest
 		}
 	}
-	// A repair is stamped with the present, which can lie past the end.
+	// What is queued can lie past an end that was moved earlier since.
 	if leg := s.Pipeline.Leg; leg.EndsBefore(least) {
 		least = leg.End
 	}

@@ -27,10 +27,15 @@ type bench struct {
 	// Several scenarios share the standard backlog, and compare with its express run.
 	backlog  *simulator.Timeline
 	baseline *measurement
+	// long returns the long backlog.
+	long func() (*simulator.Timeline, error)
+	// next names the scenario after the present one.
+	next string
 }
 
 func newBench(ctx context.Context, o options) (b *bench, err error) {
 	b = &bench{options: o, report: report{Scale: o.scale, Cores: runtime.NumCPU(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}}
+	b.long = b.generateLong
 	if b.root, err = devstack.CheckoutRoot(); err != nil {
 		return nil, err
 	}
@@ -62,7 +67,10 @@ func (b *bench) buildTail(ctx context.Context) (string, error) {
 func (b *bench) run(ctx context.Context, chosen []scenario) error {
 	var failures []error
 	began := time.Now()
-	for _, s := range chosen {
+	for i, s := range chosen {
+		if b.next = ""; i+1 < len(chosen) {
+			b.next = chosen[i+1].name
+		}
 		if ctx.Err() != nil {
 			failures = append(failures, ctx.Err())
 			break
@@ -79,7 +87,11 @@ func (b *bench) run(ctx context.Context, chosen []scenario) error {
 	}
 	b.report.printTargets()
 	fmt.Printf("\nTook %s. The results are in %s.\n", time.Since(began).Round(time.Second), b.results)
-	return errors.Join(append(failures, b.report.save(b.results))...)
+	failures = append(failures, b.report.save(b.results))
+	if b.chart != "" {
+		failures = append(failures, b.report.draw(b.chart))
+	}
+	return errors.Join(failures...)
 }
 
 func (b *bench) runScenario(ctx context.Context, s scenario, result *result) error {

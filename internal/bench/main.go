@@ -27,11 +27,23 @@ type scenario struct {
 var scenarios = []scenario{
 	{"express", "the standard backlog to a file: speed, memory and Temporal actions", (*rig).express},
 	{"peers", "the same backlog read by tail, the official client and bare gRPC", (*rig).peers},
+	{"slowsink", "the same backlog to a sink that takes 20 ms a write", (*rig).slowSink},
+	{"hotkey", "a backlog in which one key has half of the changes", (*rig).hotKey},
+	{"postgres", "express into PostgreSQL, and plain upserts of the same rows", (*rig).postgres},
+	{"partitions", "500 partitions that split and merge once", (*rig).manyPartitions},
+	{"workflow", "the workflow setting, and empty child workflows", (*rig).keyWorkflows},
+	{"latency", "from commit to webhook at a low rate, in both settings", (*rig).latency},
+	{"handover", "from a parent's last record to its child's first", (*rig).handOver},
+	{"large", "memory with a 10 MiB cell and a 100 MiB transaction, in both settings", (*rig).large},
+	{"failover", "from kill -9 until delivery resumes, in both settings", (*rig).failover},
+	{"idle", "what 10 idle partitions ask of Temporal and Spanner", (*rig).idle},
+	{"long", "memory with ten times the standard backlog", (*rig).longBacklog},
 }
 
 type options struct {
 	only, results, chart, profile string
 	scale                         float64
+	redraw                        bool
 }
 
 func main() {
@@ -54,6 +66,7 @@ func realMain(ctx context.Context) error {
 	flag.StringVar(&o.results, "json", "", "write the results to this `file` (default .tools/bench/results.json)")
 	flag.StringVar(&o.chart, "chart", "", "draw the results in this SVG `file`")
 	flag.StringVar(&o.profile, "profile", "", "write profiles of the standard express run to this `directory`")
+	flag.BoolVar(&o.redraw, "redraw", false, "run nothing, and draw -chart from the results in -json")
 	flag.Usage = usage
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -61,6 +74,9 @@ func realMain(ctx context.Context) error {
 	}
 	if !(o.scale > 0) {
 		return errors.New("-scale must be above 0")
+	}
+	if o.redraw {
+		return redraw(o.results, o.chart)
 	}
 	chosen, err := choose(o.only)
 	if err != nil {

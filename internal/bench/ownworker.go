@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"time"
@@ -23,7 +23,7 @@ const workerStarted = "worker started"
 
 // runOwnWorker is a worker as a user with a sink of their own would write it.
 // Given a directory, it writes its profiles there.
-func runOwnWorker(ctx context.Context, args []string) (err error) {
+func runOwnWorker(ctx context.Context, args []string) error {
 	c, err := client.DialContext(ctx, client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: log.NewStructuredLogger(slog.Default())})
 	if err != nil {
 		return err
@@ -35,6 +35,7 @@ func runOwnWorker(ctx context.Context, args []string) (err error) {
 		MaxConcurrentWorkflowTaskPollers: 8, MaxConcurrentActivityTaskPollers: 4, DeadlockDetectionTimeout: 5 * time.Second,
 	})
 	workflows.Register(w)
+	registerEmpty(w)
 	stop, err := activities.Register(c, w, activities.Options{TaskQueue: taskQueue, Sinks: map[string]tideline.OpenSink{delayedType: openDelayed}})
 	if err != nil {
 		return err
@@ -63,7 +64,7 @@ type delayedSink struct {
 func openDelayed(ctx context.Context, pipeline string, config tideline.SinkConfig) (tideline.Sink, error) {
 	delay, err := time.ParseDuration(config.Options["delay"])
 	if err != nil {
-		return nil, errors.Join(errors.New("options.delay"), err)
+		return nil, fmt.Errorf("options.delay: %w", err)
 	}
 	env := sink.Env{Pipeline: pipeline, FileRoot: os.Getenv("TIDELINE_FILE_ROOT")}
 	file, err := jsonl.Open(ctx, env, tideline.SinkConfig{Path: config.Options["path"]})

@@ -37,8 +37,8 @@ type measurement struct {
 	Rate    float64 `json:"changesPerSecond"`
 	// LastChangeSeconds is when the output was last written to, if that is known.
 	LastChangeSeconds float64 `json:"lastChangeSeconds,omitempty"`
-	CPUSeconds        float64 `json:"cpuSeconds"`
-	PeakMiB           float64 `json:"peakMiB"`
+	CPUSeconds        float64 `json:"cpuSeconds,omitempty"`
+	PeakMiB           float64 `json:"peakMiB,omitempty"`
 }
 
 func timed(name string, changes int, took time.Duration) measurement {
@@ -60,7 +60,10 @@ type target struct {
 
 func (r *result) record(m measurement) {
 	r.Measurements = append(r.Measurements, m)
-	fmt.Printf("  %-30s %9s changes %7.2f s %9s/s %7.1f CPU s %6.0f MiB", m.Name, number(float64(m.Changes)), m.Seconds, number(m.Rate), m.CPUSeconds, m.PeakMiB)
+	fmt.Printf("  %-32s %9s changes %7.2f s %9s/s", m.Name, number(float64(m.Changes)), m.Seconds, number(m.Rate))
+	if m.CPUSeconds > 0 {
+		fmt.Printf(" %7.1f CPU s %6.0f MiB", m.CPUSeconds, m.PeakMiB)
+	}
 	const notable = 0.95
 	if m.LastChangeSeconds > 0 && m.LastChangeSeconds < notable*m.Seconds {
 		fmt.Printf("  (last change at %.2f s)", m.LastChangeSeconds)

@@ -25,6 +25,10 @@ type trial struct {
 	settings tideline.Pipeline
 	// command is the worker's.
 	command devstack.Command
+	// check looks at the output once the pipeline has completed.
+	check func() error
+	// leastBytes is the size of the values that must be in the file.
+	leastBytes int64
 
 	worker *process
 	began  time.Time
@@ -34,6 +38,7 @@ type trial struct {
 // stream's timeline, as it is now, to a file.
 func (r *rig) newTrial(ctx context.Context, stream *simulator.Stream, sequencing tideline.Sequencing) (*trial, error) {
 	t := &trial{rig: r, name: r.newName(), stream: stream, command: devstack.Command{Path: r.workerPath}}
+	t.check = t.checkFile
 	t.settings = tideline.Pipeline{
 		Source: tideline.Source{
 			Database: stream.Database, Stream: stream.Name,
@@ -93,7 +98,7 @@ func (t *trial) finish(ctx context.Context, name string) (measurement, error) {
 	return m, t.worker.account(&m)
 }
 
-// run runs the pipeline to its end, checks its file, and records the measurement.
+// run runs the pipeline to its end, checks its output, and records the measurement.
 func (t *trial) run(ctx context.Context, name string) (measurement, error) {
 	if err := t.start(ctx); err != nil {
 		return measurement{}, err
@@ -102,15 +107,22 @@ func (t *trial) run(ctx context.Context, name string) (measurement, error) {
 	if err != nil {
 		return m, err
 	}
-	arrivals, err := tidelineLines.consume(t.output())
-	if err == nil {
-		err = audit(arrivals).exactly(m.Changes)
-	}
-	if err != nil {
+	if err := t.check(); err != nil {
 		return m, fmt.Errorf("the output of %s: %w", name, err)
 	}
 	t.rig.record(m)
 	return m, nil
+}
+
+func (t *trial) checkFile() error {
+	if file, err := os.Stat(t.output()); err == nil && file.Size() < t.leastBytes {
+		return fmt.Errorf("%d bytes cannot hold %d bytes of values", file.Size(), t.leastBytes)
+	}
+	arrivals, err := tidelineLines.consume(t.output())
+	if err != nil {
+		return err
+	}
+	return audit(arrivals).exactly(t.stream.Timeline.Count())
 }
 
 // runTideline runs a trial that needs no adjustment.

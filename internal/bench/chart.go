@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"html"
+	"os"
+	"slices"
+	"strings"
+)
+
+// The background is the page's, so these have a contrast near 4:1 on both white and black.
+const (
+	inkColour    = "#737d8a"
+	accentColour = "#2a7fd4"
+)
+
+const (
+	chartWidth, chartTop, rowHeight = 860, 84, 38
+	barLeft, longestBar, barHeight  = 240, 370, 22
+	cpuRight, memoryRight           = 760, 850
+)
+
+// contenders returns the runs on the standard backlog, fastest first.
+func (r report) contenders() (runs []measurement) {
+	for _, s := range r.Scenarios {
+		if s.Name == "express" || s.Name == "peers" {
+			runs = append(runs, s.Measurements...)
+		}
+	}
+	slices.SortFunc(runs, func(a, b measurement) int { return cmp.Compare(b.Rate, a.Rate) })
+	return runs
+}
+
+func redraw(results, chart string) error {
+	if results == "" || chart == "" {
+		return errors.New("-redraw needs -json and -chart")
+	}
+	text, err := os.ReadFile(results)
+	if err != nil {
+		return err
+	}
+	var r report
+	if err := json.Unmarshal(text, &r); err != nil {
+		return fmt.Errorf("%s: %w", results, err)
+	}
+	return r.draw(chart)
+}
+
+func (r report) draw(path string) error {
+	runs := r.contenders()
+	if len(runs) < 2 {
+		return errors.New("-chart needs the results of the scenario peers")
+	}
+	var svg strings.Builder
+	text := func(x, y int, style, content string) {
+		fmt.Fprintf(&svg, `<text x="%d" y="%d" %s>%s</text>`+"\n", x, y, style, html.EscapeString(content))
+	}
+	const title, right = "Changes a second from one change stream", `text-anchor="end"`
+	height := chartTop + len(runs)*rowHeight
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="Helvetica, Arial, sans-serif" font-size="15" fill="%[3]s">`+"\n<title>%[4]s</title>\n",
+		chartWidth, height, inkColour, title)
+	text(10, 24, `font-size="18" font-weight="bold"`, title)
+	text(10, 46, `font-size="13"`, fmt.Sprintf("A simulated backlog of %s changes, on %d cores. Tideline and tail write JSON Lines to a file.", number(float64(runs[0].Changes)), r.Cores))
+	text(cpuRight, chartTop-10, right+` font-size="13"`, "CPU time")
+	text(memoryRight, chartTop-10, right+` font-size="13"`, "Peak memory")
+	for i, m := range runs {
+		colour, weight := inkColour, "normal"
+		if m.Name == expressName {
+			colour, weight = accentColour, "bold"
+		}
+		top, length := chartTop+i*rowHeight, max(1, int(longestBar*m.Rate/runs[0].Rate))
+		style, baseline := fmt.Sprintf(` fill="%s" font-weight="%s"`, colour, weight), top+16
+		text(barLeft-12, baseline, right+style, m.Name)
+		fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%d" height="%d" rx="2" fill="%s"/>`+"\n", barLeft, top, length, barHeight, colour)
+		text(barLeft+length+8, baseline, style, number(m.Rate))
+		text(cpuRight, baseline, right+style, fmt.Sprintf("%.1f s", m.CPUSeconds))
+		text(memoryRight, baseline, right+style, fmt.Sprintf("%.0f MiB", m.PeakMiB))
+	}
+	svg.WriteString("</svg>\n")
+	return os.WriteFile(path, []byte(svg.String()), 0o644)
+}

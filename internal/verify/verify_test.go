@@ -1,0 +1,117 @@
+package verify_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"strings"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/spanner"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/devstack"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/verify"
+)
+
+// A script is a pipeline with a replica of one row, caught in moments that real
+// ones show only by chance. Each lookup takes the next state; the last one stays.
+type script struct {
+	tideline.Sink
+	states  []sink.Row
+	running bool
+	// repairs has the state that each repair leaves.
+	repairs []sink.Row
+}
+
+func (s *script) Lookup(_ context.Context, _ schema.Table, keys []tideline.Key) ([]sink.Row, error) {
+	row := s.states[0]
+	if len(s.states) > 1 {
+		s.states = s.states[1:]
+	}
+	return []sink.Row{row}[:len(keys)], nil
+}
+
+func (*script) Keys(context.Context, schema.Table) iter.Seq2[tideline.Key, error] {
+	return func(func(tideline.Key, error) bool) {}
+}
+
+func (*script) Equal(_ tideline.Type, a, b json.RawMessage) bool { return bytes.Equal(a, b) }
+
+func (s *script) Owns(context.Context, metadata.Term) (bool, error) { return s.running, nil }
+
+func (s *script) Wake(context.Context) error {
+	s.states, s.repairs = s.repairs[:1], s.repairs[1:]
+	return nil
+}
+
+func row(value int, version time.Time) sink.Row {
+	return sink.Row{Found: true, Version: version, Values: fmt.Appendf(nil, `{"v":"%d"}`, value)}
+}
+
+func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
+	ctx := t.Context()
+	emulator, err := devstack.StartSpanner(ctx, devstack.SpannerOptions{})
+	require.NoError(t, err)
+	defer emulator.Stop()
+	for _, variable := range emulator.Env() {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	name, err := emulator.CreateDatabase(ctx, "shop", spannerdb.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
+	require.NoError(t, err)
+	client, err := emulator.Client(ctx, name)
+	require.NoError(t, err)
+	defer client.Close()
+	var at [4]time.Time // at[v] is when the row became v
+	for v := range at {
+		at[v], err = client.Apply(ctx, []*spanner.Mutation{spanner.InsertOrUpdate("t", []string{"id", "v"}, []any{1, v})})
+		require.NoError(t, err)
+	}
+	db, err := source.Open(ctx, tideline.Source{Database: name, Stream: "s"})
+	require.NoError(t, err)
+	defer db.Close()
+	store, err := metadata.OpenOrCreate(ctx, emulator.Instance+"/databases/metadata")
+	require.NoError(t, err)
+	defer store.Close()
+
+	const wrong = 9
+	stoppedAfter1, future := at[1].Add(time.Nanosecond), at[3].Add(time.Hour)
+	for name, c := range map[string]struct {
+		script   script
+		position time.Time
+		want     verify.Summary
+	}{
+		"right at the watermark":       {script{states: []sink.Row{row(1, at[1])}}, stoppedAfter1, verify.Summary{}},
+		"ahead of the watermark":       {script{states: []sink.Row{row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
+		"behind the watermark":         {script{states: []sink.Row{row(0, at[0])}}, stoppedAfter1, verify.Summary{Differing: 1}},
+		"ahead and wrong":              {script{states: []sink.Row{row(3, at[2])}}, stoppedAfter1, verify.Summary{Differing: 1}},
+		"between two tied changes":     {script{states: []sink.Row{row(wrong, at[2]), row(wrong, at[2]), row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
+		"with a version in the future": {script{states: []sink.Row{row(wrong, future)}}, stoppedAfter1, verify.Summary{Unchecked: 1}},
+		"whose first repair is overtaken": {
+			script{running: true, states: []sink.Row{row(wrong, at[2])}, repairs: []sink.Row{row(wrong, at[3]), row(3, at[3])}},
+			future, verify.Summary{Differing: 1, Repaired: 1},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := store.Begin(ctx, name, "owner", metadata.Definition{}, metadata.Origin{Start: c.position})
+			require.NoError(t, err)
+			got, err := verify.Job{
+				Pipeline: name, Store: store, Source: db, Detector: &c.script, Target: &c.script,
+				Repair: c.script.running, Patience: time.Minute, Report: func(verify.Finding) error { return nil },
+			}.Run(ctx)
+			require.NoError(t, err)
+			c.want.Tables, c.want.Rows, c.want.AsOf = 1, 1, got.AsOf
+			require.Equal(t, c.want, got)
+		})
+	}
+}

@@ -28,7 +28,7 @@ func newWireForm(config Config) wireForm {
 	case config.Dialect == PostgreSQL:
 		return jsonForm{config}
 	}
-	return structForm{config, map[Type]*structpb.Value{}}
+	return structForm{config, map[placedColumn]*structpb.Value{}}
 }
 
 const (
@@ -71,6 +71,14 @@ func must[T any](value T, err error) T {
 }
 
 func marshal(m proto.Message) []byte { return must(proto.Marshal(m)) }
+
+// encoded returns a value that is good only for marshalling, which then copies
+// its bytes instead of walking it.
+func encoded(value *structpb.Value) *structpb.Value {
+	raw := &structpb.Value{}
+	raw.ProtoReflect().SetUnknown(marshal(value))
+	return raw
+}
 
 func jsonText(value any) string {
 	var text strings.Builder

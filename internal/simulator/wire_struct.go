@@ -11,7 +11,12 @@ import (
 // structForm is GoogleSQL's nested structs.
 type structForm struct {
 	Config
-	types map[Type]*structpb.Value // a cache, guarded by the timeline's lock
+	columns map[placedColumn]*structpb.Value // a cache, guarded by the timeline's lock
+}
+
+type placedColumn struct {
+	Column
+	ordinal int
 }
 
 func (structForm) function() string { return "READ_" }
@@ -72,10 +77,12 @@ func (f structForm) structOf(fields ...*structpb.Value) *structpb.Value {
 func (f structForm) data(d *dataRecord) *structpb.Value {
 	var columns, mods []*structpb.Value
 	for ordinal, c := range d.columns {
-		if f.types[c.Type] == nil {
-			f.types[c.Type] = text(jsonText(f.Dialect.describe(c.Type)))
+		column := f.columns[placedColumn{c, ordinal}]
+		if column == nil {
+			column = encoded(f.structOf(text(c.Name), text(jsonText(f.Dialect.describe(c.Type))), structpb.NewBoolValue(c.Key), text(strconv.Itoa(ordinal))))
+			f.columns[placedColumn{c, ordinal}] = column
 		}
-		columns = append(columns, f.structOf(text(c.Name), f.types[c.Type], structpb.NewBoolValue(c.Key), text(strconv.Itoa(ordinal))))
+		columns = append(columns, column)
 	}
 	for _, m := range d.Mods {
 		mods = append(mods, f.structOf(text(jsonText(m.Keys)), text(jsonText(m.New)), text(jsonText(m.Old))))

@@ -67,7 +67,7 @@ func Main(args []string) int {
 	case err == nil:
 		return int(exitOK)
 	case ctx.Err() != nil:
-		err = failf(exitInterrupted, "interrupted; what was already asked for goes on")
+		err = failf(exitInterrupted, "interrupted; any order that was already sent stands")
 	case !a.parsed:
 		err = failf(exitBadInput, "%w\nRun `%s --help` for usage.", err, command.CommandPath())
 	}
@@ -75,6 +75,7 @@ func Main(args []string) int {
 }
 
 func (a *app) rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false // they are in the order of use
 	root := &cobra.Command{
 		Use: "tideline", Short: "Start and operate Tideline pipelines", Long: rootHelp,
 		Version: version.String(), SilenceErrors: true, SilenceUsage: true,
@@ -102,8 +103,15 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run", a.startCommand(), a.stopCommand())
-	group("Look", a.statusCommand(), a.verifyCommand())
+	group("Run", a.initCommand(), a.checkCommand(), a.startCommand(), a.pauseCommand(), a.resumeCommand(), a.stopCommand(), a.deleteCommand())
+	group("Look", a.listCommand(), a.statusCommand(), a.partitionsCommand(), a.verifyCommand())
+	group("Mend", a.keysCommand(), a.deadLettersCommand(), a.rewindCommand())
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: arguments(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			return a.print(map[string]string{"version": version.String()}, "tideline "+version.String())
+		},
+	})
 	return root
 }
 

@@ -3,8 +3,10 @@ package cli
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
+	enumspb "go.temporal.io/api/enums/v1"
 
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
@@ -43,7 +45,10 @@ func (a *app) stop(ctx context.Context, name string, force bool) error {
 		}
 		fallthrough
 	case !d.open():
-		return a.confirm(name, protocol.Stopped, "%s is not running.")
+		if d.info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED {
+			return a.confirm(name, protocol.Completed, "%s has already completed.")
+		}
+		return a.confirm(name, protocol.Stopped, "%s is already stopped.")
 	}
 	call, cancel := a.bounded(ctx)
 	defer cancel()
@@ -64,4 +69,67 @@ func (a *app) stop(ctx context.Context, name string, force bool) error {
 		return err
 	}
 	return a.confirm(name, protocol.Stopped, "Stopped %s. `tideline start` goes on from its position.")
+}
+
+func (a *app) pauseCommand() *cobra.Command {
+	return a.pipelineCommand(&cobra.Command{
+		Use: "pause NAME", Short: "Stop reading and writing until resumed",
+		Long: "Pause a pipeline, and wait until its writes in flight have ended. The stream's\n" +
+			"retention keeps running out meanwhile.",
+	}, func(ctx context.Context, p *pipeline, _ []string) error {
+		if err := a.order(ctx, p, protocol.SignalPause, protocol.Paused); err != nil {
+			return err
+		}
+		return a.confirm(p.name, p.state, "Paused %s. `tideline resume %[1]s` goes on.")
+	})
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return a.pipelineCommand(&cobra.Command{Use: "resume NAME", Short: "Go on after a pause"},
+		func(ctx context.Context, p *pipeline, _ []string) error {
+			if err := a.order(ctx, p, protocol.SignalResume, protocol.Running); err != nil {
+				return err
+			}
+			return a.confirm(p.name, p.state, "Resumed %s.")
+		})
+}
+
+// order signals the detector, and waits until it is in the wanted state. It
+// signals even one that is, which may have the opposite order waiting.
+func (a *app) order(ctx context.Context, p *pipeline, signal string, want protocol.State) error {
+	var sent time.Time
+	pending := fmt.Sprintf("The order to %s %s is kept, and carried out once a worker takes it.", signal, p.name)
+	return a.await(ctx, p.detector.queue(), pending, func() (_ bool, err error) {
+		if p.state == protocol.Stopped || p.state == protocol.Completed {
+			return false, fmt.Errorf("cannot %s %s: it is %s; `tideline start FILE` starts it", signal, p.name, p.state)
+		}
+		// A pause and a resume that wait together cancel out, so one can be lost.
+		if sent.IsZero() || p.state != want && time.Since(sent) > 2*workerGrace {
+			if sent, err = time.Now(), a.signal(ctx, p.name, signal); err != nil {
+				return false, err
+			}
+		}
+		if err := a.resurvey(ctx, p); err != nil || p.state != want {
+			return false, err
+		}
+		// The detector says so only once its children have closed.
+		live, unanswered := a.query(ctx, p.name)
+		return unanswered == nil && live.State == want, nil
+	})
+}
+
+// requireStopped refuses to change what a detector may be using.
+func (p *pipeline) requireStopped(verb string) error {
+	if p.detector.open() {
+		return fmt.Errorf("cannot %s %s: it is %s; run `tideline stop %[2]s` first", verb, p.name, p.state)
+	}
+	if p.detector.known() {
+		return nil
+	}
+	for _, partition := range p.survey.Partitions {
+		if partition.Lease != 0 && p.survey.At.Sub(partition.CheckpointAt.Time) < roundSlack {
+			return fmt.Errorf("cannot %s %s: this Temporal namespace does not know it, but it is being read; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE", verb, p.name)
+		}
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -118,8 +117,12 @@ func (a *app) examine(ctx context.Context, name string) (*statusReport, error) {
 		_, err := a.outcome(ctx, d)
 		r.addProblem(fmt.Sprintf("the last start ended badly: %v", err))
 	}
-	r.Healthy = (r.State == protocol.Running || r.State == protocol.Completed) && len(r.Problems) == 0 && r.HeldKeys == 0
+	r.judge()
 	return r, nil
+}
+
+func (r *statusReport) judge() {
+	r.Healthy = (r.State == protocol.Running || r.State == protocol.Completed) && len(r.Problems) == 0 && r.HeldKeys == 0
 }
 
 func (r *statusReport) addProblem(problem string) {
@@ -134,6 +137,9 @@ func (r *statusReport) addStored(p *pipeline) {
 	r.State, r.Metadata = p.state, p.database
 	r.Source = fmt.Sprintf("stream %s of %s", settings.Source.Stream, settings.Source.Database)
 	r.Sink = builtin.Destination(settings.Sink)
+	if r.State == protocol.Completed && r.QueuedChanges > 0 {
+		r.addProblem(fmt.Sprintf("changes were queued after it completed; `tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
+	}
 	for _, partition := range p.survey.Partitions {
 		if text := partition.Error; text != "" && text != partition.Hint && partition.State != metadata.Finished &&
 			len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
@@ -145,7 +151,7 @@ func (r *statusReport) addStored(p *pipeline) {
 // addLive adds what the workers, or their absence, say about an open detector.
 func (a *app) addLive(ctx context.Context, r *statusReport, p *pipeline) {
 	d := p.detector
-	if polled, err := a.polled(ctx, d.queue(), enumspb.TASK_QUEUE_TYPE_WORKFLOW); err == nil && !polled {
+	if a.abandoned(ctx, d.queue()) {
 		r.addProblem(noWorker(d.queue()))
 		return
 	}
@@ -196,6 +202,5 @@ func (a *app) query(ctx context.Context, name string) (status protocol.Status, e
 	if err == nil {
 		err = answer.Get(&status)
 	}
-	status.State = cmp.Or(status.State, unknown)
 	return status, err
 }

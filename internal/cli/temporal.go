@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -67,6 +66,13 @@ func (a *app) polled(ctx context.Context, queue string, kind enumspb.TaskQueueTy
 	}), nil
 }
 
+// abandoned reports whether no worker runs the queue's workflows. Credentials
+// that may not describe a task queue get the benefit of the doubt.
+func (a *app) abandoned(ctx context.Context, queue string) bool {
+	polled, err := a.polled(ctx, queue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
+	return err == nil && !polled
+}
+
 func noWorker(queue string) string {
 	return fmt.Sprintf("no worker polls task queue %q; start tideline-worker with that task queue", queue)
 }
@@ -82,13 +88,12 @@ func (a *app) await(ctx context.Context, queue, pending string, done func() (boo
 		}
 		if time.Now().After(nextLook) {
 			nextLook = time.Now().Add(workerGrace)
-			// Credentials that may not describe a task queue can still wait.
-			if polled, err := a.polled(ctx, queue, enumspb.TASK_QUEUE_TYPE_WORKFLOW); err == nil && !polled {
+			if a.abandoned(ctx, queue) {
 				return failf(exitUnhealthy, "%s\n%s", noWorker(queue), pending)
 			}
 		}
 		if time.Since(began) > a.timeout {
-			return failf(exitUnhealthy, "%w after %s\n%s", errNoEffect, a.timeout, pending)
+			return failf(exitUnhealthy, "no effect after %s (--timeout)\n%s", a.timeout, pending)
 		}
 		// A slow order does not deserve a storm of calls.
 		if err := sleep(ctx, min(pollInterval+time.Since(began)/10, time.Second)); err != nil {
@@ -96,8 +101,6 @@ func (a *app) await(ctx context.Context, queue, pending string, done func() (boo
 		}
 	}
 }
-
-var errNoEffect = errors.New("no effect seen")
 
 func sleep(ctx context.Context, d time.Duration) error {
 	select {

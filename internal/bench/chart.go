@@ -18,9 +18,9 @@ const (
 )
 
 const (
-	chartWidth, chartTop, rowHeight = 860, 84, 38
+	chartWidth, chartTop, rowHeight = 890, 84, 38
 	barLeft, longestBar, barHeight  = 240, 370, 22
-	cpuRight, memoryRight           = 760, 850
+	cpuRight, memoryRight           = 765, 880
 )
 
 // contenders returns the runs on the standard backlog, fastest first.

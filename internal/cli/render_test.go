@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/schema"
+)
+
+var noon = time.Date(2026, 12, 1, 12, 0, 0, 0, time.UTC)
+
+func TestOutsideTextCannotSteerATerminal(t *testing.T) {
+	const hostile = "é\x1b[2J\n\u009b\u202e\x7f"
+	require.Equal(t, `é\x1b[2J\n\u009b\u202e\x7f\xff"`, safe(hostile+"\xff\""))
+
+	var encoded strings.Builder
+	require.NoError(t, writeJSON(&encoded, hostile, false))
+	require.Equal(t, `"é\u001b[2J\n\u009b\u202e\u007f"`+"\n", encoded.String())
+
+	r := &statusReport{Errors: []string{hostile}, Status: protocol.Status{
+		Problems: []string{hostile}, HeldKeys: 1, Held: []protocol.HeldKey{{Table: hostile, Hint: hostile}}, Snapshot: []protocol.TableProgress{{Table: hostile}},
+	}}
+	raw := json.RawMessage(hostile)
+	for _, text := range []string{
+		renderStatus(r, style{}), renderLine(r), renderCheck(checkResult{Detail: hostile}, false),
+		renderKeys([]keyView{{Table: hostile, Key: raw, Error: "x" + hostile, Hint: hostile}}, noon, false),
+		renderLetters("p", []letterView{{Table: hostile, Key: raw, Error: hostile}}),
+		renderOrders("p", []*keyOrder{{Table: hostile, Key: raw, Error: hostile}}),
+	} {
+		require.Contains(t, text, `\x1b[2J`)
+		require.False(t, strings.ContainsAny(text, "\x1b\u009b\u202e\x7f"), text)
+	}
+}
+
+func TestStatusLeadsWithItsVerdictAndHasBarsOnlyOnATerminal(t *testing.T) {
+	r := &statusReport{Healthy: true, Rate: new(12.5), Status: protocol.Status{
+		Pipeline: "orders", State: protocol.Running, At: noon, Lag: tideline.Duration(90 * time.Second), Changes: 1234567,
+		Snapshot: []protocol.TableProgress{{Table: "Orders", Rows: 5000, Chunks: 4, ChunksDone: 1}},
+	}}
+	plain := renderStatus(r, style{})
+	require.Regexp(t, `(?s)^orders is running and healthy\n.*Lag +1m30s\n.*1,234,567 \(12.5 a second\).*Orders  1 of 4 chunks  5,000 rows`, plain)
+	require.NotContains(t, plain, "\x1b")
+	require.Regexp(t, "(?s)\x1b\\[1;32mrunning.*Orders  █{6}░{18}  25%", renderStatus(r, style{true, true}))
+
+	r.HeldKeys = 2
+	r.judge()
+	require.Regexp(t, "^orders is running and needs attention\n\nHeld: .* 2 keys; `tideline keys orders`", renderStatus(r, style{}))
+}
+
+func TestAFrameCountsWrappedRowsAndNeverScrolls(t *testing.T) {
+	frame := palette(true).bad("0123456789") + "\n" + "日本語日本語\n" + "last\n"
+	_, height := fit(frame, 10, 20)
+	require.Equal(t, 4, height)
+	cut, height := fit(frame, 10, 4)
+	require.Equal(t, 4, height)
+	require.NotContains(t, cut, "last")
+}
+
+func TestAMergedPartitionIsDrawnOnceWithBothParents(t *testing.T) {
+	l := lineage{{ID: "root"}, {ID: "old", Parents: []string{"root"}}, {ID: "older", Parents: []string{"old"}}, {ID: "a", Parents: []string{"older"}},
+		{ID: "b", Parents: []string{"a"}}, {ID: "c", Parents: []string{"a"}}, {ID: "d", Parents: []string{"b", "c"}}}
+	for i := range l {
+		l[i].State = metadata.Finished
+	}
+	require.Regexp(t, `\nolder .*\n└─ a .*\n   ├─ b .*\n   │  └─ d .*merge of b \+ c\n   └─ c .*merged into d\n$`, l.recent().tree(noon))
+	require.Contains(t, l.mermaid(), "  p_b --> p_d\n  p_c --> p_d\n")
+}
+
+func TestEverySurveyProblemIsToldFromTheDetectorsOwn(t *testing.T) {
+	troubled := func(hint string) metadata.PartitionStatus {
+		return metadata.PartitionStatus{ID: "a", Watermark: noon.Add(-time.Hour), Problem: metadata.Problem{Hint: hint}}
+	}
+	problems := control.Status(&metadata.Survey{
+		At: noon, Pipeline: &metadata.Pipeline{}, Keys: []metadata.KeyStatus{{Failures: 1}},
+		Partitions: []metadata.PartitionStatus{troubled("one"), troubled("two"), troubled("two")},
+	}).Problems
+	require.GreaterOrEqual(t, len(problems), 6)
+	for _, problem := range problems {
+		require.True(t, isSurveyProblem(problem), problem)
+	}
+	require.False(t, isSurveyProblem("the detector cannot finish a pass: partition a"))
+}
+
+func TestATypedKeyIsSpelledAsTheStreamSpellsIt(t *testing.T) {
+	table := schema.Table{Name: "T", PrimaryKey: []string{"at", "n"}, Columns: []tideline.Column{
+		{Name: "n", Type: tideline.TypeNumeric}, {Name: "at", Type: tideline.TypeTimestamp},
+	}}
+	for _, args := range [][]string{
+		{"2026-12-01T13:00:00.50+01:00", "01.50"}, {"N=1.5", "at=2026-12-01T12:00:00.5Z"}, {`{"n":1.5,"at":"2026-12-01T12:00:00.5Z"}`},
+	} {
+		row, err := parseRow(table, args)
+		require.NoError(t, err)
+		require.Equal(t, `{"n":"1.5","at":"2026-12-01T12:00:00.5Z"}`, row.Key.String())
+	}
+	for _, args := range [][]string{{"1.5"}, {"n=1", "n=2"}, {"noon", "1"}, {`{"n":1,"x":2}`}} {
+		_, err := parseRow(table, args)
+		require.Error(t, err, args)
+	}
+}
+
+func TestAnAmbiguousPrefixChoosesNothing(t *testing.T) {
+	self := func(id string) string { return id }
+	chosen, err := choose([]string{"ab1", "ab2", "c"}, self, []string{"c", "AB2", "c"}, "key", "")
+	require.NoError(t, err)
+	require.Equal(t, []string{"ab2", "c"}, chosen)
+	_, err = choose([]string{"ab1", "ab2"}, self, []string{"ab"}, "key", "")
+	require.Equal(t, exitBadInput, codeOf(err))
+	_, err = choose([]string{"ab1"}, self, []string{""}, "key", "")
+	require.Equal(t, exitNotFound, codeOf(err))
+}

@@ -29,28 +29,36 @@ func (d *detector) show(ctx workflow.Context) {
 	workflow.SetCurrentDetails(ctx, describePipeline(d.status()))
 }
 
+// describePipeline puts one fact on a line, as the UI's column is narrow.
 func describePipeline(s protocol.Status) string {
 	lines := []string{"**" + capital(string(s.State)) + "**"}
 	if !s.At.IsZero() {
-		lines = []string{
-			fmt.Sprintf("%s, sequencing %s. Watermark **%s**, lag **%s**.", lines[0], s.Sequencing, stamp(s.Watermark), time.Duration(s.Lag).Round(100*time.Millisecond)),
-			fmt.Sprintf("%s, %.0f a second. Partitions: %d running, %d waiting, %d finished. %s.",
-				count(s.Changes, "change"), s.Rate, s.Partitions.Running, s.Partitions.Waiting, s.Partitions.Finished, count(s.DeadLetters, "dead letter")),
-		}
+		// A page stays on its run, which is out of date a round later.
+		lines[0] += " as of " + s.At.UTC().Format("15:04:05Z") + "; each round is a new run."
+		lines = append(lines,
+			fmt.Sprintf("Watermark: **%s**", stamp(s.Watermark)),
+			fmt.Sprintf("Lag: **%s**", time.Duration(s.Lag).Round(100*time.Millisecond)),
+			fmt.Sprintf("Changes: %d, at %.1f/s, with %s sequencing", s.Changes, s.Rate, s.Sequencing),
+			fmt.Sprintf("Partitions: %d running, %d waiting, %d finished", s.Partitions.Running, s.Partitions.Waiting, s.Partitions.Finished),
+			fmt.Sprintf("Dead letters: %d", s.DeadLetters))
 	}
 	for _, t := range s.Snapshot {
-		lines = append(lines, fmt.Sprintf("- Snapshot of %s: %d of %d chunks, %s", code(t.Table), t.ChunksDone, t.Chunks, count(t.Rows, "row")))
-	}
-	if s.HeldKeys > 0 {
-		lines = append(lines, fmt.Sprintf("**%s held.** The watermark waits for held keys; other keys flow. Signal a key's workflow `retry` or `skip`.", count(s.HeldKeys, "key")))
-	}
-	for _, key := range s.Held {
-		lines = append(lines, fmt.Sprintf("- %s: %s since %s. %s", code(key.WorkflowID), count(key.Queued, "change"), stamp(key.Oldest), plain(key.Hint)))
+		lines = append(lines, fmt.Sprintf("Snapshot of %s: %d of %d chunks, %s", code(t.Table), t.ChunksDone, t.Chunks, count(t.Rows, "row")))
 	}
 	for _, problem := range s.Problems {
 		lines = append(lines, "**Problem:** "+plain(problem))
 	}
-	return strings.Join(lines, "\n\n")
+	if s.HeldKeys > 0 {
+		lines = append(lines, "", fmt.Sprintf("**%s held.** The watermark waits; other keys flow. Signal `retry` or `skip` to a key's workflow:", count(s.HeldKeys, "key")))
+	}
+	for _, key := range s.Held {
+		lines = append(lines, code(key.WorkflowID),
+			fmt.Sprintf("%s queued since %s: %s", count(key.Queued, "change"), stamp(key.Oldest), plain(key.Hint)))
+	}
+	if unlisted := s.HeldKeys - len(s.Held); unlisted > 0 {
+		lines = append(lines, fmt.Sprintf("%s lists the other %d.", code("tideline keys "+s.Pipeline), unlisted))
+	}
+	return strings.Join(lines, "\n")
 }
 
 func describePartition(last protocol.PartitionResult) string {
@@ -62,7 +70,7 @@ func describePartition(last protocol.PartitionResult) string {
 		text += ": " + plain(last.Detail)
 	}
 	if !last.Watermark.IsZero() {
-		text += fmt.Sprintf("\n\nLast returned at %s, after %s.", stamp(last.Watermark), count(last.Changes, "change"))
+		text += fmt.Sprintf("\nIts last read ended at commit time %s, after %s.", stamp(last.Watermark), count(last.Changes, "change"))
 	}
 	return text
 }
@@ -72,9 +80,16 @@ func describeKey(in protocol.KeyInput) string {
 	if last.Outcome != protocol.Blocked {
 		return fmt.Sprintf("Wrote %s of one row of %s.", count(last.Applied, "change"), code(in.Key.Table))
 	}
-	return fmt.Sprintf("**Blocked:** %s\n\nOne row of %s has %s waiting, the oldest from %s, after %s.\n\n"+
-		"`tideline keys %s` shows the row and the sink's own error. Signal `retry` to try now, or `skip` to move the oldest change to the dead letters.",
-		plain(last.Detail), code(in.Key.Table), count(last.Queued, "change"), stamp(last.Oldest), count(last.Failures, "failed attempt"), in.Pipeline)
+	lines := []string{"**Blocked:** " + plain(last.Detail)}
+	if last.Queued > 0 { // unknown if the activity itself has failed
+		lines = append(lines,
+			fmt.Sprintf("Queued: %s of one row of %s", count(last.Queued, "change"), code(in.Key.Table)),
+			"Oldest: "+stamp(last.Oldest),
+			fmt.Sprintf("Failed attempts: %d", last.Failures))
+	}
+	return strings.Join(append(lines, "",
+		"It keeps trying. Signal `retry` to try now, or `skip` to move the oldest change to the dead letters. "+
+			code("tideline keys "+in.Pipeline)+" shows the row and the sink's own error."), "\n")
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000Z") }

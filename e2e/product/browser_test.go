@@ -1,0 +1,103 @@
+package product_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tideline-cdc/tideline/internal/devstack"
+	"github.com/tideline-cdc/tideline/internal/testbed"
+)
+
+// A browser is headless Chromium. The tests need four commands of the WebDriver
+// protocol, which is less than any client library costs to compile.
+type browser struct {
+	t   *testing.T
+	url string
+}
+
+type object = map[string]any
+
+func startBrowser(b *testbed.Bed) *browser {
+	t := b.T
+	const install = "run `apt-get install chromium chromium-driver`"
+	chromium, err := exec.LookPath("chromium")
+	require.NoError(t, err, install)
+	driver, err := exec.LookPath("chromedriver")
+	require.NoError(t, err, install)
+	addr, err := devstack.FreeAddr()
+	require.NoError(t, err)
+	_, port, err := net.SplitHostPort(addr)
+	require.NoError(t, err)
+	home := t.TempDir()
+	start(t, devstack.Command{
+		Path: driver, Args: []string{"--port=" + port}, LogFile: filepath.Join(home, "driver.log"),
+		Env: []string{"XDG_CONFIG_HOME=" + home, "XDG_CACHE_HOME=" + home},
+	})
+	b.Until("chromedriver answers", func() bool {
+		status, _ := get(addr, "/status")
+		return status == http.StatusOK
+	})
+
+	args := []string{
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+		"--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--hide-scrollbars",
+		"--window-size=1440,930", "--user-data-dir=" + filepath.Join(home, "profile"),
+		// With a pipe, the browser ends when its driver does.
+		"--remote-debugging-pipe",
+		// Nothing but loopback can be reached.
+		"--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+	}
+	if os.Geteuid() == 0 {
+		args = append(args, "--no-sandbox") // Chromium does not start as root otherwise
+	}
+	br := &browser{t, "http://" + addr + "/session"}
+	br.url += "/" + command[struct{ SessionID string }](br, http.MethodPost, "", object{
+		"capabilities": object{"alwaysMatch": object{"goog:chromeOptions": object{"binary": chromium, "args": args}}},
+	}).SessionID
+	t.Cleanup(func() { command[struct{}](br, http.MethodDelete, "", nil) })
+	return br
+}
+
+func command[Value any](br *browser, method, path string, parameters object) Value {
+	br.t.Helper()
+	var body bytes.Buffer
+	if parameters != nil {
+		require.NoError(br.t, json.NewEncoder(&body).Encode(parameters))
+	}
+	request, err := http.NewRequest(method, br.url+path, &body)
+	require.NoError(br.t, err)
+	response, err := (&http.Client{Timeout: testbed.Patience}).Do(request)
+	require.NoError(br.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(br.t, err)
+	require.Equal(br.t, http.StatusOK, response.StatusCode, "%s", text)
+	var answer struct{ Value Value }
+	require.NoError(br.t, json.Unmarshal(text, &answer))
+	return answer.Value
+}
+
+func (br *browser) open(url string) {
+	command[struct{}](br, http.MethodPost, "/url", object{"url": url})
+}
+
+// text returns what the page shows. The UI renders Markdown in frames.
+func (br *browser) text() string {
+	return command[string](br, http.MethodPost, "/execute/sync", object{"args": []string{}, "script": `
+		const frames = [...document.querySelectorAll("iframe")].map(frame => frame.contentDocument);
+		return [document, ...frames].map(page => page?.body?.innerText ?? "").join("\n");`})
+}
+
+func (br *browser) saveScreenshot(dir, name string) {
+	png := command[[]byte](br, http.MethodGet, "/screenshot", nil)
+	require.NoError(br.t, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o644))
+}

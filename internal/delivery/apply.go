@@ -8,6 +8,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -58,6 +59,8 @@ func (h *Hub) apply(ctx context.Context, hash string, skip int64) (protocol.KeyR
 	}
 	items, f := h.writePrefix(ctx, items)
 	switch {
+	case f == nil && len(items) == 0:
+		return protocol.KeyResult{Outcome: protocol.Again}, Sleep(ctx, drainPoll)
 	case f == nil:
 		// The sink has them, so their removal must not be lost to a shutdown.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
@@ -96,10 +99,39 @@ func (h *Hub) writePrefix(ctx context.Context, items []metadata.Item) ([]metadat
 		changes = append(changes, change)
 	}
 	for n := len(changes); ; n /= 2 {
-		if f := h.outlet.write(ctx, changes[:n]); f == nil || f.Class != tideline.BadChange || n == 1 {
+		f := h.outlet.write(ctx, changes[:n])
+		if f == nil {
+			return h.beforeOvertaken(ctx, items[:n], changes)
+		}
+		if f.Class != tideline.BadChange || n == 1 {
 			return items[:n], f
 		}
 	}
+}
+
+// beforeOvertaken cuts written items at the first repair that a later change
+// may have got ahead of, since the sink then ignored the repair as stale. That
+// happens until an express reader has noticed the key's queue.
+func (h *Hub) beforeOvertaken(ctx context.Context, items []metadata.Item, changes []tideline.Change) ([]metadata.Item, *failure) {
+	replica, ok := (*h.outlet.sink.Load()).(sink.Replica)
+	for i, item := range items {
+		if !ok || !item.Repair {
+			continue
+		}
+		c := changes[i]
+		table := schema.Table{Name: c.Table, Columns: c.Columns}
+		for _, part := range c.Key {
+			table.PrimaryKey = append(table.PrimaryKey, part.Name)
+		}
+		rows, err := replica.Lookup(ctx, table, []tideline.Key{c.Key})
+		if err != nil {
+			return items[:1], &failure{SinkError: sink.Classify(err), began: time.Now()}
+		}
+		if rows[0].Version.After(c.CommitTime) {
+			return items[:i], nil
+		}
+	}
+	return items, nil
 }
 
 func (h *Hub) resolve(ctx context.Context, item metadata.Item) (tideline.Change, error) {
@@ -121,7 +153,7 @@ func (h *Hub) fail(ctx context.Context, key metadata.KeyStatus, f *failure) (pro
 		return protocol.KeyResult{}, err
 	}
 	if state.Held && !key.Held {
-		h.pressure.add(1, key.QueuedBytes) // counted twice until the next recount, which this forces
+		h.pressure.add(1, 0)
 		h.admission.leave(key.Hash)
 	}
 	return protocol.KeyResult{

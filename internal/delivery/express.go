@@ -148,6 +148,7 @@ func (e *express) accept(ctx context.Context, segment *Segment) error {
 			return err
 		}
 	}
+	e.noticeForeign()
 	for _, change := range segment.Changes {
 		if err := e.add(entry{change, open}); err != nil {
 			return err
@@ -181,8 +182,8 @@ func (e *express) add(next entry) error {
 
 // route sends a run that has come to occupy its key on its way.
 func (e *express) route(r *run) {
-	if e.queued[r.row] != nil {
-		e.behind = append(e.behind, r)
+	if watch := e.queued[r.row]; watch != nil {
+		e.behind, watch.untouched = append(e.behind, r), false
 		return
 	}
 	if len(e.ready) == 0 {

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,12 +31,16 @@ type spiller struct {
 	spilling  bool
 	spilled   chan spilled
 	nextSpill time.Time
+	// foreign is the last list that noticeForeign saw.
+	foreign *[]rowcodec.RowID
 }
 
 // A queueWatch is when a queue's head was last seen to move.
 type queueWatch struct {
 	head  int64
 	since time.Time
+	// untouched is true of a foreign queue until a run goes behind it.
+	untouched bool
 }
 
 // spilled sorts the runs of one spill by what became of them.
@@ -46,17 +51,32 @@ type spilled struct {
 
 // reload learns which keys have queues. Nothing may be in flight.
 func (e *express) reload(ctx context.Context) error {
-	hub := e.ledger.hub
-	keys, err := hub.store.Keys(ctx, hub.pipeline.Pipeline)
+	keys, err := e.ledger.hub.pressure.recount(ctx)
 	if err != nil {
 		return err
 	}
-	hub.pressure.observe(keys)
 	e.queued = make(map[rowcodec.RowID]*queueWatch, len(keys))
 	for _, key := range keys {
 		e.queued[rowcodec.RowOf(key.Table, key.KeyJSON)] = new(queueWatch)
 	}
 	return nil
+}
+
+// noticeForeign makes way for the queues that an operator has begun, so that a
+// repair gets its key's turn even if the key is hot.
+func (e *express) noticeForeign() {
+	latest := e.ledger.hub.pressure.foreign.Load()
+	if latest == e.foreign {
+		return
+	}
+	e.foreign = latest
+	// Most are other partitions' keys, which no run here will ever clear.
+	maps.DeleteFunc(e.queued, func(row rowcodec.RowID, w *queueWatch) bool { return w.untouched })
+	for _, row := range *latest {
+		if e.queued[row] == nil {
+			e.queued[row] = &queueWatch{untouched: true}
+		}
+	}
 }
 
 // hold sends a run to a new queue, unless too many keys are held already.

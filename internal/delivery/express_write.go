@@ -70,7 +70,7 @@ func (e *express) finishWrite(w written) error {
 // sick key comes to fail alone, and then holds that key.
 func (e *express) retry(w written) {
 	f, alone := w.failure, len(w.runs) == 1
-	parts := 2
+	waiting, parts := len(e.ready), 2
 	if f.stalled { // each step of the search costs a whole timeout
 		parts = 16
 	}
@@ -84,7 +84,7 @@ func (e *express) retry(w written) {
 	}
 	if f.Class == tideline.BadChange && !alone {
 		// Find the bad change first: the position waits for it.
-		e.ready = slices.Concat(w.runs, e.ready[:len(e.ready)-len(w.runs)])
+		e.ready = slices.Concat(e.ready[waiting:], e.ready[:waiting])
 		return
 	}
 	e.backOff(w)

@@ -3,17 +3,20 @@ package delivery
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
 )
 
 // How old the count of held keys and queued bytes may be, while the pipeline is
-// at a limit and while it merely has queues.
+// at a limit, while it merely has queues, and while it has none.
 const (
 	recountAtLimit = 250 * time.Millisecond
 	recountQueued  = 2 * time.Second
+	recountIdle    = 5 * time.Second
 )
 
 // pressure knows how near a pipeline is to its limits. It adds this worker's
@@ -23,6 +26,8 @@ type pressure struct {
 	store    *metadata.Store
 	pipeline string
 	limits   tideline.Limits
+	// foreign lists the keys whose queues no reader began: repairs and redrives.
+	foreign atomic.Pointer[[]rowcodec.RowID]
 
 	mu      sync.Mutex
 	held    int
@@ -81,44 +86,50 @@ func (p *pressure) waitFor(ctx context.Context, bytesToo bool) error {
 	}
 }
 
-// refresh recounts if the count is old. A pipeline without queues is not
-// recounted, which keeps an idle one cheap.
+// refresh recounts if the count is old.
 func (p *pressure) refresh(ctx context.Context) error {
 	p.mu.Lock()
-	maxAge := recountQueued
+	maxAge := recountIdle
 	if p.held >= p.limits.HeldKeys || p.bytes >= p.limits.QueuedBytes {
 		maxAge = recountAtLimit
+	} else if p.held > 0 || p.bytes > 0 {
+		maxAge = recountQueued
 	}
-	if !p.counted.IsZero() && (p.bytes == 0 && p.held == 0 || time.Since(p.counted) < maxAge) {
+	if time.Since(p.counted) < maxAge {
 		p.mu.Unlock()
 		return nil
 	}
 	p.counted = time.Now() // others go on with the old count meanwhile
+	p.mu.Unlock()
+	_, err := p.recount(ctx)
+	return err
+}
+
+// recount reads the keys that have queues, by a strong read.
+func (p *pressure) recount(ctx context.Context) ([]metadata.Key, error) {
+	p.mu.Lock()
 	before := p.additions
 	p.mu.Unlock()
-
-	held, bytes, err := p.store.Load(ctx, p.pipeline)
+	keys, err := p.store.Keys(ctx, p.pipeline)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	held, bytes := 0, int64(0)
+	var foreign []rowcodec.RowID
+	for _, key := range keys {
+		if bytes += key.QueuedBytes; key.Held {
+			held++
+		}
+		if key.PartitionID == "" {
+			foreign = append(foreign, rowcodec.RowOf(key.Table, key.KeyJSON))
+		}
+	}
+	p.foreign.Store(&foreign)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.additions != before {
 		held, bytes = max(held, p.held), max(bytes, p.bytes)
 	}
 	p.held, p.bytes = held, bytes
-	return nil
-}
-
-// observe takes the count from a read of all the keys.
-func (p *pressure) observe(keys []metadata.Key) {
-	held, bytes := 0, int64(0)
-	for _, key := range keys {
-		if bytes += key.QueuedBytes; key.Held {
-			held++
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.held, p.bytes = max(held, p.held), max(bytes, p.bytes)
+	return keys, nil
 }

@@ -37,11 +37,10 @@ func (l *Ledger) adopt(ctx context.Context, admit Admit) error {
 	if l.Mark().Changes == 0 {
 		return nil
 	}
-	queued, err := l.hub.store.Keys(ctx, l.hub.pipeline.Pipeline)
+	queued, err := l.hub.pressure.recount(ctx)
 	if err != nil {
 		return err
 	}
-	l.hub.pressure.observe(queued)
 	slices.SortFunc(queued, func(a, b metadata.Key) int { return a.Oldest.Compare(b.Oldest) })
 	var keys []protocol.Key
 	for _, key := range queued {

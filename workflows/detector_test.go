@@ -231,7 +231,7 @@ func TestASpentBudgetEndsTheRoundSoonAndStartsInPages(t *testing.T) {
 		partitions = append(partitions, fmt.Sprint(i))
 	}
 	r.groups, r.startTakes = []protocol.Group{group(1, partitions...)}, 100*time.Millisecond
-	r.signalAt(500*time.Millisecond, protocol.SignalWake)
+	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true, r.signal(protocol.SignalWake)))
 
 	r.next(underWay())
 

@@ -59,7 +59,6 @@ func TestAReaderThatResumesAnywhereGetsEachRecordOnce(t *testing.T) {
 		for done := false; !done; {
 			p = position.Position{Time: p.Time, Seen: position.UnpackSeen(p.PackSeen())}
 			require.False(t, p.ResumeAt(start).Before(start), "seed %d", seed)
-			require.False(t, p.ResumeAt(start).After(stream[len(stream)-1].at), "seed %d: it resumes past the partition's end", seed)
 			covers, records := p.Covers(), query(random, stream, p.ResumeAt(start))
 			cut := random.IntN(len(records) + 1)
 			for _, r := range records[:cut] {
@@ -70,6 +69,9 @@ func TestAReaderThatResumesAnywhereGetsEachRecordOnce(t *testing.T) {
 					p.See(r.at, r.id)
 					delivered[r.id]++
 					require.True(t, before.Before(p), "seed %d", seed)
+				}
+				if before.Before(p) { // any record can be the partition's last
+					require.False(t, p.ResumeAt(start).After(r.at), "seed %d: it resumes past the partition's end", seed)
 				}
 				require.False(t, p.Before(before), "seed %d", seed)
 			}

@@ -15,8 +15,8 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 )
 
-// errorColumn is how many characters of an error a list shows.
-const errorColumn = 60
+// errorExcerpt is how many characters of an error a list shows.
+const errorExcerpt = 240
 
 type letterView struct {
 	ID         string          `json:"id"`
@@ -68,16 +68,18 @@ func renderLetters(pipeline string, letters []letterView) string {
 	if len(letters) == 0 {
 		return pipeline + " has no dead letters."
 	}
-	rows := [][]string{{"ID", "COMMITTED", "TABLE", "KEY", "REASON", "ERROR"}}
+	var b strings.Builder
 	for _, l := range letters {
-		rows = append(rows, []string{short(l.ID), stamp(l.CommitTime), l.Table, clip(string(l.Key)), string(l.Reason), clip(strings.TrimSpace(l.Error))})
+		fmt.Fprintf(&b, "%s  %s %s, committed %s, %s\n  %s\n",
+			short(l.ID), safe(l.Table), safe(string(l.Key)), stamp(l.CommitTime), safe(string(l.Reason)), safe(clip(strings.TrimSpace(l.Error))))
 	}
-	return columns(rows...)
+	fmt.Fprintf(&b, "\n`tideline dead-letters show %s ID` prints the change; `redrive` queues it again.", pipeline)
+	return b.String()
 }
 
 func clip(text string) string {
-	if runes := []rune(text); len(runes) > errorColumn {
-		return string(runes[:errorColumn-1]) + "…"
+	if runes := []rune(text); len(runes) > errorExcerpt {
+		return string(runes[:errorExcerpt-1]) + "…"
 	}
 	return text
 }

@@ -182,7 +182,7 @@ func renderOrders(pipeline string, orders []*keyOrder) string {
 		case fateSkipped:
 			b.WriteString("the change is now dead letter " + short(order.DeadLetter))
 		default:
-			b.WriteString("it failed again: " + safe(strings.TrimSpace(order.Error)))
+			b.WriteString("it failed again\n  " + safe(strings.TrimSpace(order.Error)))
 		}
 		if order.Result != fateFailed && order.Queued > 0 {
 			b.WriteString("; " + quantity(order.Queued, "later change") + " to go")

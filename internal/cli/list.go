@@ -113,15 +113,17 @@ func renderList(reports []*statusReport) string {
 	if len(reports) == 0 {
 		return "No pipelines. `tideline init` writes a pipeline file."
 	}
-	rows := [][]string{{"NAME", "STATE", "LAG", "HELD", "DEAD LETTERS", "SINK", "PROBLEMS"}}
+	rows := [][]string{{"NAME", "STATE", "LAG", "HELD", "DEAD LETTERS", "SINK", "HEALTH"}}
 	for _, r := range reports {
 		row := []string{r.Pipeline, string(r.State), "-", "-", "-", "-", "-"}
 		if !r.At.IsZero() {
 			kind, _, _ := strings.Cut(r.Sink, " ")
 			copy(row[2:], []string{span(time.Duration(r.Lag)), number(r.HeldKeys), number(r.DeadLetters), kind})
 		}
-		if len(r.Problems) > 0 {
-			row[6] = fmt.Sprintf("%d; see `tideline status %s`", len(r.Problems), r.Pipeline)
+		if r.Healthy {
+			row[6] = "ok"
+		} else if len(r.Problems) > 0 || r.HeldKeys > 0 {
+			row[6] = fmt.Sprintf("see `tideline status %s`", r.Pipeline)
 		}
 		rows = append(rows, row)
 	}

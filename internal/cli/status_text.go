@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"os"
+	"path"
 	"strings"
 	"time"
 
@@ -58,7 +59,7 @@ func renderProblems(r *statusReport, p palette) string {
 		fmt.Fprintf(&b, "%s the watermark waits for %s; `tideline keys %s` shows the rows and errors\n",
 			p.bad("Held:"), quantity(r.HeldKeys, "key"), r.Pipeline)
 		for _, key := range r.Held[:min(len(r.Held), listedErrors)] {
-			fmt.Fprintf(&b, "  %s, %s, for %s: %s\n", safe(key.Table), quantity(key.Queued, "change"), span(r.At.Sub(key.Oldest)), safe(key.Hint))
+			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", short(path.Base(key.WorkflowID)), safe(key.Table), quantity(key.Queued, "change"), span(r.At.Sub(key.Oldest)), safe(key.Hint))
 		}
 	}
 	switch r.State {

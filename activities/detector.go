@@ -64,9 +64,10 @@ func (a *activities) fetchWatermark(ctx context.Context, store *metadata.Store, 
 	a.pool.Metrics.Report(status, 3*time.Duration(survey.Pipeline.Settings.ResumeDuration)+stepTimeout)
 	return protocol.Survey{
 		Status: status, Done: survey.Done(),
-		Publish:  status.Watermark.After(survey.Pipeline.Watermark),
-		Prune:    len(survey.Removable()) > 0,
-		Suspects: control.FindSuspects(survey, false).Any(),
+		Publish:    status.Watermark.After(survey.Pipeline.Watermark),
+		Prune:      len(survey.Removable()) > 0,
+		Suspects:   control.FindSuspects(survey, false).Any(),
+		AllClaimed: survey.AllClaimed(),
 	}, nil
 }
 

@@ -37,20 +37,28 @@ func (d *detector) pass(ctx workflow.Context, first bool) (*protocol.Summary, er
 			return nil, err
 		}
 	}
+	if survey.AllClaimed && !survey.Done { // completing a leg can seed a new root
+		return nil, nil
+	}
+	return nil, d.scheduleNew(ctx)
+}
+
+// scheduleNew schedules the partitions created after the cursor, as far as the round's budget goes.
+func (d *detector) scheduleNew(ctx workflow.Context) error {
 	var groups []protocol.Group
 	input := protocol.FetchInput{Term: d.Term, After: d.Cursor, Budget: d.budget}
 	if err := d.step(ctx, "Fetch new partitions", protocol.FetchPartitions, input).Get(ctx, &groups); err != nil {
-		return nil, err
+		return err
 	}
 	for _, group := range groups { // oldest first
 		if historyIsLong(ctx) {
 			break
 		}
 		if err := d.schedule(ctx, group); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return nil, nil
+	return nil
 }
 
 // step starts one of the detector's activities. Their inputs differ, and the

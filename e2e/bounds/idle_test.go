@@ -42,6 +42,6 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 				activities++
 			}
 		}
-		require.InDelta(t, 3, activities, 1, "a quiet round's activities")
+		require.InDelta(t, 2, activities, 1, "a quiet round's activities")
 	})
 }

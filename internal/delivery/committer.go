@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
 )
@@ -30,13 +31,14 @@ type pendingCheckpoint struct {
 	done chan metadata.Receipt
 }
 
-func (c *committer) commit(checkpoint metadata.Checkpoint) metadata.Receipt {
+// commit waits for company before it begins a commit, if none is under way.
+func (c *committer) commit(checkpoint metadata.Checkpoint, company time.Duration) metadata.Receipt {
 	done := make(chan metadata.Receipt, 1)
 	c.mu.Lock()
 	c.waiting = append(c.waiting, pendingCheckpoint{checkpoint, done})
 	if !c.running {
 		c.running = true
-		go c.run()
+		time.AfterFunc(company, c.run)
 	}
 	c.mu.Unlock()
 	return <-done

@@ -9,8 +9,12 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 )
 
-// checkpointInterval is how much a busy partition repeats after a crash.
-const checkpointInterval = time.Second
+const (
+	// checkpointInterval is how much a busy partition repeats after a crash.
+	checkpointInterval = time.Second
+	// tickSpread is how long the first partition to tick waits for the others.
+	tickSpread = 10 * time.Millisecond
+)
 
 // A Ledger records one lease's progress. Its mark covers only what has been
 // handed over, so any commit of it is safe.
@@ -93,13 +97,15 @@ const (
 )
 
 // Commit stores the mark and the announcements.
-func (l *Ledger) Commit(ending Ending) error {
+func (l *Ledger) Commit(ending Ending) error { return l.commitInTurn(ending, 0) }
+
+func (l *Ledger) commitInTurn(ending Ending, company time.Duration) error {
 	l.turn.Lock()
 	defer l.turn.Unlock()
-	return l.commit(ending)
+	return l.commit(ending, company)
 }
 
-func (l *Ledger) commit(ending Ending) error {
+func (l *Ledger) commit(ending Ending, company time.Duration) error {
 	for {
 		l.mu.Lock()
 		c := l.checkpoint(l.mark)
@@ -112,7 +118,7 @@ func (l *Ledger) commit(ending Ending) error {
 		} else {
 			c.Position.Time = time.Time{} // leaves the stored position until the last page is in
 		}
-		receipt := l.hub.committer.commit(c)
+		receipt := l.hub.committer.commit(c, company)
 		if receipt.Err != nil {
 			return receipt.Err
 		}
@@ -134,7 +140,7 @@ func (l *Ledger) enqueue(ctx context.Context, entries []metadata.Entry, mark *Ma
 	c, announcing := l.checkpoint(*cmp.Or(mark, &l.mark)), len(l.announce) > 0
 	l.mu.Unlock()
 	if announcing {
-		if err := l.commit(KeepLease); err != nil {
+		if err := l.commit(KeepLease, 0); err != nil {
 			return nil, err
 		}
 	}
@@ -169,18 +175,17 @@ func (l *Ledger) Keep(ctx context.Context) error {
 		if Sleep(ctx, time.Until(tick)) != nil {
 			return nil //nolint:nilerr // being stopped is no failure
 		}
-		// A reader that is paused does not ask, and a lane waiting for room to
-		// hold a key would never learn of any. A failure shows in the commit.
-		_ = l.hub.pressure.refresh(ctx)
 		l.mu.Lock()
 		due := l.urgent || tick.Truncate(idle).After(last)
 		l.mu.Unlock()
-		if !due {
-			continue
+		if due {
+			if err := l.commitInTurn(KeepLease, tickSpread); err != nil {
+				return err
+			}
+			last = tick
 		}
-		if err := l.Commit(KeepLease); err != nil {
-			return err
-		}
-		last = tick
+		// A reader that is paused does not ask, and a lane waiting for room to
+		// hold a key would never learn of any. A failure shows in a commit.
+		_ = l.hub.pressure.refresh(ctx)
 	}
 }

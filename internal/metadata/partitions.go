@@ -91,6 +91,7 @@ type PartitionStatus struct {
 	State          PartitionState
 	StartTimestamp time.Time
 	Watermark      time.Time
+	CreatedAt      time.Time
 	CheckpointAt   spanner.NullTime
 	// Lease is zero while no reader has the partition.
 	Lease         int64
@@ -109,7 +110,6 @@ type Partition struct {
 	PartitionStatus
 	PartitionToken                     spanner.NullString
 	ParentTokens                       []string
-	CreatedAt                          time.Time
 	ScheduledAt, RunningAt, FinishedAt spanner.NullTime
 	Seen                               []byte
 	MovedTo                            []string

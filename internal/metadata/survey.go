@@ -71,6 +71,11 @@ func (s *Survey) Watermark() time.Time {
 // Done reports whether nothing is left to read or to deliver.
 func (s *Survey) Done() bool { return len(s.Keys) == 0 && s.Position().IsZero() }
 
+// AllClaimed reports whether no partition was created after the cursor.
+func (s *Survey) AllClaimed() bool {
+	return !slices.ContainsFunc(s.Partitions, func(p PartitionStatus) bool { return p.CreatedAt.After(s.Pipeline.Cursor) })
+}
+
 // Changes counts the changes handed over since the pipeline was made.
 func (s *Survey) Changes() int64 {
 	n := s.Pipeline.RemovedChanges

@@ -48,11 +48,13 @@ type Survey struct {
 	// Done is true if nothing is left to read or deliver.
 	Done bool `json:"done,omitempty"`
 	// Publish is true if the stored watermark is behind, and Prune if there are
-	// rows to remove. Suspects is true if some work may lack its workflow.
-	// They spare a quiet round the activities that would do nothing.
-	Publish  bool `json:"publish,omitempty"`
-	Prune    bool `json:"prune,omitempty"`
-	Suspects bool `json:"suspects,omitempty"`
+	// rows to remove. Suspects is true if some work may lack its workflow, and
+	// AllClaimed if no partition is new. They spare a quiet round the activities
+	// that would do nothing.
+	Publish    bool `json:"publish,omitempty"`
+	Prune      bool `json:"prune,omitempty"`
+	Suspects   bool `json:"suspects,omitempty"`
+	AllClaimed bool `json:"allClaimed,omitempty"`
 }
 
 // PublishInput is the input of PublishWatermark.

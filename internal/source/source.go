@@ -38,7 +38,7 @@ type Database struct {
 
 // Open returns a client of the source, without waiting to learn if it exists.
 func Open(ctx context.Context, config tideline.Source) (*Database, error) {
-	db, err := spannerdb.Open(ctx, config.Database, config.Role)
+	db, err := connect(ctx, config)
 	if err != nil {
 		return nil, err
 	}

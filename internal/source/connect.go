@@ -1,0 +1,73 @@
+package source
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"cloud.google.com/go/spanner"
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"google.golang.org/api/option"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
+)
+
+// Google's client holds rows back until a resume token comes, up to 128 MiB for
+// each read, and the emulator sends none. A made-up token releases them sooner.
+const (
+	maxHeldBytes = 4 << 20
+	madeUpToken  = "tideline: cannot resume "
+)
+
+func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error) {
+	settings := spanner.ClientConfig{DatabaseRole: config.Role, DisableNativeMetrics: spannerdb.EmulatorOptions() != nil}
+	// The client outlives the call that happened to open it.
+	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), config.Database, settings,
+		option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(releaseRows)))
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", config.Database, err)
+	}
+	return &spannerdb.DB{Client: client}, nil
+}
+
+func releaseRows(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream, err := open(ctx, desc, conn, method, options...)
+	if err != nil || method != spannerpb.Spanner_StreamingRead_FullMethodName {
+		return stream, err
+	}
+	return &releasingStream{ClientStream: stream}, nil
+}
+
+type releasingStream struct {
+	grpc.ClientStream
+	held, tokens int
+}
+
+// SendMsg fails a read that would resume from a made-up token, since some of
+// its rows are out already.
+func (s *releasingStream) SendMsg(message any) error {
+	if read, ok := message.(*spannerpb.ReadRequest); ok && bytes.HasPrefix(read.GetResumeToken(), []byte(madeUpToken)) {
+		return status.Error(codes.Aborted, "the read was cut off where it cannot resume")
+	}
+	return s.ClientStream.SendMsg(message)
+}
+
+func (s *releasingStream) RecvMsg(message any) error {
+	err := s.ClientStream.RecvMsg(message)
+	result, ok := message.(*spannerpb.PartialResultSet)
+	if err != nil || !ok {
+		return err
+	}
+	if s.held += proto.Size(result); len(result.GetResumeToken()) > 0 {
+		s.held = 0
+	} else if s.held >= maxHeldBytes {
+		s.held, s.tokens = 0, s.tokens+1
+		result.ResumeToken = fmt.Append([]byte(madeUpToken), s.tokens)
+	}
+	return nil
+}

@@ -17,8 +17,9 @@ LDFLAGS = -X github.com/tideline-cdc/tideline/internal/version.release=$(VERSION
 .PHONY: build install dist demo demo-replica test lint chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
-	go build -ldflags '$(LDFLAGS)' -o "$(BIN)/tideline-worker" ./worker
-	go build -ldflags '$(LDFLAGS)' -o "$(BIN)/tideline" ./starter
+	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
+	@go build -ldflags '$(LDFLAGS)' -o "$(BIN)/tideline-worker" ./worker
+	@go build -ldflags '$(LDFLAGS)' -o "$(BIN)/tideline" ./starter
 
 install: build ## Copy both programs to PREFIX/bin (PREFIX=/usr/local)
 	install -d "$(DESTDIR)$(PREFIX)/bin"

@@ -15,6 +15,7 @@ source:
   database: %s
   stream: Everything
   snapshot: true
+  heartbeatInterval: 1s
 sink:
   type: spanner
   database: %s

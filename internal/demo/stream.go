@@ -14,6 +14,7 @@ source:
   database: %s
   stream: Everything
   start: %s
+  heartbeatInterval: 1s
 sink:
   type: webhook
   url: %s

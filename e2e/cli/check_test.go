@@ -27,7 +27,7 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 		want   string
 	}{
 		{func(*tideline.Pipeline) {}, ok, "No check failed"},
-		{func(p *tideline.Pipeline) { p.Source.Stream = "chnages" }, unhealthy, `FAILED +stream .*did you mean "changes"`},
+		{func(p *tideline.Pipeline) { p.Source.Stream = "changez" }, unhealthy, `FAILED +stream .*did you mean "changes"`},
 		{func(p *tideline.Pipeline) { p.Source.Start = tideline.Moment{Relative: true, Ago: 2 * time.Hour} }, unhealthy, "FAILED +position +source.start.*retention"},
 		{func(p *tideline.Pipeline) { p.Metadata.Database = "projects/test/instances/nonesuch/databases/meta" }, unhealthy, "FAILED +metadata .*does not exist"},
 		{func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "postgress"} }, unhealthy, `FAILED +sink .*did you mean "postgres"`},

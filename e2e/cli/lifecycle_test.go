@@ -68,11 +68,11 @@ func TestAPipelineIsStartedPausedRewoundAndDeleted(t *testing.T) {
 	require.Equal(t, protocol.Completed, runJSON[status](o, ok, "status", o.Name).State)
 
 	// A start that fails names another metadata database, and must not hide the real one.
-	o.Settings.Source.Stream, o.Settings.Metadata.Database = "chnages", o.Database("other")
+	o.Settings.Source.Stream, o.Settings.Metadata.Database = "changez", o.Database("other")
 	require.Contains(t, o.run(badInput, "start", o.file()), `did you mean "changes"`)
 	s = runJSON[status](o, unhealthy, "status", o.Name)
 	require.EqualValues(t, 5, s.Changes)
-	require.Contains(t, s.Problems[0], "chnages")
+	require.Contains(t, s.Problems[0], "changez")
 
 	require.Contains(t, o.run(badInput, "delete", o.Name), "--yes")
 	_, found := o.listed("--metadata", o.Metadata)

@@ -54,12 +54,13 @@ func (a *app) describe(ctx context.Context, name string) (detector, error) {
 	}
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
-	description, err := c.DescribeWorkflowExecution(ctx, name, "")
+	response, err := c.DescribeWorkflow(ctx, name, "")
 	if isMissing(err) {
 		return detector{}, nil
 	} else if err != nil {
 		return detector{}, fmt.Errorf("ask Temporal about %s: %w", name, err)
 	}
+	description := response.RawResponse
 	d := detector{info: description.GetWorkflowExecutionInfo()}
 	if kind := d.info.GetType().GetName(); kind != protocol.DetectPartitions {
 		return detector{}, failf(exitBadInput, "%s is not a pipeline: that workflow ID belongs to a workflow of type %q", name, kind)

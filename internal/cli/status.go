@@ -73,7 +73,7 @@ func (a *app) watch(ctx context.Context, name string) error {
 		r, err := a.examine(ctx, name)
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how a watch ends
 		case err != nil && (first || codeOf(err) == exitNotFound):
 			return err
 		case err != nil:

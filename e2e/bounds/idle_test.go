@@ -31,9 +31,9 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 		require.LessOrEqual(t, b.Simulator.Calls(b.Metadata)["Commit"]-commits, 5*intervals, "far fewer commits than one for each partition")
 		require.Len(t, b.Workflows("WorkflowType = 'ReadPartition'"), partitions+1)
 
-		description, err := b.Client.DescribeWorkflowExecution(t.Context(), b.Name, "")
+		description, err := b.Client.DescribeWorkflow(t.Context(), b.Name, "")
 		require.NoError(t, err)
-		run := description.GetWorkflowExecutionInfo().GetExecution().GetRunId()
+		run := description.RawResponse.GetWorkflowExecutionInfo().GetExecution().GetRunId()
 		activities := 0
 		for events := b.Client.GetWorkflowHistory(t.Context(), b.Name, run, true, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 			event, err := events.Next()

@@ -72,16 +72,16 @@ func (r *run) describeWorkflows(ctx context.Context, w io.Writer) error {
 	}
 	for _, listed := range open.GetExecutions() {
 		id := listed.GetExecution().GetWorkflowId()
-		d, err := r.Client.DescribeWorkflowExecution(ctx, id, "")
+		d, err := r.Client.DescribeWorkflow(ctx, id, "")
 		if err != nil {
 			return err
 		}
-		info := d.GetWorkflowExecutionInfo()
+		info := d.RawResponse.GetWorkflowExecutionInfo()
 		fmt.Fprintf(w, "  %s: %s since %s, %d events\n", id, info.GetStatus(), clock(info.GetStartTime().AsTime()), info.GetHistoryLength())
-		if task := d.GetPendingWorkflowTask(); task != nil {
+		if task := d.RawResponse.GetPendingWorkflowTask(); task != nil {
 			fmt.Fprintf(w, "    workflow task: %s, scheduled %s, attempt %d\n", task.GetState(), clock(task.GetScheduledTime().AsTime()), task.GetAttempt())
 		}
-		for _, a := range d.GetPendingActivities() {
+		for _, a := range d.RawResponse.GetPendingActivities() {
 			fmt.Fprintf(w, "    %s: %s, scheduled %s, attempt %d on %q, heartbeat %s %s\n", a.GetActivityType().GetName(), a.GetState(),
 				clock(a.GetScheduledTime().AsTime()), a.GetAttempt(), a.GetLastWorkerIdentity(), clock(a.GetLastHeartbeatTime().AsTime()), a.GetLastFailure().GetMessage())
 		}

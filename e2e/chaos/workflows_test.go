@@ -141,11 +141,12 @@ func endKey(end ending) strike {
 
 // isComplete fails if the pipeline has closed in any other way.
 func (r *run) isComplete() (bool, error) {
-	description, err := r.Client.DescribeWorkflowExecution(r.T.Context(), r.Name, "")
+	description, err := r.Client.DescribeWorkflow(r.T.Context(), r.Name, "")
 	if err != nil {
 		r.note("cannot describe the detector: %v", err)
+		return false, nil
 	}
-	switch status := description.GetWorkflowExecutionInfo().GetStatus(); status {
+	switch status := description.RawResponse.GetWorkflowExecutionInfo().GetStatus(); status {
 	case enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED:
 		return true, nil
 	case enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED, enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW:

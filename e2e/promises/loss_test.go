@@ -166,9 +166,9 @@ func TestNothingIsLostWhenWorkflowsAreCancelledOrTerminated(t *testing.T) {
 		b.Start()
 		key := untilHeld(b, 1).Held[0].WorkflowID
 		runOf := func(id string) string {
-			description, err := b.Client.DescribeWorkflowExecution(t.Context(), id, "")
+			description, err := b.Client.DescribeWorkflow(t.Context(), id, "")
 			require.NoError(t, err)
-			return description.GetWorkflowExecutionInfo().GetFirstRunId()
+			return description.RawResponse.GetWorkflowExecutionInfo().GetFirstRunId()
 		}
 		n := 1
 		for _, end := range []func(id string) error{

@@ -26,13 +26,13 @@ type Workflows struct{ Client client.Client }
 
 // running returns nil if no workflow with the ID is running.
 func (w Workflows) running(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
-	description, err := w.Client.DescribeWorkflowExecution(ctx, id, "")
+	description, err := w.Client.DescribeWorkflow(ctx, id, "")
 	if _, missing := errors.AsType[*serviceerror.NotFound](err); missing {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	switch info := description.GetWorkflowExecutionInfo(); info.GetStatus() {
+	switch info := description.RawResponse.GetWorkflowExecutionInfo(); info.GetStatus() {
 	// A run can continue as new between being looked up and being described.
 	case enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW:
 		return info, nil

@@ -90,21 +90,6 @@ func readKeyStatuses(ctx context.Context, txn reader, pipeline string, hashes []
 	return found, err
 }
 
-// Load returns how many keys are held, and how many bytes are queued.
-func (s *Store) Load(ctx context.Context, pipeline string) (held int, bytes int64, err error) {
-	type row struct {
-		Held        bool
-		QueuedBytes int64
-	}
-	err = each(ctx, s.db.Single(), keysTable, rowsOf(pipeline), 0, func(r row) error {
-		if bytes += r.QueuedBytes; r.Held {
-			held++
-		}
-		return nil
-	})
-	return held, bytes, err
-}
-
 // A headChange changes a queue at its head, and reports whether that empties it.
 type headChange func(context.Context, *spanner.ReadWriteTransaction, KeyStatus) (drained bool, err error)
 

@@ -115,10 +115,8 @@ func TestAFailureBelongsToTheHeadAndGoesWithIt(t *testing.T) {
 	require.NoError(t, store.Fail(f.ctx, f.name, f.key("k").KeyStatus, failure))
 	f.enqueue("k", item(2))
 
-	held, size, err := store.Load(f.ctx, f.name)
-	require.NoError(t, err)
-	require.Equal(t, 1, held)
-	require.EqualValues(t, 2*len(item(1).Data), size)
+	require.True(t, f.key("k").Held)
+	require.EqualValues(t, 2*len(item(1).Data), f.key("k").QueuedBytes)
 	require.Less(t, len(f.key("k").Error), 5000)
 
 	f.settle(f.key("k"), item(1))

@@ -75,7 +75,7 @@ func (s state) goal(now time.Time) time.Time {
 	p := s.Pipeline
 	switch {
 	case s.atRest() && s.delivered().Before(p.SnapshotAt):
-		// It was rewound, but a replica cannot go back behind its snapshot.
+		// After a rewind to the snapshot, which a replica cannot go back behind.
 		return p.SnapshotAt
 	case s.atRest():
 		return s.delivered()

@@ -10,45 +10,35 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 )
 
-const (
-	// repairsPerCommit keeps a commit far below Spanner's 80,000 mutations.
-	repairsPerCommit = 200
-	// In express, a change that a reader writes directly can overtake a repair,
-	// which the sink then ignores as older.
-	repairRounds = 5
-)
+// repairsPerCommit keeps a commit far below Spanner's 80,000 mutations.
+const repairsPerCommit = 200
 
 // repair has the pipeline write the wrong rows again, through their keys'
 // queues, and records in their verdicts how that went.
 func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
 	wrong := slices.DeleteFunc(slices.Clone(verdicts), func(v *verdict) bool { return v.Kind == "" || v.Kind == Unchecked })
-	for round := 0; round < repairRounds && len(wrong) > 0; round++ {
-		suspects := make([]suspect, len(wrong))
-		for i, v := range wrong {
-			suspects[i] = v.suspect
-		}
-		if err := r.enqueue(ctx, suspects); err != nil {
-			return fmt.Errorf("queue repairs: %w", err)
-		}
-		after, err := r.recheck(ctx, suspects)
-		if err != nil {
-			return err
-		}
-		var again []*verdict
-		for i, v := range wrong {
-			switch after[i].Kind {
-			case "":
-				v.Repaired, v.Reason = true, ""
-			case Unchecked:
-				v.Reason = "the repair is queued, but " + after[i].Reason
-			default:
-				v.Reason = "still wrong after the repair; look for a dead letter, or another writer of the target"
-				again = append(again, v)
-			}
-		}
-		wrong = again
+	if len(wrong) == 0 {
+		return nil
 	}
-	return nil
+	suspects := make([]suspect, len(wrong))
+	for i, v := range wrong {
+		suspects[i] = v.suspect
+	}
+	if err := r.enqueue(ctx, suspects); err != nil {
+		return fmt.Errorf("queue repairs: %w", err)
+	}
+	after, err := r.recheck(ctx, suspects)
+	for i, v := range after {
+		switch v.Kind {
+		case "":
+			wrong[i].Repaired = true
+		case Unchecked:
+			wrong[i].Reason = "the repair is queued, but " + v.Reason
+		default:
+			wrong[i].Reason = "still wrong after the repair; check that the pipeline runs, and look for a dead letter"
+		}
+	}
+	return err
 }
 
 func (r *run) enqueue(ctx context.Context, suspects []suspect) error {

@@ -17,7 +17,7 @@ import (
 // These bound a run's memory.
 const (
 	// A batch is the rows that are compared at once.
-	batchRows  = 500
+	batchRows  = 512
 	batchBytes = 4 << 20
 	// Each page is a read of its own, so that a table of any size can be read
 	// within version retention.

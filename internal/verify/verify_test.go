@@ -97,9 +97,9 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 		"ahead and wrong":              {script{states: []sink.Row{row(3, at[2])}}, stoppedAfter1, verify.Summary{Differing: 1}},
 		"between two tied changes":     {script{states: []sink.Row{row(wrong, at[2]), row(wrong, at[2]), row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
 		"with a version in the future": {script{states: []sink.Row{row(wrong, future)}}, stoppedAfter1, verify.Summary{Unchecked: 1}},
-		"whose first repair is overtaken": {
-			script{running: true, states: []sink.Row{row(wrong, at[2])}, repairs: []sink.Row{row(wrong, at[3]), row(3, at[3])}},
-			future, verify.Summary{Differing: 1, Repaired: 1},
+		"whose repair does not help": {
+			script{running: true, states: []sink.Row{row(wrong, at[2])}, repairs: []sink.Row{row(wrong, at[3])}},
+			future, verify.Summary{Differing: 1},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

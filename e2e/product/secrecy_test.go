@@ -75,9 +75,9 @@ func (e evidence) addWorkflows(b *testbed.Bed) {
 	for _, run := range runs(b) {
 		id, runID, kind := run.GetExecution().GetWorkflowId(), run.GetExecution().GetRunId(), run.GetType().GetName()
 		e.addMessage(t, "listing of "+kind, run)
-		description, err := b.Client.DescribeWorkflowExecution(ctx, id, runID)
+		description, err := b.Client.DescribeWorkflow(ctx, id, runID)
 		require.NoError(t, err)
-		e.addMessage(t, "description of "+kind, description)
+		e.addMessage(t, "description of "+kind, description.RawResponse)
 		for history := b.Client.GetWorkflowHistory(ctx, id, runID, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
 			event, err := history.Next()
 			require.NoError(t, err)

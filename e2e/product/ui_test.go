@@ -52,9 +52,9 @@ func TestTemporalUIShowsWatermarkLagAndWhatIsBlocked(t *testing.T) {
 	}
 	shows("list", "?query="+url.QueryEscape(`TaskQueue="orders" AND ExecutionStatus="Running"`), "DetectPartitions", key, partition)
 	page := func(id, tab string) string {
-		run, err := b.Client.DescribeWorkflowExecution(t.Context(), id, "")
+		run, err := b.Client.DescribeWorkflow(t.Context(), id, "")
 		require.NoError(t, err)
-		return "/" + url.PathEscape(id) + "/" + run.GetWorkflowExecutionInfo().GetExecution().GetRunId() + "/" + tab
+		return "/" + url.PathEscape(id) + "/" + run.WorkflowExecution.RunID + "/" + tab
 	}
 	if *screenshots != "" {
 		now := time.Now()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -87,7 +88,7 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	if err != nil {
 		k.errors++
 		k.Last.Outcome, k.Last.Detail = protocol.Blocked, cause(err)
-		return backoff(k.errors, firstRetry, longestSleep), nil
+		return wait.Backoff(k.errors, firstRetry, longestSleep), nil
 	}
 	now := workflow.Now(ctx)
 	if result.Outcome == protocol.Waiting {
@@ -110,7 +111,7 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	if result.Class == tideline.NeedsOperator {
 		first = operatorRetry
 	}
-	return min(max(backoff(int(result.Failures), first, longestSleep), time.Duration(result.RetryAfter)), longestSleep), nil
+	return min(max(wait.Backoff(int(result.Failures), first, longestSleep), time.Duration(result.RetryAfter)), longestSleep), nil
 }
 
 func (k *key) receiveOrders() {

@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -58,9 +59,9 @@ func (p *partition) run(ctx workflow.Context) error {
 				return nil
 			}
 		case protocol.Waiting:
-			_, err = sleep(ctx, backoff(setbacks, firstGateSleep, lastGateSleep), "Wait at the gate", p.wake)
+			_, err = sleep(ctx, wait.Backoff(setbacks, firstGateSleep, lastGateSleep), "Wait at the gate", p.wake)
 		case protocol.Blocked:
-			_, err = sleep(ctx, backoff(setbacks, time.Second, longestSleep), "Wait before reading again", p.wake)
+			_, err = sleep(ctx, wait.Backoff(setbacks, time.Second, longestSleep), "Wait before reading again", p.wake)
 		}
 		if err != nil {
 			return err

@@ -71,11 +71,6 @@ func drain(signal workflow.ReceiveChannel) (n int) {
 	return n
 }
 
-// backoff returns first, doubled for each attempt after the first, up to most.
-func backoff(attempts int, first, most time.Duration) time.Duration {
-	return min(first<<min(max(attempts-1, 0), 20), most)
-}
-
 // cause returns an activity's own error text, without the SDK's wrapping.
 func cause(err error) string {
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok {

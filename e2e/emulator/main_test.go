@@ -27,7 +27,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testbed.Main(m, testbed.Options{Spanner: devstack.SpannerOptions{Churn: true}})
+	testbed.Main(m, testbed.Options{Spanner: devstack.SpannerOptions{ChurnEvery: time.Second}})
 }
 
 const (

@@ -31,8 +31,7 @@ func emulate(t *testing.T, start func(context.Context) (*devstack.Emulator, erro
 	emulator, err := start(t.Context())
 	require.NoError(t, err)
 	t.Cleanup(emulator.Stop)
-	name, value, _ := strings.Cut(emulator.Env()[0], "=")
-	require.NoError(t, os.Setenv(name, value))
+	require.NoError(t, devstack.Setenv(emulator.Env()))
 }
 
 // An inbox returns what an event sink has got, once that is at least n changes.

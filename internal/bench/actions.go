@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/devstack"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // metricsDelay covers the second for which the server gathers its counters.
@@ -41,7 +42,7 @@ func findMetrics(ctx context.Context, server *devstack.Temporal) (url string, er
 type actions map[string]float64
 
 func (r *rig) actionsSoFar(ctx context.Context) (actions, error) {
-	if err := pause(ctx, metricsDelay); err != nil {
+	if err := wait.Sleep(ctx, metricsDelay); err != nil {
 		return nil, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.metricsURL, nil)

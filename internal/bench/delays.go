@@ -9,6 +9,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/simulator"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // percentile returns, in milliseconds, the least sample that the share of them do not exceed.
@@ -51,7 +52,7 @@ func (r *rig) commitToWebhook(ctx context.Context, sequencing tideline.Sequencin
 	var commits []time.Time
 	began := time.Now()
 	for i := range changes {
-		if err := pause(ctx, time.Duration(i)*time.Second/time.Duration(rate)-time.Since(began)); err != nil {
+		if err := wait.Sleep(ctx, time.Duration(i)*time.Second/time.Duration(rate)-time.Since(began)); err != nil {
 			return nil, err
 		}
 		id := i % keys
@@ -100,7 +101,7 @@ func (h *handOvers) add(ctx context.Context, l *live, parents, children []string
 		h.sent, h.delivered = append(h.sent, spans[child].First.Sub(ended)), append(h.delivered, at.Sub(ended))
 	}
 	// The pause spreads the samples over the detector's round.
-	return pause(ctx, 400*time.Millisecond)
+	return wait.Sleep(ctx, 400*time.Millisecond)
 }
 
 func (r *rig) handOver(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/simulator"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // A meter is what a pipeline has asked of the services so far.
@@ -35,7 +36,7 @@ func (r *rig) idle(ctx context.Context) error {
 	}
 	// Counts, unlike times, do not mind a busy machine.
 	r.generateAhead()
-	if err := pause(ctx, time.Duration(r.scaled(60, 10))*time.Second-metricsDelay); err != nil {
+	if err := wait.Sleep(ctx, time.Duration(r.scaled(60, 10))*time.Second-metricsDelay); err != nil {
 		return err
 	}
 	after, err := l.meter(ctx)

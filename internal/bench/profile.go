@@ -9,6 +9,8 @@ import (
 	"runtime/metrics"
 	"runtime/pprof"
 	"time"
+
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // profile runs until ctx ends. It writes cpu.pprof, allocs.pprof, and heap.pprof
@@ -24,7 +26,7 @@ func profile(ctx context.Context, dir string) error {
 	var most uint64
 	var err error
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for err == nil && pause(ctx, 250*time.Millisecond) == nil {
+	for err == nil && wait.Sleep(ctx, 250*time.Millisecond) == nil {
 		if metrics.Read(live); live[0].Value.Uint64() > most {
 			most = live[0].Value.Uint64()
 			heap.Reset()

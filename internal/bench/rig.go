@@ -12,6 +12,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/devstack"
 	"github.com/tideline-cdc/tideline/internal/simulator"
 	"github.com/tideline-cdc/tideline/internal/testbed"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // A rig is one scenario's servers. They are new, since the emulator and the
@@ -95,18 +96,9 @@ func (r *rig) env() []string {
 // until waits for a condition that nothing announces.
 func until(ctx context.Context, what string, condition func() bool) error {
 	for !condition() {
-		if err := pause(ctx, 20*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return fmt.Errorf("wait until %s: %w", what, err)
 		}
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

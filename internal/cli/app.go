@@ -29,7 +29,7 @@ It reaches Temporal as any client does: TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE,
 TEMPORAL_API_KEY, TEMPORAL_TLS_*, TEMPORAL_PROFILE. It reaches Spanner with
 Application Default Credentials, or at SPANNER_EMULATOR_HOST.
 
-Exit codes: 0 done, 1 failed, 2 bad input, 3 unhealthy, 4 not found.`
+Exit codes: 0 done, 1 failed, 2 bad input, 3 unhealthy, 4 not found, 5 not all verified.`
 
 // An app is one run of the command: its global flags and its connections.
 type app struct {

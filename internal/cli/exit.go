@@ -19,6 +19,8 @@ const (
 	// exitUnhealthy means that the command looked, and found something amiss.
 	exitUnhealthy exitCode = 3
 	exitNotFound  exitCode = 4
+	// exitUnchecked means that verify found no difference, but could not check every row.
+	exitUnchecked exitCode = 5
 	// exitInterrupted is what a shell reports for SIGINT.
 	exitInterrupted exitCode = 130
 )

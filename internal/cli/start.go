@@ -18,6 +18,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const nameUsage = "the pipeline's name (default: the name in the file, or else the file's base name)"
@@ -48,7 +49,7 @@ func (a *app) readPipeline(path, name string) (settings tideline.Pipeline, err e
 
 func (a *app) startCommand() *cobra.Command {
 	var name string
-	var wait bool
+	var follow bool
 	command := &cobra.Command{
 		Use: "start FILE", Short: "Start a pipeline, or go on from where it stopped", Args: arguments(1, 1),
 		Long: "Start a pipeline, and wait until a worker has checked and begun it. A name that has\n" +
@@ -58,15 +59,15 @@ func (a *app) startCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.start(command.Context(), settings, wait)
+			return a.start(command.Context(), settings, follow)
 		},
 	}
 	command.Flags().StringVar(&name, "name", "", nameUsage)
-	command.Flags().BoolVar(&wait, "wait", false, "show progress until the pipeline ends")
+	command.Flags().BoolVar(&follow, "wait", false, "show progress until the pipeline ends")
 	return command
 }
 
-func (a *app) start(ctx context.Context, settings tideline.Pipeline, wait bool) error {
+func (a *app) start(ctx context.Context, settings tideline.Pipeline, follow bool) error {
 	name := settings.Name
 	if err := a.submit(ctx, settings); err != nil {
 		return err
@@ -88,7 +89,7 @@ func (a *app) start(ctx context.Context, settings tideline.Pipeline, wait bool) 
 		_, err := a.outcome(ctx, d)
 		return fmt.Errorf("%s did not start: %w", name, err)
 	}
-	if wait {
+	if follow {
 		a.notef("Started %s. Ctrl-C ends only the waiting.", name)
 		return a.follow(ctx, name)
 	}
@@ -134,7 +135,7 @@ func (a *app) follow(ctx context.Context, name string) error {
 				name, quantity(summary.Changes, "change"), quantity(summary.DeadLetters, "dead letter"), stamp(summary.Watermark)))
 		}
 		screen.show(r)
-		if err := sleep(ctx, watchInterval); err != nil {
+		if err := wait.Sleep(ctx, watchInterval); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -84,7 +85,7 @@ func (a *app) watch(ctx context.Context, name string) error {
 		} else if err := writeJSON(a.stdout, r, false); err != nil {
 			return err
 		}
-		_ = sleep(ctx, watchInterval) // the next turn sees an interrupt
+		_ = wait.Sleep(ctx, watchInterval) // the next turn sees an interrupt
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/contrib/envconfig"
 	"go.temporal.io/sdk/log"
+
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -96,17 +98,8 @@ func (a *app) await(ctx context.Context, queue, pending string, done func() (boo
 			return failf(exitUnhealthy, "no effect after %s (--timeout)\n%s", a.timeout, pending)
 		}
 		// A slow order does not deserve a storm of calls.
-		if err := sleep(ctx, min(pollInterval+time.Since(began)/10, time.Second)); err != nil {
+		if err := wait.Sleep(ctx, min(pollInterval+time.Since(began)/10, time.Second)); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

@@ -15,9 +15,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/verify"
 )
 
-// exitUnchecked means that verify found no difference, but could not check every row.
-const exitUnchecked exitCode = 5
-
 const verifyHelp = `Compare a replica with its source, row by row, and list the rows that are
 missing, extra or differing. The pipeline may be running: a row that does not
 match is checked again once its changes are delivered, for which verify waits up

@@ -10,6 +10,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -60,7 +61,7 @@ func (h *Hub) apply(ctx context.Context, hash string, skip int64) (protocol.KeyR
 	items, f := h.writePrefix(ctx, items)
 	switch {
 	case f == nil && len(items) == 0:
-		return protocol.KeyResult{Outcome: protocol.Again}, Sleep(ctx, drainPoll)
+		return protocol.KeyResult{Outcome: protocol.Again}, wait.Sleep(ctx, drainPoll)
 	case f == nil:
 		// The sink has them, so their removal must not be lost to a shutdown.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)

@@ -98,8 +98,8 @@ func (e *express) startSpill(ctx context.Context) time.Duration {
 	if e.spilling || len(e.behind) == 0 {
 		return time.Hour
 	}
-	if wait := time.Until(e.nextSpill); wait > 0 {
-		return wait
+	if left := time.Until(e.nextSpill); left > 0 {
+		return left
 	}
 	runs := e.behind
 	watches := make([]*queueWatch, len(runs))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -129,10 +128,7 @@ func TestBothLanesDeliverEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T)
 	emulator, err := devstack.StartSpanner(t.Context(), devstack.SpannerOptions{})
 	require.NoError(t, err)
 	defer emulator.Stop()
-	for _, variable := range emulator.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	require.NoError(t, devstack.Setenv(emulator.Env()))
 	store, err := metadata.OpenOrCreate(t.Context(), emulator.Instance+"/databases/metadata")
 	require.NoError(t, err)
 	defer store.Close()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // This file is express's way to the sink, and its response to a failed write.
@@ -18,8 +19,8 @@ func (e *express) startWrites(ctx context.Context) time.Duration {
 		if lingered := e.readySince.Add(linger); e.writes > 0 && e.readyChanges < maxWriteChanges && lingered.After(due) {
 			due = lingered
 		}
-		if wait := time.Until(due); wait > 0 {
-			return wait
+		if left := time.Until(due); left > 0 {
+			return left
 		}
 		runs, round := e.takeRuns(), e.failedRounds
 		e.writes++
@@ -99,7 +100,7 @@ func (e *express) backOff(w written) {
 	if w.failure.Class == tideline.NeedsOperator {
 		longest = operatorBackoff
 	}
-	if until := time.Now().Add(max(Backoff(e.failedRounds, firstBackoff, longest), w.failure.RetryAfter)); until.After(e.notBefore) {
+	if until := time.Now().Add(max(wait.Backoff(e.failedRounds, firstBackoff, longest), w.failure.RetryAfter)); until.After(e.notBefore) {
 		e.notBefore = until
 	}
 	if e.failedRounds > 1 || w.failure.stalled || w.failure.RetryAfter > checkpointInterval {

@@ -127,20 +127,3 @@ func (b *Buffer) Reserve(ctx context.Context, size int) (release func(), err err
 		b.own.Release(own)
 	}, nil
 }
-
-// Sleep waits for d, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-// Backoff returns first, doubled for each failure after the first, up to most.
-func Backoff(failures int, first, most time.Duration) time.Duration {
-	return min(first<<min(max(failures-1, 0), 20), most)
-}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -172,7 +173,7 @@ func (l *Ledger) Keep(ctx context.Context) error {
 	last := time.Now()
 	for {
 		tick := time.Now().Truncate(checkpointInterval).Add(checkpointInterval)
-		if Sleep(ctx, time.Until(tick)) != nil {
+		if wait.Sleep(ctx, time.Until(tick)) != nil {
 			return nil //nolint:nilerr // being stopped is no failure
 		}
 		l.mu.Lock()

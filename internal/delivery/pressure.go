@@ -9,6 +9,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // How old the count of held keys and queued bytes may be, while the pipeline is
@@ -80,7 +81,7 @@ func (p *pressure) waitFor(ctx context.Context, bytesToo bool) error {
 		if !full {
 			return nil
 		}
-		if err := Sleep(ctx, recountAtLimit); err != nil {
+		if err := wait.Sleep(ctx, recountAtLimit); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 var shopSchema = []string{
@@ -95,7 +96,7 @@ func (s *shop) trade(ctx context.Context, interval time.Duration) (closeShop fun
 	open, closeDoors := context.WithCancel(ctx)
 	var selling sync.WaitGroup
 	selling.Go(func() {
-		for sleep(open, interval) == nil && s.commit(ctx, s.sale()) == nil {
+		for wait.Sleep(open, interval) == nil && s.commit(ctx, s.sale()) == nil {
 		}
 	})
 	return func() {

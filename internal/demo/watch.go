@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // A watch follows the pipeline's status, and prints a line a second.
@@ -22,7 +23,7 @@ type watch struct {
 func (w *watch) follow(ctx context.Context, s *stage) {
 	w.latest.Store(new(protocol.Status))
 	go func() {
-		for sleep(ctx, 500*time.Millisecond) == nil {
+		for wait.Sleep(ctx, 500*time.Millisecond) == nil {
 			var status protocol.Status
 			if value, err := s.client.QueryWorkflow(ctx, pipeline, "", protocol.QueryStatus); err == nil && value.Get(&status) == nil {
 				w.latest.Store(&status)
@@ -37,7 +38,7 @@ func (w *watch) status() protocol.Status { return *w.latest.Load() }
 func (w *watch) until(ctx context.Context, seconds int, what string, condition func(protocol.Status) bool) error {
 	fmt.Printf("  %-10s  %5s  %s\n", "watermark", "lag", w.header)
 	for line := 1; ; line++ {
-		if err := sleep(ctx, time.Second); err != nil {
+		if err := wait.Sleep(ctx, time.Second); err != nil {
 			return fmt.Errorf("gave up waiting until %s: %w", what, err)
 		}
 		status := w.status()
@@ -58,14 +59,5 @@ func (w *watch) until(ctx context.Context, seconds int, what string, condition f
 		if done {
 			return nil
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

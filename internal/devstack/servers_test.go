@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/spanner"
 	"github.com/jackc/pgx/v5"
@@ -25,7 +26,7 @@ func requireClosed(t *testing.T, addr string) {
 
 func TestSpannerServesBothDialects(t *testing.T) {
 	ctx := t.Context()
-	s, err := StartSpanner(ctx, SpannerOptions{Churn: true, ShortRetention: true})
+	s, err := StartSpanner(ctx, SpannerOptions{ChurnEvery: time.Second, ShortRetention: true})
 	require.NoError(t, err)
 	defer s.Stop()
 	for id, dialect := range map[string]spannerdb.Dialect{"google": spannerdb.GoogleSQL, "pg": spannerdb.PostgreSQL} {

@@ -27,9 +27,8 @@ const (
 
 // SpannerOptions change how the Spanner emulator behaves.
 type SpannerOptions struct {
-	// Churn splits or merges partitions every second, not every 20.
-	Churn bool
-	// ChurnEvery does so at another interval, in whole seconds.
+	// ChurnEvery splits or merges partitions at this interval, in whole
+	// seconds; the default is 20.
 	ChurnEvery time.Duration
 	// ShortRetention allows a change stream a retention as short as 1s.
 	ShortRetention bool
@@ -37,9 +36,6 @@ type SpannerOptions struct {
 
 func (o SpannerOptions) flags() []string {
 	flags := []string{"--override_max_databases_per_instance=10000"}
-	if o.Churn {
-		o.ChurnEvery = time.Second
-	}
 	if every := o.ChurnEvery.String(); o.ChurnEvery > 0 {
 		flags = append(flags, "--change_stream_churning_interval="+every, "--change_stream_churn_thread_sleep_interval="+every)
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"os"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -36,11 +34,8 @@ func runTests(m *testing.M) (err error) {
 		return err
 	}
 	defer emulator.Stop()
-	for _, variable := range emulator.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return err
-		}
+	if err := devstack.Setenv(emulator.Env()); err != nil {
+		return err
 	}
 	if store, err = metadata.OpenOrCreate(ctx, emulator.Instance+"/databases/shared"); err != nil {
 		return err

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/changestream"
-	"github.com/tideline-cdc/tideline/internal/delivery"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // This file is all that reading does for the sake of Google's emulator (1.5.28).
@@ -43,7 +43,7 @@ type emulator struct {
 }
 
 func (e *emulator) window(ctx context.Context, q *changestream.Query, partitionStart time.Time) error {
-	if err := delivery.Sleep(ctx, time.Until(e.previous.Add(delivery.Backoff(e.quiet, busyWindow, idleWindow)))); err != nil {
+	if err := wait.Sleep(ctx, time.Until(e.previous.Add(wait.Backoff(e.quiet, busyWindow, idleWindow)))); err != nil {
 		return err
 	}
 	e.previous = time.Now()

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tideline-cdc/tideline/internal/changestream"
-	"github.com/tideline-cdc/tideline/internal/delivery"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -81,7 +81,7 @@ func (f *follower) queryUntilEnd(ctx context.Context) error {
 		if fruitless >= fruitlessToReport {
 			f.ledger.SetProblem(metadata.Problem{Hint: "change stream queries keep ending without progress, and are being retried: " + failed.cause.Error()})
 		}
-		if err := delivery.Sleep(ctx, delivery.Backoff(fruitless, firstRequery, lastRequery)); err != nil {
+		if err := wait.Sleep(ctx, wait.Backoff(fruitless, firstRequery, lastRequery)); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/delivery"
 	"github.com/tideline-cdc/tideline/internal/gate"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -76,7 +77,7 @@ func (l *lease) await(ctx context.Context, patience time.Duration, what string, 
 		if time.Since(began) >= patience {
 			return waiting("waiting for %s: %d, among them %s", what, len(ids), strings.Join(ids[:min(len(ids), 3)], ", "))
 		}
-		if err := delivery.Sleep(ctx, delivery.Backoff(looks, firstLook, lastLook)); err != nil {
+		if err := wait.Sleep(ctx, wait.Backoff(looks, firstLook, lastLook)); err != nil {
 			return err
 		}
 	}

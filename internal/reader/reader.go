@@ -178,7 +178,7 @@ func (l *lease) run(ctx context.Context, produce func(context.Context) error, ex
 	group.Go(func() error {
 		err := lane(handing, l.segments, l.host.Admit)
 		if handing.Err() != nil {
-			return nil
+			return nil //nolint:nilerr // the lane was stopped, and whatever stopped it has the cause
 		}
 		if err == nil {
 			stopHanding()

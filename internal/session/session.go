@@ -14,6 +14,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/reader"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -115,7 +116,7 @@ func (p *Pool) open(ctx context.Context, key name) error {
 // watch returns once the session has ended. If it cannot tell whether the
 // pipeline runs it assumes so: leases and epochs, not this, keep changes safe.
 func (p *Pool) watch(s *Session) {
-	for polls := 1; delivery.Sleep(s.ctx, statePoll) == nil; polls++ {
+	for polls := 1; wait.Sleep(s.ctx, statePoll) == nil; polls++ {
 		ctx, cancel := context.WithTimeout(s.ctx, detectorPoll)
 		now, err := s.Store.Pipeline(ctx, s.Term.Pipeline)
 		if errors.Is(err, metadata.ErrNotFound) || err == nil && (now.Term != s.Term || now.State != metadata.Running) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
@@ -25,14 +24,7 @@ const (
 )
 
 func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error) {
-	settings := spanner.ClientConfig{DatabaseRole: config.Role, DisableNativeMetrics: spannerdb.EmulatorOptions() != nil}
-	// The client outlives the call that happened to open it.
-	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), config.Database, settings,
-		option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(releaseRows)))
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", config.Database, err)
-	}
-	return &spannerdb.DB{Client: client}, nil
+	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(releaseRows)))
 }
 
 func releaseRows(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {

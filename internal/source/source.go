@@ -18,8 +18,8 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
-// Spanner's retention for a stream that does not set one. Older streams got
-// one day and newer ones get seven, so the shorter never overstates headroom.
+// The documented retention of a stream that does not set one. It is also the
+// least that Spanner allows, so it never overstates the headroom.
 const defaultRetention = 24 * time.Hour
 
 // ErrNoStream reports that the database has no such change stream, or does

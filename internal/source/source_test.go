@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
-	"os"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -34,11 +32,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer emulator.Stop()
-	for _, variable := range emulator.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			log.Panic(err)
-		}
+	if err := devstack.Setenv(emulator.Env()); err != nil {
+		log.Panic(err)
 	}
 	m.Run()
 }

@@ -56,11 +56,8 @@ func runTests(m *testing.M, options Options) (code int, err error) {
 	}
 	defer shared.Temporal.Stop()
 	// Clients in the test process go straight to the emulator, past any faults.
-	for _, variable := range shared.Spanner.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		if err := os.Setenv(name, value); err != nil {
-			return 0, err
-		}
+	if err := devstack.Setenv(shared.Spanner.Env()); err != nil {
+		return 0, err
 	}
 	if shared.Client, err = Dial(ctx, shared.Temporal); err != nil {
 		return 0, err

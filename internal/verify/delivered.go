@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const pollInterval = 250 * time.Millisecond
@@ -173,10 +174,8 @@ func (r *run) poll(ctx context.Context, now time.Time, what string, count func(s
 		}
 		most, previous = max(most, left), left
 		r.progress("waiting for "+what, int64(most-left), int64(most))
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := wait.Sleep(ctx, pollInterval); err != nil {
+			return err
 		}
 	}
 }

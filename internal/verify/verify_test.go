@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"strings"
 	"testing"
 	"time"
 
@@ -63,10 +62,7 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 	emulator, err := devstack.StartSpanner(ctx, devstack.SpannerOptions{})
 	require.NoError(t, err)
 	defer emulator.Stop()
-	for _, variable := range emulator.Env() {
-		name, value, _ := strings.Cut(variable, "=")
-		t.Setenv(name, value)
-	}
+	require.NoError(t, devstack.Setenv(emulator.Env()))
 	name, err := emulator.CreateDatabase(ctx, "shop", spannerdb.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
 	require.NoError(t, err)
 	client, err := emulator.Client(ctx, name)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"iter"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -87,10 +88,18 @@ func (k Key) appendJSON(b []byte) []byte {
 // A column that is absent was not reported; one that is null is NULL.
 type Values []byte
 
+// Table sinks walk every change's values, and a new decoder costs more than the walk.
+var (
+	decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
+	lenient  = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
+)
+
 // All yields each column with its value.
 func (v Values) All() iter.Seq2[string, json.RawMessage] {
 	return func(yield func(string, json.RawMessage) bool) {
-		dec := jsontext.NewDecoder(bytes.NewBuffer(v), jsontext.AllowDuplicateNames(true))
+		dec := decoders.Get().(*jsontext.Decoder)
+		defer decoders.Put(dec)
+		dec.Reset(bytes.NewBuffer(v), lenient...)
 		if open, err := dec.ReadToken(); err != nil || open.Kind() != '{' {
 			return
 		}
@@ -150,7 +159,13 @@ func appendOrNull(b, value []byte) []byte {
 }
 
 func appendString(b []byte, s string) []byte {
-	// The only error is for invalid UTF-8, which is written as U+FFFD.
-	b, _ = jsontext.AppendQuote(b, s)
-	return b
+	// A change has some twenty strings, nearly all short and plain.
+	for i := range len(s) {
+		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+			// The only error is for invalid UTF-8, which is written as U+FFFD.
+			b, _ = jsontext.AppendQuote(b, s)
+			return b
+		}
+	}
+	return append(append(append(b, '"'), s...), '"')
 }

@@ -40,6 +40,7 @@ type decoder struct {
 	encoder rowcodec.Encoder
 	layouts map[string]*rowcodec.Layout
 	lookup  []byte
+	fields  dataFields
 	mods    []rowcodec.Mod
 	rows    []value
 

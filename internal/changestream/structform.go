@@ -93,15 +93,16 @@ func (d *decoder) decodeStructData(data value) error {
 	var w walker
 	var f [dataSlots]value
 	w.unpack(data, d.shape.data, f[:])
-	fields := dataFields{
+	last := &d.fields
+	*last = dataFields{
 		commitTime: w.time(f[slotCommitTime]),
 		transaction: tideline.Transaction{
-			ID: w.string(f[slotTransaction]), Sequence: w.string(f[slotSequence]),
-			Tag: w.string(f[slotTag]), System: w.bool(f[slotSystem]),
+			ID: d.encoder.Text(w.bytes(f[slotTransaction])), Sequence: w.repeated(f[slotSequence], last.transaction.Sequence),
+			Tag: w.repeated(f[slotTag], last.transaction.Tag), System: w.bool(f[slotSystem]),
 		},
-		table:       w.string(f[slotTable]),
-		modType:     w.string(f[slotModType]),
-		captureType: w.string(f[slotCaptureType]),
+		table:       w.repeated(f[slotTable], last.table),
+		modType:     w.repeated(f[slotModType], last.modType),
+		captureType: w.repeated(f[slotCaptureType], last.captureType),
 	}
 	d.mods = d.mods[:0]
 	for mod := range w.items(f[slotMods]) {
@@ -112,7 +113,7 @@ func (d *decoder) decodeStructData(data value) error {
 	if w.err != nil {
 		return w.err
 	}
-	return d.emitData(&fields, f[slotColumns], func() ([]rowcodec.Column, error) { return d.structColumns(f[slotColumns]) })
+	return d.emitData(&d.fields, f[slotColumns], func() ([]rowcodec.Column, error) { return d.structColumns(f[slotColumns]) })
 }
 
 func (d *decoder) structColumns(list value) ([]rowcodec.Column, error) {

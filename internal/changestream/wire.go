@@ -90,6 +90,14 @@ func (w *walker) bytes(v value) []byte { return w.content(v, kindString) }
 
 func (w *walker) string(v value) string { return string(w.bytes(v)) }
 
+// repeated is string, but allocates nothing for the same text as last time.
+func (w *walker) repeated(v value, last string) string {
+	if text := w.bytes(v); string(text) != last {
+		return string(text)
+	}
+	return last
+}
+
 func (w *walker) bool(v value) bool {
 	if len(v) == 2 && v[0] == kindBool<<3 {
 		return v[1] != 0

@@ -74,6 +74,8 @@ type express struct {
 	// tails has each key's newest run, while that can still grow.
 	tails    map[rowcodec.RowID]*run
 	segments []*openSegment
+	// spare runs are handed over, and can be used again.
+	spare []*run
 
 	// ready runs occupy their keys, and wait for a write.
 	ready        []*run
@@ -170,7 +172,8 @@ func (e *express) add(next entry) error {
 		}
 		return nil
 	}
-	r := &run{row: row, first: [1]entry{next}, bytes: size}
+	r := e.newRun()
+	*r = run{row: row, first: [1]entry{next}, bytes: size}
 	r.entries = r.first[:]
 	e.tails[row] = r
 	if !e.keys.TryAdmit(row) {
@@ -178,6 +181,14 @@ func (e *express) add(next entry) error {
 	}
 	e.route(r)
 	return nil
+}
+
+func (e *express) newRun() (r *run) {
+	if last := len(e.spare) - 1; last >= 0 {
+		r, e.spare = e.spare[last], e.spare[:last]
+		return r
+	}
+	return new(run)
 }
 
 // route sends a run that has come to occupy its key on its way.
@@ -200,7 +211,7 @@ func (e *express) seal(r *run) {
 	}
 }
 
-// handOver records that a run is in the sink or in its queue.
+// handOver records that a run is in the sink or in its queue, and recycles it.
 func (e *express) handOver(r *run) error {
 	for _, entry := range r.entries {
 		if entry.segment.pending--; entry.segment.pending == 0 {
@@ -210,6 +221,9 @@ func (e *express) handOver(r *run) error {
 	next, held, err := e.keys.Release(r.row)
 	if held {
 		e.route(next)
+	}
+	if *r = (run{}); len(e.spare) < maxWriteChanges {
+		e.spare = append(e.spare, r)
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"os/user"
@@ -55,12 +54,6 @@ func StartPostgres(ctx context.Context) (*Postgres, error) {
 		return nil, err
 	}
 	return &Postgres{Server: server, URL: postgresURL(server.Addr)}, nil
-}
-
-// Env returns the variables that point psql and other libpq clients at the server.
-func (p *Postgres) Env() []string {
-	host, port, _ := net.SplitHostPort(p.Addr)
-	return []string{"PGHOST=" + host, "PGPORT=" + port, "PGUSER=postgres", "PGDATABASE=postgres"}
 }
 
 func postgresURL(addr string) string {

@@ -49,7 +49,14 @@ type Encoder struct {
 	dec     jsontext.Decoder
 	input   bytes.Buffer
 	scratch []byte
+
+	bytes slab[byte]
+	parts slab[tideline.KeyPart]
+	texts textSlab
 }
+
+// Text returns b as a string, for a field of a [Header].
+func (e *Encoder) Text(b []byte) string { return e.texts.keep(b) }
 
 // Append appends the mod's change, which shares no memory with the mod. An
 // update that wrote only excluded columns has none.
@@ -77,9 +84,22 @@ func (e *Encoder) Append(changes []Change, l *Layout, h *Header, mod Mod) ([]Cha
 	case c.New == nil:
 		c.New = tideline.Values("{}")
 	}
-	c.Row = RowOf(l.table, c.Key.String())
+	c.Row = e.row(l, c.Key)
 	c.ID = e.identify(&c)
 	return append(changes, c), nil
+}
+
+// row is [RowOf] without its allocations.
+func (e *Encoder) row(l *Layout, key tideline.Key) RowID {
+	b := append(append(e.scratch[:0], l.table...), '{')
+	for i, part := range key {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = append(append(append(b, l.keys[i].quoted...), ':'), part.Value...)
+	}
+	e.scratch = append(b, '}')
+	return RowID(e.texts.keep(e.scratch))
 }
 
 // identify derives a change's ID from what Spanner reports the same on every
@@ -92,16 +112,18 @@ func (e *Encoder) identify(c *Change) string {
 	sum := sha256.Sum256(e.scratch)
 	var id [32]byte
 	hex.Encode(id[:], sum[:16])
-	return string(id[:])
+	return e.texts.keep(id[:])
 }
 
 func (e *Encoder) key(l *Layout, text []byte) (tideline.Key, error) {
-	key := make(tideline.Key, len(l.keys))
+	const partBytes = 64
+	key := e.parts.keep(e.parts.room(len(l.keys), firstSlab/partBytes, lastSlab/partBytes)[:len(l.keys)])
 	err := e.members(l, text, func(f *field, value jsontext.Value) bool {
 		if f.keyPart < 0 {
 			return false
 		}
-		spelled, ok := appendScalar(make([]byte, 0, len(value)), f.form, value)
+		spelled, ok := appendScalar(e.bytes.room(len(value), firstSlab, lastSlab), f.form, value)
+		spelled = e.bytes.keep(spelled)
 		if string(spelled) == "-0" { // the same row as 0
 			spelled = spelled[1:]
 		}
@@ -125,7 +147,7 @@ func (e *Encoder) values(l *Layout, text []byte) (values tideline.Values, droppe
 	if len(text) == 0 || string(text) == "{}" || string(text) == "null" {
 		return nil, false, nil
 	}
-	b := make([]byte, 0, len(text))
+	b := e.bytes.room(len(text), firstSlab, lastSlab)
 	err = e.members(l, text, func(f *field, value jsontext.Value) (ok bool) {
 		if !f.keep {
 			dropped = true
@@ -143,29 +165,34 @@ func (e *Encoder) values(l *Layout, text []byte) (values tideline.Values, droppe
 		return nil, dropped, err
 	}
 	b[0] = '{'
-	return append(b, '}'), dropped, nil
+	return e.bytes.keep(append(b, '}')), dropped, nil
 }
 
 // The JSON library's own errors quote the text, which is row data.
 var errNotObject = errors.New("not a JSON object")
 
+// Looking for duplicate names would cost a map for each object.
+var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
+
 // members calls visit for each member of a JSON object. It returns false for
 // a value that does not fit its column.
 func (e *Encoder) members(l *Layout, text []byte, visit func(*field, jsontext.Value) bool) error {
 	e.input = *bytes.NewBuffer(text) // the decoder reads a Buffer in place
-	e.dec.Reset(&e.input, jsontext.AllowDuplicateNames(true))
+	e.dec.Reset(&e.input, lenient...)
 	if open, err := e.dec.ReadToken(); err != nil || open.Kind() != '{' {
 		return errNotObject
 	}
+	var previous *field
 	for e.dec.PeekKind() != '}' {
 		name, err := e.dec.ReadValue()
 		if err != nil {
 			return errNotObject
 		}
-		f := l.field(name)
+		f := l.field(name, previous)
 		if f == nil {
 			return errors.New("a column is not in the record's column list")
 		}
+		previous = f
 		value, err := e.dec.ReadValue()
 		if err != nil {
 			return errNotObject
@@ -180,7 +207,18 @@ func (e *Encoder) members(l *Layout, text []byte, visit func(*field, jsontext.Va
 	return nil
 }
 
-func (l *Layout) field(quoted jsontext.Value) *field {
+// field finds a column. Spanner sorts an object's members, so the one that
+// follows the previous by name is tried before the map.
+func (l *Layout) field(quoted jsontext.Value, previous *field) *field {
+	guesses := l.firsts[:]
+	if previous != nil {
+		guesses = []*field{previous.next}
+	}
+	for _, guess := range guesses {
+		if guess != nil && bytes.Equal(guess.quoted, quoted) {
+			return guess
+		}
+	}
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return l.byName[string(quoted[1:len(quoted)-1])]
 	}

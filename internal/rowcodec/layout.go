@@ -6,6 +6,7 @@ package rowcodec
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -25,9 +26,11 @@ type Column struct {
 // own, since columns come and go without a record of their own.
 type Layout struct {
 	table     string
-	keys      []tideline.Column
+	keys      []*field
 	delivered []tideline.Column
 	byName    map[string]*field
+	// firsts are the first by name of the other columns and of the key's.
+	firsts [2]*field
 }
 
 type field struct {
@@ -37,6 +40,7 @@ type field struct {
 	isArray bool
 	keyPart int // index in the key, or -1
 	keep    bool
+	next    *field // by name, among the key's columns or among the others
 }
 
 // NewLayout prepares a table's column list.
@@ -53,13 +57,20 @@ func NewLayout(table string, columns []Column, selection schema.Selection) (*Lay
 		f.form, f.isArray = formOf(column.Type)
 		if column.Key {
 			f.keyPart = len(l.keys)
-			l.keys = append(l.keys, column.Column)
+			l.keys = append(l.keys, f)
 		}
 		f.keep = !column.Key && selection.Column(table, column.Name)
 		if f.keep || column.Key {
 			l.delivered = append(l.delivered, column.Column)
 		}
 		l.byName[column.Name] = f
+	}
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(l.byName))) {
+		f, first := l.byName[name], &l.firsts[0]
+		if f.keyPart >= 0 {
+			first = &l.firsts[1]
+		}
+		f.next, *first = *first, f
 	}
 	return l, nil
 }

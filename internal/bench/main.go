@@ -65,7 +65,7 @@ func realMain(ctx context.Context) error {
 	flag.Float64Var(&o.scale, "scale", 1, "multiply sizes and durations by this; the targets are meant for 1")
 	flag.StringVar(&o.results, "json", "", "write the results to this `file` (default .tools/bench/results.json)")
 	flag.StringVar(&o.chart, "chart", "", "draw the results in this SVG `file`")
-	flag.StringVar(&o.profile, "profile", "", "write profiles of the standard express run to this `directory`")
+	flag.StringVar(&o.profile, "profile", "", "write profiles of the last worker that runs to this `directory`")
 	flag.BoolVar(&o.redraw, "redraw", false, "run nothing, and draw -chart from the results in -json")
 	flag.Usage = usage
 	flag.Parse()

@@ -1,11 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,9 @@ const (
 	expressName = "Tideline express"
 	// expressMemoryMiB is the target for a backlog of any length.
 	expressMemoryMiB = 256
+	// One run is over in seconds, too soon to even out a host's noise, so the
+	// median of several stands for express.
+	expressRuns = 3
 )
 
 // standard is a backlog of one-row records. Most change a row that an earlier
@@ -48,22 +52,17 @@ func (r *rig) standardExpress(ctx context.Context) (measurement, error) {
 	if err != nil {
 		return measurement{}, err
 	}
-	t, err := r.newTrial(ctx, stream, tideline.SequencingExpress)
-	if err != nil {
-		return measurement{}, err
-	}
-	if r.profile != "" {
-		dir, err := filepath.Abs(r.profile)
-		if err != nil {
+	runs := make([]measurement, expressRuns)
+	for i := range runs {
+		if runs[i], err = r.runTideline(ctx, fmt.Sprintf("express, run %d", i+1), stream, tideline.SequencingExpress); err != nil {
 			return measurement{}, err
 		}
-		t.command = r.inRole(roleWorker, dir)
 	}
-	m, err := t.run(ctx, expressName)
-	if err == nil {
-		r.baseline = &m
-	}
-	return m, err
+	slices.SortFunc(runs, func(a, b measurement) int { return cmp.Compare(a.Rate, b.Rate) })
+	median := runs[len(runs)/2]
+	median.Name, r.baseline = expressName, &median
+	r.record(median)
+	return median, nil
 }
 
 func (r *rig) express(ctx context.Context) error {
@@ -78,7 +77,7 @@ func (r *rig) express(ctx context.Context) error {
 	}
 	fmt.Println("  actions:", billed)
 	r.under("express: peak memory", m.PeakMiB, expressMemoryMiB, "MiB")
-	r.under("express: Temporal actions per million changes", billed.total()/float64(m.Changes)*1e6, 1000, "")
+	r.under("express: Temporal actions per million changes", billed.total()/float64(expressRuns*m.Changes)*1e6, 1000, "")
 	return nil
 }
 

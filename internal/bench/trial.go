@@ -39,6 +39,13 @@ type trial struct {
 func (r *rig) newTrial(ctx context.Context, stream *simulator.Stream, sequencing tideline.Sequencing) (*trial, error) {
 	t := &trial{rig: r, name: r.newName(), stream: stream, command: devstack.Command{Path: r.workerPath}}
 	t.check = t.checkFile
+	if r.profile != "" {
+		dir, err := filepath.Abs(r.profile)
+		if err != nil {
+			return nil, err
+		}
+		t.command = r.inRole(roleWorker, dir)
+	}
 	t.settings = tideline.Pipeline{
 		Source: tideline.Source{
 			Database: stream.Database, Stream: stream.Name,

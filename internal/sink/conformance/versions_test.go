@@ -43,6 +43,23 @@ var versionPromises = []promise{
 		f.write(insert(1, 6, user("Bo", "Bern")))
 		f.holds(1, user("Bo", "Bern"))
 	}},
+	{"a bulk of inserts neither regresses, revives nor skips a row", onTables, func(f *fixture) {
+		f.write(insert(1, 9, user("new", "new")), remove(101, 9))
+		f.plant(201, "planted")
+		// Each bulk meets one obstacle, on a sink that has met none before.
+		for _, first := range []int{1, 101, 201, 301} {
+			var bulk []tideline.Change
+			for id := first; id < first+60; id++ {
+				bulk = append(bulk, insert(id, 5, user("bulk", "Oslo")))
+			}
+			require.NoError(f, f.open().Write(f.ctx, bulk))
+			f.holds(first+59, user("bulk", "Oslo"))
+		}
+		f.holds(1, user("new", "new"))
+		f.holds(101, "")
+		f.holds(201, user("bulk", "Oslo"))
+		require.Equal(f, at(5), f.lookup(users, userKey(301)).Version)
+	}},
 	{"tied changes each apply once", onTables, func(f *fixture) {
 		first, second, third := insert(1, 1, user("Ann", "Oslo")), patch(1, 1, `{"Name":"Bo"}`), patch(1, 1, `{"Name":"Cy"}`)
 		f.write(first)

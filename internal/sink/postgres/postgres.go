@@ -6,10 +6,12 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/sink"
@@ -28,8 +30,11 @@ type Sink struct {
 	env     sink.Env
 	rename  replica.Rename
 	pool    *pgxpool.Pool
+	writers *semaphore.Weighted
 	catalog *catalog.Catalog
 	sweeper replica.Sweeper
+	// collided is when rows that were taken for new last were not.
+	collided atomic.Pointer[time.Time]
 }
 
 // Open returns a sink that connects when it is first used.
@@ -42,7 +47,10 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, sink.NeedsOperator(err, "the pool settings in sink.url are not valid")
 	}
-	return &Sink{env: env, rename: config.Rename, pool: pool, catalog: catalog.New(database{pool}, env.Source, config)}, nil
+	return &Sink{
+		env: env, rename: config.Rename, pool: pool, writers: semaphore.NewWeighted(int64(settings.MaxConns)),
+		catalog: catalog.New(database{pool}, env.Source, config),
+	}, nil
 }
 
 func poolConfig(config tideline.SinkConfig) (*pgxpool.Config, error) {
@@ -99,6 +107,7 @@ func (s *Sink) Check(ctx context.Context) error {
 const (
 	undefinedTable  = "42P01"
 	undefinedColumn = "42703"
+	duplicateKey    = "23505"
 	nulInJSON       = "22P05"
 	tooLarge        = "54000"
 )

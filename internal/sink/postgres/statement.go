@@ -42,6 +42,12 @@ func newStatement(table *catalog.Table, action replica.Action, key tideline.Key,
 	return s, nil
 }
 
+func (s *statement) reserve(rows int) {
+	for i := range s.fields {
+		s.fields[i].values = slices.Grow(s.fields[i].values, rows)
+	}
+}
+
 func (s *statement) fits(table *catalog.Table, write replica.Write) bool {
 	return s.table == table && s.action == write.Action &&
 		slices.EqualFunc(s.fields[s.keys:], write.Cells, func(f field, c replica.Cell) bool { return f.source == c.Column })
@@ -125,13 +131,19 @@ func (s *statement) update() string {
 	return fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n", s.table.Stored, strings.Join(sets, ", "), s.input(), s.match())
 }
 
-func (s *statement) upsert() string {
-	var names, values, key, sets []string
+func (s *statement) insert() string {
+	var names, values []string
 	for i, f := range s.fields {
 		if f.column.Key || !f.column.Generated {
 			names, values = append(names, quote(f.column.Name)), append(values, s.value(i))
 		}
 	}
+	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s",
+		s.table.Stored, strings.Join(names, ", "), strings.Join(values, ", "), s.input())
+}
+
+func (s *statement) upsert() string {
+	var key, sets []string
 	// Columns that the change lacks go back to their defaults, as in a new row.
 	for _, column := range s.table.Columns {
 		if name := quote(column.Name); column.Key {
@@ -144,6 +156,5 @@ func (s *statement) upsert() string {
 	if len(sets) > 0 {
 		onConflict = "UPDATE SET " + strings.Join(sets, ", ")
 	}
-	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s ON CONFLICT (%s) DO %s",
-		s.table.Stored, strings.Join(names, ", "), strings.Join(values, ", "), s.input(), strings.Join(key, ", "), onConflict)
+	return fmt.Sprintf("%s ON CONFLICT (%s) DO %s", s.insert(), strings.Join(key, ", "), onConflict)
 }

@@ -20,9 +20,11 @@ const (
 )
 
 const (
-	upsertVersions = `INSERT INTO ` + schema.VersionsTable + ` AS v (id, commit_ns, first_ns, applied, deleted_at)
+	insertVersions = `INSERT INTO ` + schema.VersionsTable + ` AS v (id, commit_ns, first_ns, applied, deleted_at)
 SELECT d, c, f, a, CASE WHEN gone THEN now() END
-FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::boolean[]) u(d, c, f, a, gone)
+FROM unnest($1::bytea[], $2::bigint[], $3::bigint[], $4::text[], $5::boolean[]) u(d, c, f, a, gone)`
+
+	upsertVersions = insertVersions + `
 ON CONFLICT (id) DO UPDATE
 SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied, deleted_at = excluded.deleted_at`
 
@@ -66,12 +68,8 @@ func claim(ctx context.Context, conn *pgx.Conn, entries []*entry, next *pgx.Batc
 	for _, e := range entries {
 		contested[string(e.id)] = e
 	}
-	var batch pgx.Batch
-	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	batch.Queue(writeSettings)
-	// With one order of locks, two writers cannot deadlock.
-	ordered := slices.SortedFunc(slices.Values(entries), func(a, b *entry) int { return bytes.Compare(a.id, b.id) })
-	batch.Queue(claimVersions, versionArrays(ordered)...).Query(func(rows pgx.Rows) error {
+	batch := begin()
+	batch.Queue(claimVersions, versionArrays(inLockOrder(entries))...).Query(func(rows pgx.Rows) error {
 		var id pgtype.DriverBytes
 		_, err := pgx.ForEachRow(rows, []any{&id}, func() error {
 			delete(contested, string(id))
@@ -79,7 +77,7 @@ func claim(ctx context.Context, conn *pgx.Conn, entries []*entry, next *pgx.Batc
 		})
 		return err
 	})
-	if err := conn.SendBatch(ctx, &batch).Close(); err != nil || len(contested) == 0 {
+	if err := conn.SendBatch(ctx, batch).Close(); err != nil || len(contested) == 0 {
 		return err
 	}
 	var ids [][]byte
@@ -100,6 +98,11 @@ func claim(ctx context.Context, conn *pgx.Conn, entries []*entry, next *pgx.Batc
 		next.Queue(upsertVersions, versionArrays(advanced)...)
 	}
 	return nil
+}
+
+// inLockOrder sorts a copy. With one order of locks, two writers cannot deadlock.
+func inLockOrder(entries []*entry) []*entry {
+	return slices.SortedFunc(slices.Values(entries), func(a, b *entry) int { return bytes.Compare(a.id, b.id) })
 }
 
 func versionArrays(entries []*entry) []any {

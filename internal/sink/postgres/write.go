@@ -27,6 +27,11 @@ const writeSettings = `SELECT set_config('idle_in_transaction_session_timeout', 
 
 // Write implements [tideline.Sink].
 func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
+	// Waiting for a connection before parsing keeps only the changes in memory.
+	if err := s.writers.Acquire(ctx, 1); err != nil {
+		return classify(err)
+	}
+	defer s.writers.Release(1)
 	err := replica.Apply(ctx, s.env.Source, s.rename, changes, func(ctx context.Context, rows []*replica.Row) (left []*replica.Row, err error) {
 		for _, run := range replica.Split(rows, maxTransactionBytes, (*replica.Row).Size) {
 			done, err := s.transact(ctx, run)
@@ -75,11 +80,14 @@ func (s *Sink) transact(ctx context.Context, rows []*replica.Row) (done bool, er
 	defer conn.Release()
 	defer rollback(ctx, conn.Conn())
 
+	if done, err := s.insertNew(ctx, conn.Conn(), tables, entries); done || err != nil {
+		return done, err
+	}
 	var batch pgx.Batch
 	if err := claim(ctx, conn.Conn(), entries, &batch); err != nil {
 		return false, err
 	}
-	patches, err := queueRows(&batch, tables, entries)
+	patches, err := queueRows(&batch, tables, entries, (*statement).sql)
 	if err != nil {
 		return false, err
 	}
@@ -96,6 +104,13 @@ func (s *Sink) transact(ctx context.Context, rows []*replica.Row) (done bool, er
 	return true, conn.SendBatch(ctx, &batch).Close()
 }
 
+func begin() *pgx.Batch {
+	batch := new(pgx.Batch)
+	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	batch.Queue(writeSettings)
+	return batch
+}
+
 // rollback ends an open transaction. If it cannot, the pool drops the connection.
 func rollback(ctx context.Context, conn *pgx.Conn) {
 	if conn.PgConn().TxStatus() != 'I' {
@@ -107,7 +122,7 @@ func rollback(ctx context.Context, conn *pgx.Conn) {
 
 // queueRows queues the rows' statements, and reports whether any row may turn
 // out to be missing.
-func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*entry) (patches bool, err error) {
+func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*entry, sql func(*statement) string) (patches bool, err error) {
 	var statements []*statement
 	for _, e := range entries {
 		// Until an update finds it, a row that must exist counts as missing.
@@ -123,6 +138,9 @@ func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*en
 			if err != nil {
 				return false, err
 			}
+			if len(statements) == 0 { // most writes are one statement
+				s.reserve(len(entries))
+			}
 			i, statements = len(statements), append(statements, s)
 		}
 		if err := statements[i].add(e.Key, e.write.Cells); err != nil {
@@ -131,7 +149,7 @@ func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*en
 		statements[i].rows = append(statements[i].rows, e.Row)
 	}
 	for _, s := range statements {
-		query := batch.Queue(s.sql(), s.arguments()...)
+		query := batch.Queue(sql(s), s.arguments()...)
 		if s.action == replica.Patch {
 			query.Query(func(rows pgx.Rows) error {
 				var n int64

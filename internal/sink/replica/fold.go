@@ -149,6 +149,9 @@ func (r *Row) Earliest() time.Time {
 	return slices.MinFunc(r.steps, func(a, b step) int { return a.CommitTime.Compare(b.CommitTime) }).CommitTime
 }
 
+// BeginsWithInsert reports whether the row is likely to be new to the target.
+func (r *Row) BeginsWithInsert() bool { return r.steps[0].Op == tideline.Insert }
+
 // MayPatch reports whether folding can give a Patch.
 func (r *Row) MayPatch() bool {
 	return slices.ContainsFunc(r.steps, func(s step) bool { return s.Op == tideline.Update && s.Partial })

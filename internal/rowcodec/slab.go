@@ -19,7 +19,7 @@ type slab[T any] struct {
 
 // room returns an empty slice with room for n, to append to and pass to keep.
 func (s *slab[T]) room(n, first, last int) []T {
-	if cap(s.free) < n {
+	if s.free == nil || cap(s.free) < n {
 		s.size = min(max(2*s.size, first), last)
 		s.free = make([]T, 0, max(n, s.size))
 	}

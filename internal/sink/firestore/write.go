@@ -130,6 +130,9 @@ func (s *Sink) plan(row *replica.Row, stored map[string]*firestorepb.Document) (
 	if documentSize(replica.Escape(row.Target), row.Path, values) > maxDocumentBytes {
 		return plan{}, sink.BadChange(nil, "a row of table %q is over Firestore's 1 MiB for a document; exclude its large columns", row.Table)
 	}
-	p.document = put(name, values)
+	if p.document = put(name, values); write.Action == replica.Patch {
+		// Or it would undo what someone else wrote to its other fields meanwhile.
+		p.document = ifUnchanged(p.document, stored[name])
+	}
 	return p, nil
 }

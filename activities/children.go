@@ -103,9 +103,11 @@ func (h *host) Admit(ctx context.Context, keys []protocol.Key) error {
 	return nil
 }
 
-func (h *host) WakeDetector(ctx context.Context) {
-	// Without the signal, the detector finds the partitions in its next round.
-	_ = h.client.SignalWorkflow(ctx, h.pipeline, "", protocol.SignalWake, nil)
+func (h *host) WakeDetector(ctx context.Context) { h.wakeDetector(ctx, h.pipeline) }
+
+func (a *activities) wakeDetector(ctx context.Context, pipeline string) {
+	// Without the signal, the detector finds out in its next round.
+	_ = a.client.SignalWorkflow(ctx, pipeline, "", protocol.SignalWake, nil)
 }
 
 func (a *activities) applyQueue(ctx context.Context, in protocol.ApplyInput) (protocol.KeyResult, error) {
@@ -124,6 +126,9 @@ func (a *activities) applyQueue(ctx context.Context, in protocol.ApplyInput) (pr
 	defer cancel()
 	defer context.AfterFunc(s.Context(), func() { time.AfterFunc(reader.DrainTimeout, cancel) })()
 	result, err := s.Hub.Apply(ctx, in.Key.Hash, in.Skip)
+	if result.Outcome == protocol.Finished && s.MayBeDone() {
+		a.wakeDetector(ctx, in.Pipeline)
+	}
 	if err != nil && s.Context().Err() != nil {
 		return protocol.KeyResult{Outcome: protocol.Again}, nil //nolint:nilerr // the next attempt finds out why the session ended
 	}

@@ -30,6 +30,8 @@ func run(ctx context.Context, s settings) error {
 		return fmt.Errorf("read Temporal's client settings: %w", err)
 	}
 	options.Logger = log.NewStructuredLogger(slog.Default())
+	// Payloads hold no rows, and are too small to be worth a tenth of the CPU.
+	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	own := activities.Options{TaskQueue: s.taskQueue, ReadSlots: s.readSlots}
 	var endpoint *telemetry.Endpoint
 	if s.metricsAddress != "" {

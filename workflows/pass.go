@@ -83,7 +83,7 @@ func (d *detector) fetchWatermark(ctx workflow.Context) (survey protocol.Survey,
 	if d.Trend.Behind && !wasBehind {
 		workflow.GetLogger(ctx).Warn(fallingBehind)
 	}
-	// Nothing signals when the last queue empties.
+	// With several workers, none may know that it emptied the last queue.
 	reading := d.Status.Partitions.Running + d.Status.Partitions.Waiting
 	d.hurry = d.hurry || reading == 0 && d.Status.HeldKeys == 0 && !d.Pause
 	return survey, nil

@@ -26,8 +26,11 @@ const (
 // contenders returns the runs on the standard backlog, fastest first.
 func (r report) contenders() (runs []measurement) {
 	for _, s := range r.Scenarios {
-		if s.Name == "express" || s.Name == "peers" {
-			runs = append(runs, s.Measurements...)
+		for _, m := range s.Measurements {
+			// Of express's runs, only the median.
+			if (s.Name == "express" || s.Name == "peers") && !strings.HasPrefix(m.Name, expressRunName) {
+				runs = append(runs, m)
+			}
 		}
 	}
 	slices.SortFunc(runs, func(a, b measurement) int { return cmp.Compare(b.Rate, a.Rate) })

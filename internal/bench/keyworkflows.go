@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -12,8 +11,11 @@ import (
 	"github.com/tideline-cdc/tideline"
 )
 
-// keysInFlight is the default of limits.keysInFlight.
-const keysInFlight = 20
+const (
+	// keysInFlight is the default of limits.keysInFlight.
+	keysInFlight = 20
+	workflowRuns = 3
+)
 
 func (r *rig) keyWorkflows(ctx context.Context) error {
 	workload := r.standard()
@@ -22,26 +24,29 @@ func (r *rig) keyWorkflows(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	empty, err := r.runEmptyChildren(ctx, workload.Backlog)
-	if err != nil {
-		return err
+	// The two take turns, so that a host whose speed drifts favours neither.
+	var emptySeconds, seconds, actions float64
+	for range workflowRuns {
+		empty, err := r.runEmptyChildren(ctx, workload.Backlog)
+		if err != nil {
+			return err
+		}
+		before, err := r.actionsSoFar(ctx)
+		if err != nil {
+			return err
+		}
+		m, err := r.runTideline(ctx, "Tideline workflow", stream, tideline.SequencingWorkflow)
+		if err != nil {
+			return err
+		}
+		after, err := r.actionsSoFar(ctx)
+		if err != nil {
+			return err
+		}
+		emptySeconds, seconds, actions = emptySeconds+empty.Seconds, seconds+m.Seconds, actions+after.since(before).total()
 	}
-	before, err := r.actionsSoFar(ctx)
-	if err != nil {
-		return err
-	}
-	m, err := r.runTideline(ctx, "Tideline workflow", stream, tideline.SequencingWorkflow)
-	if err != nil {
-		return err
-	}
-	after, err := r.actionsSoFar(ctx)
-	if err != nil {
-		return err
-	}
-	billed := after.since(before)
-	fmt.Println("  actions:", billed)
-	r.atLeast("workflow: keys/s against empty child workflows", m.Rate/empty.Rate, 0.8, "x")
-	r.note("workflow: Temporal actions per key", billed.total()/float64(m.Changes), "")
+	r.atLeast("workflow: keys/s against empty child workflows", emptySeconds/seconds, 0.8, "x")
+	r.note("workflow: Temporal actions per key", actions/float64(workflowRuns*workload.Backlog), "")
 	return nil
 }
 

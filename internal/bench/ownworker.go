@@ -24,15 +24,18 @@ const workerStarted = "worker started"
 // runOwnWorker is a worker as a user with a sink of their own would write it.
 // Given a directory, it writes its profiles there.
 func runOwnWorker(ctx context.Context, args []string) error {
-	c, err := client.DialContext(ctx, client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: log.NewStructuredLogger(slog.Default())})
+	c, err := client.DialContext(ctx, client.Options{
+		HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: log.NewStructuredLogger(slog.Default()),
+		ConnectionOptions: client.ConnectionOptions{GrpcCompression: &client.GrpcCompressionNone{}},
+	})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
 	taskQueue := os.Getenv("TIDELINE_TASK_QUEUE")
-	// The pollers are as many as tideline-worker's, or the baseline would be unfair.
+	// Pollers and compression are as in tideline-worker, or the baseline would be unfair.
 	w := worker.New(c, taskQueue, worker.Options{
-		MaxConcurrentWorkflowTaskPollers: 8, MaxConcurrentActivityTaskPollers: 4, DeadlockDetectionTimeout: 5 * time.Second,
+		MaxConcurrentWorkflowTaskPollers: 4, MaxConcurrentActivityTaskPollers: 2, DeadlockDetectionTimeout: 5 * time.Second,
 	})
 	workflows.Register(w)
 	registerEmpty(w)

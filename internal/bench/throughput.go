@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	expressName = "Tideline express"
+	expressName    = "Tideline express"
+	expressRunName = "express, run "
 	// expressMemoryMiB is the target for a backlog of any length.
 	expressMemoryMiB = 256
 	// One run is over in seconds, too soon to even out a host's noise, so the
@@ -54,7 +55,7 @@ func (r *rig) standardExpress(ctx context.Context) (measurement, error) {
 	}
 	runs := make([]measurement, expressRuns)
 	for i := range runs {
-		if runs[i], err = r.runTideline(ctx, fmt.Sprintf("express, run %d", i+1), stream, tideline.SequencingExpress); err != nil {
+		if runs[i], err = r.runTideline(ctx, fmt.Sprint(expressRunName, i+1), stream, tideline.SequencingExpress); err != nil {
 			return measurement{}, err
 		}
 	}

@@ -103,6 +103,13 @@ func (a *admission) recheck(ctx context.Context) error {
 	return nil
 }
 
+// KeysInFlight counts the healthy keys that this worker has admitted, and not seen leave.
+func (h *Hub) KeysInFlight() int {
+	h.admission.mu.Lock()
+	defer h.admission.mu.Unlock()
+	return len(h.admission.inFlight)
+}
+
 func (a *admission) has(hash string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -64,6 +64,14 @@ func (s *Session) Release() {
 	s.users.Done()
 }
 
+// MayBeDone reports whether the pipeline has an end, and the caller's work may
+// have been the last of it: this worker has no reader and no other key.
+func (s *Session) MayBeDone() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.Leg.End.IsZero() && s.inUse == 1 && s.Hub.KeysInFlight() == 0
+}
+
 func (s *Session) endIfIdle() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

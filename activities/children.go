@@ -130,7 +130,7 @@ func (a *activities) applyQueue(ctx context.Context, in protocol.ApplyInput) (pr
 		a.wakeDetector(ctx, in.Pipeline)
 	}
 	if err != nil && s.Context().Err() != nil {
-		return protocol.KeyResult{Outcome: protocol.Again}, nil //nolint:nilerr // the next attempt finds out why the session ended
+		result, err = protocol.KeyResult{Outcome: protocol.Again}, nil // the next attempt finds out why the session ended
 	}
 	return result, err
 }

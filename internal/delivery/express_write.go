@@ -52,7 +52,7 @@ func (e *express) finishWrite(w written) error {
 	e.writes--
 	if w.failure != nil {
 		e.retry(w)
-		return nil
+		return nil //nolint:nilerr // a failed write is retried, and does not end the lane
 	}
 	if e.failedRounds > 0 {
 		e.failedRounds = 0

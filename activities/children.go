@@ -24,6 +24,9 @@ const (
 	// A read returns after admitting this many keys, at about six events each,
 	// so that its workflow can continue as new.
 	keysPerRead = 500
+	// A read that cannot return yet, such as a snapshot chunk's, leaves keys past
+	// this many to supervision, or its workflow's history would have no bound.
+	maxKeysPerRead = 3 * keysPerRead
 	// keysPerSignal keeps a workflow task's commands far below 4 MB.
 	keysPerSignal = 100
 )
@@ -92,6 +95,9 @@ func (h *host) watch(ctx context.Context, stop func(), workerStops <-chan struct
 }
 
 func (h *host) Admit(ctx context.Context, keys []protocol.Key) error {
+	if h.admitted.Load() >= maxKeysPerRead {
+		return nil
+	}
 	for page := range slices.Chunk(keys, keysPerSignal) {
 		if err := h.client.SignalWorkflow(ctx, h.workflow.ID, h.workflow.RunID, protocol.SignalAdmit, page); err != nil {
 			return err

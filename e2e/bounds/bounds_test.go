@@ -81,9 +81,9 @@ func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
 
 func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
 	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
-		names := tokens(5)
+		names := tokens(3)
 		tl := simulator.New(simulator.Config{}, names...)
-		for n := range 50 {
+		for n := range 60 {
 			tl.Commit(tl.At(1), items.Insert(names[0], simulator.Row{"id": n})) // all tied, and longer than a turn
 		}
 		for i, name := range names {
@@ -91,14 +91,15 @@ func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
 		}
 		stream := b.Simulate(tl)
 		stream.Slow(names[0], 100*time.Millisecond)
-		b.StartWorker("TIDELINE_READ_SLOTS=2")
+		b.StartWorker("TIDELINE_READ_SLOTS=1") // so that the slots are full whenever a turn could end
 		b.Start()
 
-		b.Until("the slow partition has had its first turn", func() bool { return len(stream.Queries(names[0])) > 1 })
-		stream.Heal()
 		b.UntilWatermarkPasses(tl.Last())
 
 		b.RequireDeliveredOnce(tl)
+		queries := stream.Queries(names[0])
+		require.Greater(t, len(queries), 1, "the slow partition needed more than one turn")
+		require.Equal(t, tl.At(1).UTC(), queries[1].Start.UTC(), "its second turn began in the middle of the tie")
 	})
 }
 

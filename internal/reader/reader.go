@@ -185,18 +185,14 @@ func (l *lease) run(ctx context.Context, produce func(context.Context) error, ex
 		}
 		return err
 	})
-	go func() {
-		yield := l.host.Yield()
-		if l.partition.SnapshotTable != "" {
-			yield = nil // a chunk cannot resume in its middle
-		}
-		select {
-		case <-yield:
-		case <-handing.Done():
-		case <-reading.Done():
-		}
-		stopReading(errYield)
-	}()
+	defer context.AfterFunc(handing, func() { stopReading(errYield) })()
+	if l.partition.SnapshotTable == "" { // a chunk cannot resume in its middle
+		from := l.mark
+		go func() {
+			l.awaitEndOfTurn(reading, from)
+			stopReading(errYield)
+		}()
+	}
 
 	produced := produce(reading)
 	if produced != nil && reading.Err() != nil {

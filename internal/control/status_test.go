@@ -122,6 +122,17 @@ func TestOnlyWorkWithNoSignOfLifeIsSuspect(t *testing.T) {
 		metadata.KeyStatus{Hash: "redriven", VisitedAt: surveyedAt})
 	suspects := FindSuspects(survey, false)
 	require.Equal(t, []string{"never started", "released", "silent"}, suspects.partitions)
-	require.Equal(t, survey.Keys[1:2], suspects.held)
+	require.Equal(t, survey.Keys[1:2], suspects.sick)
 	require.Equal(t, survey.Keys[2:], suspects.healthy)
+}
+
+func TestKeysThatFailInAnOutageLeaveSupervisionNoRoomForMore(t *testing.T) {
+	survey := surveyOf(nil, metadata.KeyStatus{Failures: 1}, metadata.KeyStatus{Failures: 5, Held: true}, metadata.KeyStatus{})
+	survey.Pipeline.Settings.Limits.KeysInFlight = 2
+	require.Equal(t, 1, FindSuspects(survey, true).room, "a held key is counted apart")
+
+	survey.Pipeline.Settings.Limits.KeysInFlight = 1
+	suspects := FindSuspects(survey, true)
+	require.Zero(t, suspects.room)
+	require.Len(t, suspects.sick, 2, "those that have had a workflow still get one again")
 }

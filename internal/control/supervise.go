@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxChecked bounds the partitions, and apart from them the held keys,
+	// maxChecked bounds the partitions, and apart from them the sick keys,
 	// that one round asks Temporal about. Each round draws others.
 	maxChecked = 1000
 	// A key that was visited this recently is being looked after.
@@ -21,15 +21,18 @@ const (
 // Suspects is the work that shows no sign of life in the metadata database.
 // Only this needs asking Temporal about, which keeps a quiet round cheap.
 type Suspects struct {
-	pipeline   *metadata.Pipeline
+	pipeline   string
 	partitions []string
-	held       []metadata.KeyStatus
-	healthy    []metadata.KeyStatus
+	// sick keys are held or failing, and so have had a workflow.
+	sick, healthy []metadata.KeyStatus
+	// room is how many healthy keys the pipeline's limits allow a workflow.
+	room int
 }
 
 // FindSuspects picks the suspects from a survey. With all, everything is one.
 func FindSuspects(survey *metadata.Survey, all bool) Suspects {
-	s := Suspects{pipeline: survey.Pipeline}
+	limits, held := survey.Pipeline.Settings.Limits, 0
+	s := Suspects{pipeline: survey.Pipeline.Pipeline, room: limits.KeysInFlight}
 	// A reader commits at least once a heartbeat interval.
 	silence := 2*time.Duration(survey.Pipeline.Settings.Source.HeartbeatInterval) + keyGrace
 	for _, p := range survey.Partitions {
@@ -39,32 +42,36 @@ func FindSuspects(survey *metadata.Survey, all bool) Suspects {
 		}
 	}
 	for _, key := range survey.Keys {
+		if key.Held {
+			held++
+		} else if key.Failures > 0 { // or each round of an outage would start more
+			s.room = max(s.room-1, 0)
+		}
 		switch {
 		case !all && key.PartitionID != "" && survey.At.Sub(key.VisitedAt) < keyGrace:
-		case key.Held:
-			s.held = append(s.held, key)
+		case key.Held || key.Failures > 0:
+			s.sick = append(s.sick, key)
 		default:
 			s.healthy = append(s.healthy, key)
 		}
+	}
+	if held >= limits.HeldKeys {
+		s.room = 0
 	}
 	return s
 }
 
 // Any reports whether there is a suspect.
-func (s Suspects) Any() bool { return len(s.partitions)+len(s.held)+len(s.healthy) > 0 }
+func (s Suspects) Any() bool { return len(s.partitions)+len(s.sick)+len(s.healthy) > 0 }
 
 // FindOrphans returns up to budget of the suspects that have no running workflow.
 func (w Workflows) FindOrphans(ctx context.Context, s Suspects, budget int) (protocol.Orphans, error) {
-	name, limits := s.pipeline.Pipeline, s.pipeline.Settings.Limits
+	name, room := s.pipeline, s.room
 	// Healthy keys may only be waiting for room under the cap. Checking just
 	// the oldest keeps supervision under the cap too, and gets to all in turn.
 	slices.SortFunc(s.healthy, func(a, b metadata.KeyStatus) int { return a.Oldest.Compare(b.Oldest) })
-	room := limits.KeysInFlight
-	if len(s.held) >= limits.HeldKeys {
-		room = 0
-	}
 	partitions := sample(s.partitions)
-	keys := append(sample(s.held), s.healthy[:min(len(s.healthy), room)]...)
+	keys := append(sample(s.sick), s.healthy[:min(len(s.healthy), room)]...)
 
 	var ids []string
 	for _, id := range partitions {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -9,12 +10,14 @@ import (
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/simulator"
 )
 
 const (
 	// keysInFlight is the default of limits.keysInFlight.
 	keysInFlight = 20
-	workflowRuns = 3
+	// workflowRuns is even, so that each goes first equally often.
+	workflowRuns = 4
 )
 
 func (r *rig) keyWorkflows(ctx context.Context) error {
@@ -24,30 +27,44 @@ func (r *rig) keyWorkflows(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The two take turns, so that a host whose speed drifts favours neither.
 	var emptySeconds, seconds, actions float64
+	turns := []func() error{
+		func() error {
+			m, err := r.runEmptyChildren(ctx, workload.Backlog)
+			emptySeconds += m.Seconds
+			return err
+		},
+		func() error {
+			m, added, err := r.runKeyWorkflows(ctx, stream)
+			seconds, actions = seconds+m.Seconds, actions+added.total()
+			return err
+		},
+	}
 	for range workflowRuns {
-		empty, err := r.runEmptyChildren(ctx, workload.Backlog)
-		if err != nil {
-			return err
+		for _, turn := range turns {
+			if err := turn(); err != nil {
+				return err
+			}
 		}
-		before, err := r.actionsSoFar(ctx)
-		if err != nil {
-			return err
-		}
-		m, err := r.runTideline(ctx, "Tideline workflow", stream, tideline.SequencingWorkflow)
-		if err != nil {
-			return err
-		}
-		after, err := r.actionsSoFar(ctx)
-		if err != nil {
-			return err
-		}
-		emptySeconds, seconds, actions = emptySeconds+empty.Seconds, seconds+m.Seconds, actions+after.since(before).total()
+		// The server slows down as it fills, which favours whichever goes first.
+		slices.Reverse(turns)
 	}
 	r.atLeast("workflow: keys/s against empty child workflows", emptySeconds/seconds, 0.8, "x")
 	r.note("workflow: Temporal actions per key", actions/float64(workflowRuns*workload.Backlog), "")
 	return nil
+}
+
+func (r *rig) runKeyWorkflows(ctx context.Context, stream *simulator.Stream) (measurement, actions, error) {
+	before, err := r.actionsSoFar(ctx)
+	if err != nil {
+		return measurement{}, nil, err
+	}
+	m, err := r.runTideline(ctx, "Tideline workflow", stream, tideline.SequencingWorkflow)
+	if err != nil {
+		return m, nil, err
+	}
+	after, err := r.actionsSoFar(ctx)
+	return m, after.since(before), err
 }
 
 func (r *rig) runEmptyChildren(ctx context.Context, children int) (measurement, error) {

@@ -132,7 +132,10 @@ func (p *partition) admitKeys(ctx workflow.Context) error {
 // announceEnd spares the partition's successors the wait for a timer. Those
 // that are not running need no signal.
 func (p *partition) announceEnd(ctx workflow.Context) {
-	successors := []child{{id: p.Pipeline}}
+	var successors []child
+	if !p.last.Follows {
+		successors = append(successors, child{id: p.Pipeline})
+	}
 	for _, id := range p.last.Wake {
 		successors = append(successors, partitionChild(p.Ref, id))
 	}

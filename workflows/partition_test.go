@@ -54,6 +54,12 @@ func TestAFinishedPartitionWakesTheDetectorAndItsSuccessors(t *testing.T) {
 	require.Equal(t, "queue-reads", queue)
 }
 
+func TestOfPartitionsThatFinishInOneCommitOnlyTheFirstWakesTheDetector(t *testing.T) {
+	s := newPartition(t)
+	s.read(returns(read{Outcome: protocol.Finished, Follows: true, Wake: []string{"merged"}}))
+	require.Equal(t, []string{"StreamPartition", "wake orders/partition/merged"}, s.commands)
+}
+
 func activityQueue(into *string) func(*activity.Info, context.Context, converter.EncodedValues) {
 	return func(info *activity.Info, _ context.Context, _ converter.EncodedValues) { *into = info.TaskQueue }
 }

@@ -28,12 +28,18 @@ type committer struct {
 
 type pendingCheckpoint struct {
 	metadata.Checkpoint
-	done chan metadata.Receipt
+	done chan receipt
+}
+
+type receipt struct {
+	metadata.Receipt
+	// follows is true if the commit finished another partition first.
+	follows bool
 }
 
 // commit waits for company before it begins a commit, if none is under way.
-func (c *committer) commit(checkpoint metadata.Checkpoint, company time.Duration) metadata.Receipt {
-	done := make(chan metadata.Receipt, 1)
+func (c *committer) commit(checkpoint metadata.Checkpoint, company time.Duration) receipt {
+	done := make(chan receipt, 1)
 	c.mu.Lock()
 	c.waiting = append(c.waiting, pendingCheckpoint{checkpoint, done})
 	if !c.running {
@@ -53,12 +59,14 @@ func (c *committer) run() {
 		ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
 		receipts, err := c.store.Checkpoint(ctx, c.pipeline, checkpoints)
 		cancel()
+		finished := false
 		for i, pending := range group {
 			if err != nil {
-				pending.done <- metadata.Receipt{Err: err}
-			} else {
-				pending.done <- receipts[i]
+				pending.done <- receipt{Receipt: metadata.Receipt{Err: err}}
+				continue
 			}
+			pending.done <- receipt{receipts[i], finished}
+			finished = finished || pending.Finish && receipts[i].Err == nil
 		}
 	}
 }

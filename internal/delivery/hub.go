@@ -47,6 +47,7 @@ type Hub struct {
 	pressure  *pressure
 	admission *admission
 	committer *committer
+	rush      rush
 	// reading and applying bound the bytes in memory on each side of the queues.
 	reading, applying *semaphore.Weighted
 }

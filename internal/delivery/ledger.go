@@ -32,6 +32,7 @@ type Ledger struct {
 	streamProblem, sinkProblem metadata.Problem
 	announce                   []metadata.Announcement
 	known                      []string
+	follows                    bool
 	// urgent is true if more than the time has moved since the last commit.
 	urgent bool
 }
@@ -70,6 +71,13 @@ func (l *Ledger) Known() []string {
 	return l.known
 }
 
+// Follows reports whether the last commit finished another partition first.
+func (l *Ledger) Follows() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.follows
+}
+
 // SetProblem records why the stream makes no progress; the zero Problem clears it.
 func (l *Ledger) SetProblem(problem metadata.Problem) { l.setProblem(&l.streamProblem, problem) }
 
@@ -100,6 +108,13 @@ const (
 // Commit stores the mark and the announcements.
 func (l *Ledger) Commit(ending Ending) error { return l.commitInTurn(ending, 0) }
 
+// FinishInCompany finishes the partition, in a rush together with others.
+func (l *Ledger) FinishInCompany() error {
+	delay := l.hub.rush.delay(time.Now())
+	time.Sleep(delay)
+	return l.commitInTurn(FinishPartition, min(delay, tickSpread))
+}
+
 func (l *Ledger) commitInTurn(ending Ending, company time.Duration) error {
 	l.turn.Lock()
 	defer l.turn.Unlock()
@@ -125,6 +140,7 @@ func (l *Ledger) commit(ending Ending, company time.Duration) error {
 		}
 		l.mu.Lock()
 		l.announce, l.known = l.announce[len(c.Announce):], append(l.known, receipt.Known...)
+		l.follows = receipt.follows
 		l.mu.Unlock()
 		if last {
 			return nil

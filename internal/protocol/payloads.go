@@ -150,6 +150,9 @@ type PartitionResult struct {
 	Changes   int64     `json:"changes"`
 	// Wake lists partitions that may be waiting for this one.
 	Wake []string `json:"wake,omitempty"`
+	// Follows is true if another partition finished in the same commit, and
+	// wakes the detector for both.
+	Follows bool `json:"follows,omitempty"`
 }
 
 // KeyInput is the input of SequenceKey.

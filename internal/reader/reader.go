@@ -100,6 +100,7 @@ func Read(ctx context.Context, p *Pipeline, host Host, id string) (protocol.Part
 	if l.ledger != nil {
 		mark := l.ledger.Mark()
 		result.Watermark, result.Changes, result.Wake = mark.Position.Time, mark.Changes, l.toWake()
+		result.Follows = err == nil && l.ledger.Follows()
 	}
 	if stop, ok := errors.AsType[*interruption](err); ok {
 		result.Outcome, result.Detail, result.Wake, err = stop.outcome, stop.Hint, nil, nil
@@ -143,8 +144,10 @@ func (l *lease) attempt(ctx context.Context) error {
 	l.ledger = l.Hub.NewLedger(partition.ID, id, l.mark)
 
 	err = l.run(ctx, produce, express)
-	if err == nil {
+	if err == nil && partition.SnapshotTable != "" { // others wait for its slot
 		return l.ledger.Commit(delivery.FinishPartition)
+	} else if err == nil {
+		return l.ledger.FinishInCompany()
 	}
 	if stop, ok := errors.AsType[*interruption](err); !ok {
 		l.ledger.SetProblem(metadata.Problem{Hint: "handing changes over failed, and is being retried: " + err.Error()})

@@ -246,7 +246,11 @@ var batches = sync.Pool{New: func() any { return new([]tideline.Change) }}
 func (e *express) write(ctx context.Context, runs []*run) *failure {
 	batch := batches.Get().(*[]tideline.Change)
 	defer batches.Put(batch)
-	*batch = (*batch)[:0]
+	size := 0
+	for _, r := range runs {
+		size += len(r.entries)
+	}
+	*batch = slices.Grow((*batch)[:0], size)
 	for _, r := range runs {
 		for _, entry := range r.entries {
 			*batch = append(*batch, entry.change.Change)

@@ -20,8 +20,10 @@ import (
 const (
 	// Bytes read and not yet handed over, for a pipeline on one worker and for
 	// one of its partitions. A single larger message is let through alone.
-	pipelineBuffer  = 32 << 20
+	pipelineBuffer  = 16 << 20
 	partitionBuffer = 4 << 20
+	// Bytes taken from queues and not yet in the sink.
+	applyBuffer = 32 << 20
 
 	// What one write to the sink carries, unless a single change is larger.
 	maxWriteChanges = 1000
@@ -60,7 +62,7 @@ func NewHub(p *metadata.Pipeline, store *metadata.Store, source sink.Source, ope
 		pressure:  &pressure{store: store, pipeline: p.Pipeline, limits: p.Settings.Limits},
 		committer: &committer{store: store, pipeline: p},
 		reading:   semaphore.NewWeighted(pipelineBuffer),
-		applying:  semaphore.NewWeighted(pipelineBuffer),
+		applying:  semaphore.NewWeighted(applyBuffer),
 	}
 	h.admission = newAdmission(h)
 	return h

@@ -136,6 +136,13 @@ func TestAFailedReadShowsItsCauseAndADeadWorkersIsTakenOverAtOnce(t *testing.T) 
 	require.Equal(t, read{Outcome: protocol.Blocked, Detail: "no access"}, during)
 }
 
+func TestAReadThatLastedResetsTheBackOffThoughItFailed(t *testing.T) {
+	s, failed := newPartition(t), fails[read](errors.New("cut off"))
+	s.commandTakes = map[int]time.Duration{4: time.Hour}
+	s.read(failed, failed, failed, failed, returns(readToEnd))
+	require.Equal(t, seconds(0, 1, 3, 7, 3608), s.timesOf("StreamPartition"))
+}
+
 func TestAHaltedPartitionClosesUnlessItWasWokenMeanwhile(t *testing.T) {
 	s, halted := newPartition(t), read{Outcome: protocol.Halted}
 	s.read(returns(halted, s.signal(protocol.SignalWake)), returns(halted))

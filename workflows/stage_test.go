@@ -46,6 +46,8 @@ type stage struct {
 	closing map[string]int
 	// startTakes is how long the server takes to confirm a start.
 	startTakes time.Duration
+	// commandTakes makes activities last, by their place among the commands, from 1.
+	commandTakes map[int]time.Duration
 
 	commands []string
 	times    []time.Duration
@@ -169,6 +171,9 @@ type outbound struct {
 
 func (o *outbound) ExecuteActivity(ctx workflow.Context, name string, args ...any) workflow.Future {
 	o.stage.record(ctx, name)
+	if takes := o.stage.commandTakes[len(o.stage.commands)]; takes > 0 {
+		assert.NoError(o.stage.t, workflow.Sleep(ctx, takes))
+	}
 	return o.Next.ExecuteActivity(ctx, name, args...)
 }
 

@@ -103,11 +103,16 @@ func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
 	})
 }
 
-// The setting makes no difference to how partitions are scheduled, and these
-// two are the dearest tests of all, so each runs in one.
+// inEachSetting is for tests that are too dear to run beside another.
+func inEachSetting(t *testing.T, test func(*testing.T, *testbed.Bed)) {
+	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress} {
+		t.Run(string(sequencing), func(t *testing.T) { test(t, testbed.New(t, sequencing)) })
+	}
+}
 
-func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
-	b := testbed.New(t, tideline.SequencingExpress)
+func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) { inEachSetting(t, thousandLivePartitions) }
+
+func thousandLivePartitions(t *testing.T, b *testbed.Bed) {
 	names := tokens(1000)
 	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, GroupChildren: true}, names...)
 	b.Simulate(tl)
@@ -117,7 +122,10 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 	b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == len(names) })
 
 	for id, name := range names {
-		tl.Commit(simulator.Now, items.Insert(name, simulator.Row{"id": id}))
+		// A workflow for each would take minutes. The watermark shows that the others are read too.
+		if b.Settings.Sequencing == tideline.SequencingExpress || id%10 == 0 {
+			tl.Commit(simulator.Now, items.Insert(name, simulator.Row{"id": id}))
+		}
 	}
 	b.UntilWatermarkPasses(tl.Last())
 
@@ -128,7 +136,10 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 // Reading all of them would take a local Temporal server a quarter of an hour,
 // so this follows them through the first rounds.
 func TestTwentyThousandPartitionsAtOnceAreStartedInPages(t *testing.T) {
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	inEachSetting(t, twentyThousandPartitions)
+}
+
+func twentyThousandPartitions(t *testing.T, b *testbed.Bed) {
 	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, GroupChildren: true}, tokens(20_000)...)
 	b.Simulate(tl)
 	b.EndAt(tl.At(1))

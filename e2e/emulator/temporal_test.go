@@ -15,6 +15,8 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control"
+	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/testbed"
 )
@@ -162,4 +164,21 @@ func TestANameIsNotReusedForAnotherStreamOrSink(t *testing.T) {
 	stored, err := s.Store().Pipeline(t.Context(), s.Name)
 	require.NoError(t, err)
 	require.EqualValues(t, 1, stored.Epoch, "a refused start takes no epoch")
+}
+
+func TestAnExecutionThatEndedDuringItsChecksTakesNoEpoch(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, googleSQL, express)
+	s.StartWorker()
+	s.Start()
+	s.UntilStatus("it runs", func(status protocol.Status) bool { return status.Epoch == 1 })
+
+	late := protocol.BeginInput{Pipeline: s.Name, Owner: "an earlier run", File: fileOf(t, s.Settings)}
+	_, err := control.Workflows{Client: s.Client}.Begin(t.Context(), late, control.Sinks{FileRoot: s.Dir},
+		func(context.Context, string) (*metadata.Store, error) { return s.Store(), nil })
+
+	require.ErrorIs(t, err, metadata.ErrSuperseded)
+	stored, err := s.Store().Pipeline(t.Context(), s.Name)
+	require.NoError(t, err)
+	require.EqualValues(t, 1, stored.Epoch)
 }

@@ -14,6 +14,7 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -30,6 +31,9 @@ const (
 	// grow it to 16 MiB for each partition.
 	streamWindow     = 512 << 10
 	connectionWindow = 16 << 20
+	// Without pings, a connection that the network dropped in silence is used
+	// until the kernel gives up on it. This is the interval of Google's client.
+	pingAfter = 2 * time.Minute
 )
 
 // Form is what decides how a stream is queried.
@@ -140,6 +144,7 @@ func (c *Client) acquire(ctx context.Context) (*connection, error) {
 	client, err := api.NewClient(context.WithoutCancel(ctx), append(spannerdb.EmulatorOptions(),
 		option.WithGRPCDialOption(grpc.WithStaticStreamWindowSize(streamWindow)),
 		option.WithGRPCDialOption(grpc.WithStaticConnWindowSize(connectionWindow)),
+		option.WithGRPCDialOption(grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter})),
 	)...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to Spanner: %w", err)

@@ -66,7 +66,7 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	emulator := cloud.Emulator("BIGTABLE_EMULATOR_HOST")
 	// Left to dial for itself, the client warms up a pool before it returns.
 	conn, err := transport.Dial(ctx, append([]option.ClientOption{
-		option.WithEndpoint(dataEndpoint), option.WithScopes(bigtable.Scope),
+		option.WithEndpoint(dataEndpoint), option.WithScopes(bigtable.Scope), cloud.KeepAlive(),
 		option.WithGRPCDialOption(grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxRowBytes))),
 	}, emulator...)...)
 	if err != nil {

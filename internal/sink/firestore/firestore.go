@@ -49,7 +49,7 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		s.headers = append(s.headers, "authorization", "Bearer owner")
 	}
 	var err error
-	if s.client, err = firestore.NewClient(context.WithoutCancel(ctx), emulator...); err != nil {
+	if s.client, err = firestore.NewClient(context.WithoutCancel(ctx), append(emulator, cloud.KeepAlive())...); err != nil {
 		return nil, s.resource.NoClient(err)
 	}
 	return s, nil

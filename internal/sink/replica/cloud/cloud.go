@@ -6,11 +6,13 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"time"
 
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"github.com/tideline-cdc/tideline"
@@ -43,6 +45,12 @@ func Emulator(variable string) []option.ClientOption {
 		option.WithTelemetryDisabled(),
 		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
 	}
+}
+
+// KeepAlive makes a client notice a connection that the network dropped in
+// silence. The interval is that of Google's Spanner client.
+func KeepAlive() option.ClientOption {
+	return option.WithGRPCDialOption(grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 2 * time.Minute}))
 }
 
 // A Resource is a destination, as errors name it.

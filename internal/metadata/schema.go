@@ -145,6 +145,16 @@ func (s *Store) version(ctx context.Context) (version int64, err error) {
 // OpenOrCreate is [Open] for a database that may not exist or have its tables
 // yet. It is safe to run twice at once, and after a crash at any point.
 func OpenOrCreate(ctx context.Context, database string) (*Store, error) {
+	s, err := openOrCreate(ctx, database)
+	// On the service, another process's creation takes a while, and shows as these.
+	if code := spanner.ErrCode(err); code == codes.FailedPrecondition || code == codes.AlreadyExists {
+		spannerdb.AwaitCreation(ctx, database)
+		return openOrCreate(ctx, database)
+	}
+	return s, err
+}
+
+func openOrCreate(ctx context.Context, database string) (*Store, error) {
 	s, err := openExisting(ctx, database)
 	if !errors.Is(err, ErrNoSchema) {
 		return s, err

@@ -3,9 +3,12 @@ package spannerdb
 import (
 	"context"
 	"strings"
+	"time"
 
 	database "cloud.google.com/go/spanner/admin/database/apiv1"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
+
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // Create makes a GoogleSQL database with the given schema.
@@ -40,4 +43,19 @@ func UpdateDDL(ctx context.Context, name string, ddl []string) error {
 		return err
 	}
 	return op.Wait(ctx)
+}
+
+// AwaitCreation returns once the database is not being created, or if it cannot tell.
+func AwaitCreation(ctx context.Context, name string) {
+	admin, err := database.NewDatabaseAdminClient(ctx)
+	if err != nil {
+		return
+	}
+	defer admin.Close()
+	for looks := 1; ; looks++ {
+		db, err := admin.GetDatabase(ctx, &databasepb.GetDatabaseRequest{Name: name})
+		if err != nil || db.GetState() != databasepb.Database_CREATING || wait.Sleep(ctx, wait.Backoff(looks, 100*time.Millisecond, 5*time.Second)) != nil {
+			return
+		}
+	}
 }

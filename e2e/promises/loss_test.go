@@ -11,6 +11,7 @@ import (
 
 	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
@@ -221,9 +222,16 @@ func TestNothingIsLostOrRepeatedOverAStopAndNothingIsSkippedPastRetention(t *tes
 		b.Start()
 		_, err := b.Result()
 		require.ErrorContains(t, err, "outside what stream changes retains")
+		require.ErrorContains(t, err, "delete the pipeline")
 		require.Empty(t, delivered(b, 100))
 
 		stream.SetRetention(time.Hour)
+		stream.Inject(simulator.Fault{Kind: simulator.Cut, Partition: simulator.Root, Code: codes.PermissionDenied})
+		b.Start()
+		_, err = b.Result()
+		require.ErrorContains(t, err, "no access")
+		require.NotContains(t, err.Error(), "delete", "a grant mends this, with nothing lost")
+
 		b.EndAt(tl.Last())
 		b.Start()
 		b.Complete()

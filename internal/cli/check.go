@@ -209,6 +209,9 @@ func (c *checker) checkStream(ctx context.Context) *control.Inspection {
 		return nil
 	}
 	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, span(time.Duration(in.Retention)))
+	for _, warning := range in.Warnings {
+		c.add("stream", checkWarning, "%s", warning)
+	}
 	return in
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -38,6 +39,9 @@ func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks S
 		return nil, err
 	}
 	defer in.Source.Close()
+	for _, warning := range in.Warnings {
+		slog.Warn(warning, "pipeline", input.Pipeline)
+	}
 	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
 		return nil, err
 	}

@@ -23,11 +23,17 @@ import (
 
 // An InvalidError is a fault of the pipeline that trying again will not mend.
 // Its text names the field or the object.
-type InvalidError struct{ text string }
+type InvalidError struct {
+	text string
+	// expired is true if the fault is a time that the stream does not retain.
+	expired bool
+}
 
 func (e *InvalidError) Error() string { return e.text }
 
-func invalid(format string, args ...any) error { return &InvalidError{fmt.Sprintf(format, args...)} }
+func invalid(format string, args ...any) error {
+	return &InvalidError{text: fmt.Sprintf(format, args...)}
+}
 
 // Explain names the field behind an error from Spanner, and marks the error as
 // invalid unless it may pass.
@@ -55,6 +61,8 @@ type Inspection struct {
 	// Now is on Spanner's clock.
 	Now    time.Time
 	Source *source.Database
+	// Warnings say how the pipeline, though it can run, may not do what is meant.
+	Warnings []string
 }
 
 // Inspect finds the pipeline's database and stream. The caller must close the
@@ -82,7 +90,22 @@ func Inspect(ctx context.Context, settings tideline.Pipeline) (*Inspection, erro
 		Settings: settings, Form: stream.Form, Retention: tideline.Duration(stream.Retention), End: settings.Source.End.Resolve(in.Now).UTC(),
 		Identity: fmt.Sprintf("stream %s of %s to %s", stream.Name, settings.Source.Database, builtin.Destination(settings.Sink)),
 	}
+	in.Warnings = warnings(settings, stream)
 	return in, nil
+}
+
+func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
+	replicates := builtin.IsTable(settings.Sink.Type)
+	if replicates && len(stream.Omits) > 0 {
+		texts = append(texts, fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
+			"unless that is meant, use a stream without those options", stream.Name, strings.Join(stream.Omits, ", ")))
+	}
+	// Spanner hides what a role may not read, so the lack of a grant cannot be seen from here.
+	if role := settings.Source.Role; role != "" && (replicates || settings.Source.Snapshot) {
+		texts = append(texts, fmt.Sprintf("snapshots, repairs and verify cover only the tables and columns that role %s can see; "+
+			"make sure that it has been granted spanner_info_reader, which shows it all of them", role))
+	}
+	return texts
 }
 
 // Origin checks the settings that only a new pipeline uses, and says where it begins.
@@ -107,6 +130,9 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 	tables, err := in.Source.TablesAt(ctx, origin.Start, "")
 	if source.IsTooOld(err) {
 		return origin, invalid("source.start: a snapshot at %s is older than the database's version_retention_period", stamp(origin.Start))
+	}
+	if err == nil && len(tables) == 0 && config.Role != "" {
+		return origin, invalid("source.snapshot: role %s sees no table to copy; grant it spanner_info_reader, and SELECT on the tables", config.Role)
 	}
 	for _, table := range tables {
 		origin.Tasks = append(origin.Tasks, reader.SnapshotTable(table.Name, origin.Start))
@@ -167,8 +193,9 @@ func (in *Inspection) Probe(ctx context.Context, what string, from time.Time) er
 	}
 	switch {
 	case spanner.ErrCode(err) == codes.OutOfRange:
-		return invalid("%s: %s is outside what stream %s retains; it must be after the stream was created, and within its retention period (%s)",
-			what, stamp(from), config.Stream, spanner.ErrDesc(err))
+		return &InvalidError{expired: true, text: fmt.Sprintf(
+			"%s: %s is outside what stream %s retains; it must be after the stream was created, and within its retention period (%s)",
+			what, stamp(from), config.Stream, spanner.ErrDesc(err))}
 	case errors.Is(err, io.EOF):
 		return errors.New("source.stream: the query for its first partitions closed early")
 	default:
@@ -190,7 +217,7 @@ func (in *Inspection) Resume(ctx context.Context, stored *metadata.Survey) error
 		return nil
 	}
 	err := in.Probe(ctx, "the stored position", slices.MinFunc([]time.Time{from, in.Now}, time.Time.Compare))
-	if _, ok := errors.AsType[*InvalidError](err); ok {
+	if fault, ok := errors.AsType[*InvalidError](err); ok && fault.expired {
 		return invalid("%v. Going on would skip changes; if they are gone, delete the pipeline and start it with `snapshot: true`", err)
 	}
 	return err

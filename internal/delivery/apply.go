@@ -140,10 +140,14 @@ func (h *Hub) resolve(ctx context.Context, item metadata.Item) (tideline.Change,
 	if err != nil {
 		return change, sink.NeedsOperator(err, "a change in the metadata database is damaged")
 	}
-	if item.Repair {
-		return h.source.ReadRow(ctx, change.Table, change.Key)
+	if !item.Repair {
+		return change, nil
 	}
-	return change, nil
+	rows, err := h.source.ReadRows(ctx, change.Table, []tideline.Key{change.Key})
+	if err != nil {
+		return change, err
+	}
+	return rows[0], nil
 }
 
 func (h *Hub) fail(ctx context.Context, key metadata.KeyStatus, f *failure) (protocol.KeyResult, error) {

@@ -30,9 +30,10 @@ type Source interface {
 	// Tables returns the tables and columns that the pipeline delivers, as
 	// they are now. A change can name a table or column that has since gone.
 	Tables(ctx context.Context) ([]schema.Table, error)
-	// ReadRow returns a row as it is now: an insert of the whole row, or a
-	// delete if there is none. CommitTime is the read's timestamp.
-	ReadRow(ctx context.Context, table string, key tideline.Key) (tideline.Change, error)
+	// ReadRows returns, for each of the distinct keys, its row as it is now: an
+	// insert of the whole row, or a delete if there is none. CommitTime is the
+	// read's timestamp.
+	ReadRows(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error)
 }
 
 // A Checker can test its destination without writing a change.

@@ -3,10 +3,8 @@ package source
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/spanner"
@@ -15,7 +13,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
 // A Visit receives a table's rows, each as an insert with Snapshot set and
@@ -133,86 +130,4 @@ func apiKey(table schema.Table, key tideline.Key) (spanner.Key, error) {
 		}
 	}
 	return parts, nil
-}
-
-// ReadRow returns a row as it is now: an insert of the whole row, or a delete
-// if there is none.
-func (d *Database) ReadRow(ctx context.Context, name string, key tideline.Key) (tideline.Change, error) {
-	table, at, err := d.currentTable(ctx, name)
-	if errors.Is(err, errNoTable) {
-		return tideline.Change{}, sink.BadChange(err, "table %q must be read to repair a row, but the source no longer has it; skip the change", name)
-	} else if err != nil {
-		return tideline.Change{}, err
-	}
-	var found []rowcodec.Change
-	_, err = d.Lookup(ctx, table, []tideline.Key{key}, at, func(c rowcodec.Change) error {
-		found = append(found, c)
-		return nil
-	})
-	if err == nil && len(found) == 0 {
-		found, err = absence(table, key, at)
-	}
-	if err != nil {
-		return tideline.Change{}, err
-	}
-	return found[0].Change, nil
-}
-
-func absence(table schema.Table, key tideline.Key, at time.Time) ([]rowcodec.Change, error) {
-	layout, err := rowcodec.TableLayout(table)
-	if err != nil {
-		return nil, err
-	}
-	header := rowcodec.Header{Op: tideline.Delete, Snapshot: true, CommitTime: at}
-	return new(rowcodec.Encoder).Append(nil, layout, &header, rowcodec.Mod{Keys: []byte(key.String())})
-}
-
-var errNoTable = errors.New("the stream does not watch the table")
-
-type cachedTable struct {
-	table   schema.Table
-	columns string // all of the table's columns, watched or not
-	loaded  time.Time
-}
-
-// How long a change to the stream's own definition can go unnoticed.
-const tableCacheLife = time.Minute
-
-// currentTable returns a table as it is at a current timestamp. A repaired row
-// hides every earlier change, so a column list that was older than the read
-// would lose a new column's value for good.
-func (d *Database) currentTable(ctx context.Context, name string) (schema.Table, time.Time, error) {
-	dialect, err := d.getDialect(ctx)
-	if err != nil {
-		return schema.Table{}, time.Time{}, err
-	}
-	txn := d.db.Single()
-	rows, err := texts(txn.Query(ctx, statement(dialect,
-		"SELECT column_name, spanner_type, spanner_state FROM information_schema.columns WHERE table_name = @p1 ORDER BY table_schema, ordinal_position",
-		name[strings.LastIndexByte(name, '.')+1:])))
-	if err != nil {
-		return schema.Table{}, time.Time{}, err
-	}
-	at, err := txn.Timestamp()
-	if err != nil {
-		return schema.Table{}, at, err
-	}
-	columns := fmt.Sprint(rows)
-	d.mu.Lock()
-	cached := d.tables[name]
-	d.mu.Unlock()
-	if cached.columns == columns && time.Since(cached.loaded) < tableCacheLife {
-		return cached.table, at.UTC(), nil
-	}
-	tables, err := d.TablesAt(ctx, at, name)
-	if err != nil {
-		return schema.Table{}, at, err
-	}
-	if len(tables) == 0 {
-		return schema.Table{}, at, errNoTable
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.tables[name] = cachedTable{tables[0], columns, time.Now()}
-	return tables[0], at.UTC(), nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -18,9 +19,12 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
-// The documented retention of a stream that does not set one. It is also the
-// least that Spanner allows, so it never overstates the headroom.
+// A stream that sets no retention has had one day or seven, by when it was
+// created. One day is the least allowed, so it never overstates the headroom.
 const defaultRetention = 24 * time.Hour
+
+// omittingOptions make a stream leave out some of the changes that it watches.
+var omittingOptions = []string{"exclude_insert", "exclude_update", "exclude_delete", "exclude_ttl_deletes", "allow_txn_exclusion"}
 
 // ErrNoStream reports that the database has no such change stream, or does
 // not show it to this role.
@@ -64,6 +68,8 @@ type Stream struct {
 	Name      string
 	Form      changestream.Form
 	Retention time.Duration
+	// Omits names the options by which the stream leaves changes out.
+	Omits []string
 	// Others names the database's other streams.
 	Others []string
 }
@@ -90,26 +96,30 @@ func (d *Database) Stream(ctx context.Context) (Stream, error) {
 	if stream.Name == "" {
 		return stream, ErrNoStream
 	}
-	mode, err := d.option(ctx, stream, "partition_mode")
-	if err != nil {
-		return stream, err
-	}
-	stream.Form.Mutable = strings.EqualFold(mode, "MUTABLE_KEY_RANGE")
-	retention, err := d.option(ctx, stream, "retention_period")
-	if err == nil && retention != "" {
-		stream.Retention, err = parseRetention(retention)
-	}
+	err = d.describeOptions(ctx, &stream)
 	return stream, err
 }
 
-func (d *Database) option(ctx context.Context, stream Stream, name string) (string, error) {
-	rows, err := texts(d.db.Single().Query(ctx, statement(stream.Form.Dialect,
-		"SELECT option_value FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND option_name = '"+name+"'",
-		stream.Name)))
-	if err != nil || len(rows) == 0 {
-		return "", err
+func (d *Database) describeOptions(ctx context.Context, stream *Stream) (err error) {
+	query := func(column, condition string) (rows [][]string) {
+		if err == nil {
+			rows, err = texts(d.db.Single().Query(ctx, statement(stream.Form.Dialect,
+				"SELECT "+column+" FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND "+condition, stream.Name)))
+		}
+		return rows
 	}
-	return rows[0][0], nil
+	for _, row := range query("option_value", "option_name = 'partition_mode'") {
+		stream.Form.Mutable = strings.EqualFold(row[0], "MUTABLE_KEY_RANGE")
+	}
+	for _, row := range query("option_value", "option_name = 'retention_period' AND option_value != ''") {
+		stream.Retention, err = parseRetention(row[0])
+	}
+	for _, row := range query("option_name", "LOWER(option_value) = 'true' ORDER BY option_name") {
+		if slices.Contains(omittingOptions, row[0]) {
+			stream.Omits = append(stream.Omits, row[0])
+		}
+	}
+	return err
 }
 
 // parseRetention reads a number with one of the units s, m, h and d.

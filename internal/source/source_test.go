@@ -166,6 +166,7 @@ func TestAStreamIsDescribedOrTheOthersAreNamed(t *testing.T) {
 		require.Equal(f, "Everything", stream.Name)
 		require.Equal(f, f.dialect, stream.Form.Dialect)
 		require.Equal(f, 72*time.Hour, stream.Retention)
+		require.Empty(f, stream.Omits)
 
 		stream, err = f.open(tideline.Source{Stream: "x' OR '1' = '1"}).Stream(f.Context())
 		require.ErrorIs(f, err, source.ErrNoStream)
@@ -173,7 +174,7 @@ func TestAStreamIsDescribedOrTheOthersAreNamed(t *testing.T) {
 	})
 }
 
-func TestReadRowGivesTheWholeRowOrItsAbsence(t *testing.T) {
+func TestARepairReadGivesTheWholeRowOrItsAbsence(t *testing.T) {
 	inBothDialects(t, func(f *fixture) {
 		db := f.open(tideline.Source{Stream: "Everything"})
 		written := f.apply(order("eu", 1, 10),
@@ -183,8 +184,9 @@ func TestReadRowGivesTheWholeRowOrItsAbsence(t *testing.T) {
 		expect := func(op tideline.Op, values, table string, parts ...string) {
 			f.Helper()
 			wanted := key(f.table(db, table), parts...)
-			row, err := db.ReadRow(f.Context(), table, wanted)
+			rows, err := db.ReadRows(f.Context(), table, []tideline.Key{wanted})
 			require.NoError(f, err)
+			row := rows[0]
 			require.Equal(f, []any{table, wanted, op, values, true}, []any{row.Table, row.Key, row.Op, string(row.New), row.Snapshot})
 			require.False(f, row.CommitTime.Before(written))
 		}
@@ -197,9 +199,29 @@ func TestReadRowGivesTheWholeRowOrItsAbsence(t *testing.T) {
 		require.NoError(f, emulator.UpdateDDL(f.Context(), f.name, "ALTER TABLE orders DROP COLUMN "+f.dialect.Quote("group")))
 		expect(tideline.Insert, `{"total":"10"}`, "orders", `"1"`, `"eu"`)
 
-		_, err := db.ReadRow(f.Context(), "gone", nil)
+		_, err := db.ReadRows(f.Context(), "gone", nil)
 		require.Equal(f, tideline.BadChange, sink.Classify(err).Class)
 	})
+}
+
+func TestRowsReadTogetherComeInTheKeysOrderHoweverTheKeysAreSpelled(t *testing.T) {
+	f := newFixture(t, spannerdb.GoogleSQL, shop[spannerdb.GoogleSQL]...)
+	db := f.open(tideline.Source{Stream: "listed"})
+	f.apply(order("eu", 1, 10), order("eu", 2, 20), order("eu", 3, 30))
+	orders := f.table(db, "orders")
+	for _, two := range []string{`"2"`, `"02"`} {
+		var keys []tideline.Key
+		for _, id := range []string{`"3"`, `"9"`, two, `"1"`} {
+			keys = append(keys, key(orders, id, `"eu"`))
+		}
+		rows, err := db.ReadRows(t.Context(), "orders", keys)
+		require.NoError(t, err)
+		var got []string
+		for _, row := range rows {
+			got = append(got, string(row.Op)+string(row.New))
+		}
+		require.Equal(t, []string{`insert{"total":"30"}`, "delete", `insert{"total":"20"}`, `insert{"total":"10"}`}, got)
+	}
 }
 
 func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
@@ -226,9 +248,10 @@ func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
 			require.NoError(t, db.Page(t.Context(), f.table(db, name), last, 1, time.Time{}, func(c rowcodec.Change) error {
 				require.False(t, seen[c.Key.String()], "%s came twice", c.Key)
 				last, seen[c.Key.String()] = c.Key, true
-				again, err := db.ReadRow(t.Context(), name, c.Key)
-				require.Equal(t, []any{tideline.Insert, c.Key, c.New}, []any{again.Op, again.Key, again.New})
-				return err
+				again, err := db.ReadRows(t.Context(), name, []tideline.Key{c.Key})
+				require.NoError(t, err)
+				require.Equal(t, []any{tideline.Insert, c.Key, c.New}, []any{again[0].Op, again[0].Key, again[0].New})
+				return nil
 			}))
 		}
 		require.Len(t, seen, rows)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -93,12 +94,14 @@ type source struct {
 
 func (s *source) Tables(context.Context) ([]schema.Table, error) { return s.tables, nil }
 
-func (s *source) ReadRow(_ context.Context, table string, key tideline.Key) (tideline.Change, error) {
-	s.reads.Add(1)
-	for _, row := range s.rows {
-		if row.Table == table && row.Key.String() == key.String() {
-			return asRead(row), nil
+func (s *source) ReadRows(_ context.Context, table string, keys []tideline.Key) (rows []tideline.Change, err error) {
+	for _, key := range keys {
+		s.reads.Add(1)
+		i := slices.IndexFunc(s.rows, func(row tideline.Change) bool { return row.Table == table && row.Key.String() == key.String() })
+		if i < 0 {
+			return nil, fmt.Errorf("the source is down, and cannot read %s", planted)
 		}
+		rows = append(rows, asRead(s.rows[i]))
 	}
-	return tideline.Change{}, fmt.Errorf("the source is down, and cannot read %s", planted)
+	return rows, nil
 }

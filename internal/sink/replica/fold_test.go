@@ -95,9 +95,9 @@ type oneRow struct {
 
 func (*oneRow) Tables(context.Context) ([]schema.Table, error) { return nil, nil }
 
-func (s *oneRow) ReadRow(context.Context, string, tideline.Key) (tideline.Change, error) {
+func (s *oneRow) ReadRows(context.Context, string, []tideline.Key) ([]tideline.Change, error) {
 	s.reads++
-	return s.row, nil
+	return []tideline.Change{s.row}, nil
 }
 
 func changeAt(tick int, id string, op tideline.Op, cells content) tideline.Change {

@@ -14,7 +14,7 @@ import (
 const (
 	// maxAttempts bounds a write that keeps losing races; it then fails as transient.
 	maxAttempts = 25
-	// repairReads is how many rows one write reads from the source at once.
+	// repairReads is how many tables one write reads from the source at once.
 	repairReads = 8
 )
 
@@ -36,32 +36,49 @@ func Apply(ctx context.Context, source sink.Source, rename Rename, changes []tid
 		if rows, err = attempt(ctx, rows); err != nil {
 			return err
 		}
-		reads, readCtx := errgroup.WithContext(ctx)
-		reads.SetLimit(repairReads)
-		for _, row := range rows {
-			if row.Missing {
-				reads.Go(func() error { return row.repair(readCtx, source) })
-			}
-		}
-		if err := reads.Wait(); err != nil {
+		if err := repairMissing(ctx, source, rows); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// repair replaces the row's changes by the source's row, which includes them.
-func (r *Row) repair(ctx context.Context, source sink.Source) error {
-	if r.repaired {
-		return sink.Transient(nil, "a row of table %q was read for repair at a time before its update", r.Table)
-	}
-	read, err := source.ReadRow(ctx, r.Table, r.Key)
-	if err != nil {
-		if _, classed := errors.AsType[*tideline.SinkError](err); classed {
-			return err
+// repairMissing reads a table's rows together: without a snapshot, the first
+// update of every old row is a repair.
+func repairMissing(ctx context.Context, source sink.Source, rows []*Row) error {
+	missing := make(map[string][]*Row)
+	for _, row := range rows {
+		if row.Missing && row.repaired {
+			return sink.Transient(nil, "a row of table %q was read for repair at a time before its update", row.Table)
+		} else if row.Missing {
+			missing[row.Table] = append(missing[row.Table], row)
 		}
-		return sink.Transient(err, "the target lacks an updated row of table %q, and reading it from the source failed", r.Table)
 	}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(repairReads)
+	for table, rows := range missing {
+		reads.Go(func() error { return repairTable(ctx, source, table, rows) })
+	}
+	return reads.Wait()
+}
+
+func repairTable(ctx context.Context, source sink.Source, table string, rows []*Row) error {
+	keys := make([]tideline.Key, len(rows))
+	for i, row := range rows {
+		keys[i] = row.Key
+	}
+	read, err := source.ReadRows(ctx, table, keys)
+	if _, classed := errors.AsType[*tideline.SinkError](err); err != nil && !classed {
+		return sink.Transient(err, "the target lacks an updated row of table %q, and reading it from the source failed", table)
+	}
+	for i := 0; i < len(rows) && err == nil; i++ {
+		err = rows[i].repair(read[i])
+	}
+	return err
+}
+
+// repair replaces the row's changes by the source's row, which includes them.
+func (r *Row) repair(read tideline.Change) error {
 	read.Snapshot, read.Partial = true, false
 	whole, err := parse(&read)
 	if err != nil {

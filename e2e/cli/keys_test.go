@@ -102,8 +102,8 @@ func TestTheTemporalCLIGivesTheSameOrders(t *testing.T) {
 	})
 
 	signal(second.WorkflowID, "skip")
+	signal(first.WorkflowID, "retry") // first, or the key's own timer could close its workflow before
 	o.refuse("2/1")
-	signal(first.WorkflowID, "retry")
 	until("no key is held", func(s protocol.Status) bool { return s.QueuedKeys == 0 && s.DeadLetters == 1 })
 	require.Equal(t, []string{"1/1", "1/2"}, o.delivered("1"))
 	// The key's own timer would have delivered it too, only later.

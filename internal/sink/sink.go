@@ -95,6 +95,9 @@ func NeedsOperator(cause error, hint string, args ...any) error {
 	return &tideline.SinkError{Class: tideline.NeedsOperator, Hint: fmt.Sprintf(hint, args...), Err: cause}
 }
 
+// IsBadChange reports whether err is the fault of one change.
+func IsBadChange(err error) bool { return err != nil && Classify(err).Class == tideline.BadChange }
+
 // Classify returns err with a known class and a hint, whatever a sink returned.
 func Classify(err error) *tideline.SinkError {
 	out := tideline.SinkError{Err: err}

@@ -34,9 +34,11 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 }
 
 func (s *Sink) attempt(ctx context.Context, rows []*replica.Row) ([]*replica.Row, error) {
+	keyOf := func(row *replica.Row) string { return prefix(row.Target) + row.Path }
+	rows = slices.DeleteFunc(rows, func(row *replica.Row) bool { return row.EndsDeleted() && len(keyOf(row)) > maxKeyBytes })
 	keys := make([]string, len(rows))
 	for i, row := range rows {
-		if keys[i] = prefix(row.Target) + row.Path; len(keys[i]) > maxKeyBytes {
+		if keys[i] = keyOf(row); len(keys[i]) > maxKeyBytes {
 			return nil, sink.BadChange(nil, "a key of table %q is over Bigtable's 4 KiB for a row key", row.Table)
 		}
 	}

@@ -58,7 +58,7 @@ var valuePromises = []promise{
 		}
 		long, fitting := keyOf(table, quoted(text)), changeOf(table, tideline.Insert, keyOf(table, quoted(text[:1400])), 1, `{}`)
 		f.fails(f.try(changeOf(table, tideline.Insert, long, 1, `{}`)), tideline.BadChange, "key")
-		f.write(fitting)
+		f.write(changeOf(table, tideline.Delete, long, 2, ""), fitting) // what cannot be there needs no deleting
 		f.delivered(table, fitting)
 		require.False(f, f.lookup(table, long).Found)
 	}},
@@ -133,6 +133,7 @@ func lookalikeKeys(f *fixture) {
 	if f.on("postgres", "spanner-pg") {
 		f.fails(f.try(null), tideline.BadChange, `"B"`, "NULL")
 		require.False(f, f.lookup(table, null.Key).Found)
+		f.write(changeOf(table, tideline.Delete, null.Key, 2, ""))
 	} else {
 		changes = append(changes, null)
 	}

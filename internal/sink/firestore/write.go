@@ -29,6 +29,7 @@ const (
 // Write implements [tideline.Sink].
 func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	err := replica.Apply(ctx, s.env.Source, s.rename, changes, func(ctx context.Context, rows []*replica.Row) (left []*replica.Row, err error) {
+		rows = slices.DeleteFunc(rows, func(row *replica.Row) bool { return row.EndsDeleted() && !fits(row.Target, row.Path) })
 		for run := range slices.Chunk(rows, rowsPerRead) {
 			unwritten, err := s.writeRows(ctx, run)
 			if err != nil {

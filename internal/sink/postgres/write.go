@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
 )
@@ -143,7 +144,9 @@ func queueRows(batch *pgx.Batch, tables map[string]*catalog.Table, entries []*en
 			}
 			i, statements = len(statements), append(statements, s)
 		}
-		if err := statements[i].add(e.Key, e.write.Cells); err != nil {
+		if err := statements[i].add(e.Key, e.write.Cells); e.write.Action == replica.Delete && sink.IsBadChange(err) {
+			continue // the target cannot have that key
+		} else if err != nil {
 			return false, err
 		}
 		statements[i].rows = append(statements[i].rows, e.Row)

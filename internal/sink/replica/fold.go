@@ -2,7 +2,6 @@ package replica
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -65,6 +64,11 @@ func Group(changes []tideline.Change, rename Rename) ([]*Row, error) {
 	rows := make([]*Row, 0, len(changes))
 	for i := range changes {
 		change := &changes[i]
+		if i == 0 || change.Table != changes[i-1].Table { // a table can be created after the start's checks
+			if err := rename.Check(change.Table); err != nil {
+				return nil, err
+			}
+		}
 		path, err := EncodeKey(change.Key)
 		if err != nil {
 			return nil, err
@@ -152,6 +156,10 @@ func (r *Row) Earliest() time.Time {
 // BeginsWithInsert reports whether the row is likely to be new to the target.
 func (r *Row) BeginsWithInsert() bool { return r.steps[0].Op == tideline.Insert }
 
+// EndsDeleted reports whether the row's last change is a delete. A target that
+// cannot hold its key has then nothing to do.
+func (r *Row) EndsDeleted() bool { return r.steps[len(r.steps)-1].Op == tideline.Delete }
+
 // MayPatch reports whether folding can give a Patch.
 func (r *Row) MayPatch() bool {
 	return slices.ContainsFunc(r.steps, func(s step) bool { return s.Op == tideline.Update && s.Partial })
@@ -193,21 +201,4 @@ func Split[R any](rows []R, limit int, weigh func(R) int) [][]R {
 		runs = append(runs, rows[start:])
 	}
 	return runs
-}
-
-// Rename maps source tables to target names.
-type Rename map[string]string
-
-// Target returns the replica's name for a table. Letter case does not matter
-// in the source's name, as in Spanner.
-func (r Rename) Target(table string) string {
-	if target, ok := r[table]; ok {
-		return target
-	}
-	for source, target := range r {
-		if strings.EqualFold(source, table) {
-			return target
-		}
-	}
-	return table
 }

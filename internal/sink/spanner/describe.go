@@ -26,7 +26,7 @@ UNION ALL SELECT 'key', column_name, '', '', '', ordinal_position
 FROM information_schema.index_columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_name = 'PRIMARY_KEY'
 UNION ALL SELECT 'unique index', index_name, '', '', '', 0
 FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_type = 'INDEX' AND is_unique = $true
-UNION ALL SELECT 'interleaving of table', table_name, '', '', '', 0
+UNION ALL SELECT 'the interleaving declared on table', table_name, '', '', '', 0
 FROM information_schema.tables WHERE LOWER(table_schema) = $1 AND (LOWER(table_name) = $2 OR LOWER(parent_table_name) = $2)
   AND (on_delete_action = 'CASCADE' OR on_delete_action = 'NO ACTION')
 UNION ALL SELECT 'foreign key', c.constraint_name, '', '', '', 0

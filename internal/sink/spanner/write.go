@@ -12,6 +12,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
 )
@@ -90,7 +91,9 @@ func (s *Sink) buffer(ctx context.Context, tx *spanner.ReadWriteTransaction, tab
 			continue
 		}
 		mutation, err := mutate(tables[row.Target], row.Key, write)
-		if err != nil {
+		if write.Action == replica.Delete && sink.IsBadChange(err) { // the target cannot have that key
+			continue
+		} else if err != nil {
 			return err
 		}
 		deletedAt := spanner.NullTime{Time: time.Now(), Valid: write.Action == replica.Delete}

@@ -48,12 +48,16 @@ func (h *Hub) apply(ctx context.Context, hash string, skip int64) (protocol.KeyR
 		defer h.applying.Release(size)
 	}
 	n := maxEnqueueChanges
-	if key.Failures > 0 { // alone, so that a failure is this change's own
+	excluded := !h.selection.Table(key.Table)
+	if key.Failures > 0 || excluded { // alone, so that a failure is this change's own
 		n = 1
 	}
 	items, err := h.store.Peek(ctx, h.pipeline.Pipeline, key.KeyStatus, n, maxWriteBytes)
 	if err != nil || len(items) == 0 {
 		return protocol.KeyResult{Outcome: protocol.Again}, err
+	}
+	if excluded {
+		return progress(0)(h.store.Bury(ctx, h.pipeline.Pipeline, key, items[0], metadata.Skipped, "source.tables now excludes its table"))
 	}
 	if key.Failures > 0 && skip == key.Head {
 		return progress(0)(h.store.Bury(ctx, h.pipeline.Pipeline, key, items[0], metadata.Skipped, key.Error))
@@ -141,7 +145,7 @@ func (h *Hub) resolve(ctx context.Context, item metadata.Item) (tideline.Change,
 		return change, sink.NeedsOperator(err, "a change in the metadata database is damaged")
 	}
 	if !item.Repair {
-		return change, nil
+		return h.selection.Trim(change), nil
 	}
 	rows, err := h.source.ReadRows(ctx, change.Table, []tideline.Key{change.Key})
 	if err != nil {

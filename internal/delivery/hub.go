@@ -13,6 +13,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/position"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
 )
@@ -44,6 +45,8 @@ type Hub struct {
 	pipeline *metadata.Pipeline
 	store    *metadata.Store
 	source   sink.Source
+	// selection may have narrowed since a change was queued.
+	selection schema.Selection
 
 	outlet    *outlet
 	pressure  *pressure
@@ -57,7 +60,7 @@ type Hub struct {
 // NewHub returns a hub. The sink is opened when it is first needed.
 func NewHub(p *metadata.Pipeline, store *metadata.Store, source sink.Source, open func(context.Context) (tideline.Sink, error), metrics telemetry.Pipeline) *Hub {
 	h := &Hub{
-		pipeline: p, store: store, source: source,
+		pipeline: p, store: store, source: source, selection: schema.Select(p.Settings.Source),
 		outlet:    newOutlet(open, time.Duration(p.Settings.Sink.Timeout), metrics),
 		pressure:  &pressure{store: store, pipeline: p.Pipeline, limits: p.Settings.Limits},
 		committer: &committer{store: store, pipeline: p},

@@ -36,14 +36,16 @@ func onStore[In, Out any](a *activities, run step[In, Out], termOf func(In) prot
 }
 
 func (a *activities) beginEpoch(ctx context.Context, in protocol.BeginInput) (protocol.Began, error) {
-	p, err := a.pool.Workflows.Begin(ctx, in, a.pool.Sinks, a.pool.Store)
+	began, err := a.pool.Workflows.Begin(ctx, in, a.pool.Sinks, a.pool.Store)
 	if err != nil {
 		return protocol.Began{}, err
 	}
+	p := began.Pipeline
 	ref := protocol.Ref{Pipeline: p.Pipeline, Metadata: p.Settings.Metadata.Database, Failover: p.Settings.FailoverTimeout}
 	a.pool.End(ref)
 	return protocol.Began{
 		Term: protocol.Term{Ref: ref, Epoch: p.Epoch, Owner: p.Owner}, ResumeDuration: p.Settings.ResumeDuration, Cursor: p.Cursor,
+		Warnings: began.Warnings,
 	}, nil
 }
 

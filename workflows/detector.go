@@ -108,7 +108,12 @@ func (d *detector) begin(ctx workflow.Context, file json.RawMessage) error {
 		return err
 	}
 	d.Status.State, d.Recheck = protocol.Running, true
-	return workflow.UpsertMemo(ctx, map[string]any{protocol.MemoMetadata: d.Term.Metadata})
+	memo := map[string]any{protocol.MemoMetadata: d.Term.Metadata}
+	if len(d.Warnings) > 0 {
+		workflow.GetLogger(ctx).Warn("the pipeline may not do what is meant", "warnings", d.Warnings)
+		memo[protocol.MemoWarnings], d.Warnings = d.Warnings, nil
+	}
+	return workflow.UpsertMemo(ctx, memo)
 }
 
 // round is a pass and then the timer, with another pass for each wake-up

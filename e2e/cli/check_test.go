@@ -59,10 +59,10 @@ func TestCheckWarnsThatARoleCanLeaveAReplicaIncomplete(t *testing.T) {
 	o.CreateSource(spannerdb.GoogleSQL, "CREATE CHANGE STREAM changes FOR ALL")
 	o.startWorker()
 	o.Settings.Source.Role = "reader"
-	require.NotRegexp(t, "warning +stream", o.run(ok, "check", o.file()), "an event sink delivers what the stream has")
+	require.NotRegexp(t, "warning +coverage", o.run(ok, "check", o.file()), "an event sink delivers what the stream has")
 
 	o.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: o.Database("target")}
-	require.Regexp(t, "warning +stream .*spanner_info_reader", o.run(ok, "check", o.file()))
+	require.Regexp(t, "warning +coverage .*spanner_info_reader", o.run(ok, "check", o.file()))
 
 	o.Settings.Source.Snapshot = true
 	require.Regexp(t, "FAILED +position .*role reader sees no table", o.run(unhealthy, "check", o.file()))

@@ -41,9 +41,10 @@ type app struct {
 	timeout   time.Duration
 
 	// parsed is true once the command line has been accepted.
-	parsed bool
-	client client.Client
-	stores map[string]*metadata.Store
+	parsed    bool
+	client    client.Client
+	namespace string
+	stores    map[string]*metadata.Store
 }
 
 // Main runs a command line, and returns the process's exit code.

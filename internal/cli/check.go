@@ -93,6 +93,9 @@ func (c *checker) run(ctx context.Context) error {
 		} else {
 			c.add("position", checkSkipped, "needs the metadata database")
 		}
+		for _, warning := range in.Warnings {
+			c.add("coverage", checkWarning, "%s", warning)
+		}
 		c.checkSink(ctx, in)
 	}
 	failures := len(slices.DeleteFunc(slices.Clone(c.results), func(r checkResult) bool { return r.Result != checkFailed }))
@@ -209,9 +212,6 @@ func (c *checker) checkStream(ctx context.Context) *control.Inspection {
 		return nil
 	}
 	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, span(time.Duration(in.Retention)))
-	for _, warning := range in.Warnings {
-		c.add("stream", checkWarning, "%s", warning)
-	}
 	return in
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/tideline-cdc/tideline/internal/control"
 )
@@ -22,15 +23,24 @@ func (d deletion) losses() string {
 
 func (a *app) deleteCommand() *cobra.Command {
 	var yes bool
-	command := a.pipelineCommand(&cobra.Command{
+	command := a.namedCommand(&cobra.Command{
 		Use: "delete NAME", Short: "Forget a stopped pipeline's position, queues and dead letters",
 		Long: "Remove all that the metadata database holds for a stopped pipeline. The source and\nthe sink are left as they are.",
-	}, func(ctx context.Context, p *pipeline, _ []string) error { return a.delete(ctx, p, yes) })
+	}, func(ctx context.Context, name string, _ []string) error { return a.delete(ctx, name, yes) })
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
 }
 
-func (a *app) delete(ctx context.Context, p *pipeline, yes bool) error {
+func (a *app) delete(ctx context.Context, name string, yes bool) error {
+	p, err := a.openPipeline(ctx, name)
+	if codeOf(err) == exitNotFound && p.detector.neverBegan() {
+		if err := a.forgetFailedStarts(ctx, p.detector); err != nil {
+			return err
+		}
+		return a.print(deletion{Pipeline: name}, fmt.Sprintf("Deleted %s, which had never begun.", name))
+	} else if err != nil {
+		return err
+	}
 	if err := p.requireStopped("delete"); err != nil {
 		return err
 	}
@@ -41,7 +51,6 @@ func (a *app) delete(ctx context.Context, p *pipeline, yes bool) error {
 		return err
 	}
 	// Someone may have started it while the question stood.
-	var err error
 	if p.detector, err = a.describe(ctx, p.name); err != nil {
 		return err
 	} else if p.detector.open() {
@@ -52,5 +61,34 @@ func (a *app) delete(ctx context.Context, p *pipeline, yes bool) error {
 	if err := p.store.Delete(ctx, p.name); err != nil {
 		return p.explain(err)
 	}
+	if p.detector.neverBegan() {
+		if err := a.forgetFailedStarts(ctx, p.detector); err != nil {
+			return err
+		}
+	}
 	return a.print(lost, fmt.Sprintf("Deleted %s, with %s.", p.name, lost.losses()))
+}
+
+// forgetFailedStarts removes from Temporal the executions that never began,
+// which `list` would otherwise show until the namespace's retention ends.
+func (a *app) forgetFailedStarts(ctx context.Context, last detector) error {
+	failed := []detector{last} // Temporal's list may not have it yet
+	err := a.eachDetector(ctx, last.name(), func(d detector) bool {
+		if d.neverBegan() && d.runID() != last.runID() {
+			failed = append(failed, d)
+		}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.timeout)
+	defer cancel()
+	for _, d := range failed {
+		request := &workflowservice.DeleteWorkflowExecutionRequest{Namespace: a.namespace, WorkflowExecution: d.info.GetExecution()}
+		if _, err := a.client.WorkflowService().DeleteWorkflowExecution(ctx, request); err != nil && !isMissing(err) {
+			return fmt.Errorf("remove a failed start of %s from Temporal: %w", d.name(), err)
+		}
+	}
+	return nil
 }

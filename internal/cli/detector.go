@@ -35,12 +35,18 @@ func (d detector) open() bool {
 	return status == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING || status == enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 }
 
+func (d detector) neverBegan() bool { return d.known() && !d.open() && d.database() == "" }
+
 // database is the metadata database, or empty if the execution has not begun.
-func (d detector) database() (database string) {
-	if memo := d.info.GetMemo().GetFields()[protocol.MemoMetadata]; memo != nil {
-		_ = converter.GetDefaultDataConverter().FromPayload(memo, &database) // an unreadable memo is as good as none
+func (d detector) database() string {
+	return memoOf[string](d, protocol.MemoMetadata)
+}
+
+func memoOf[T any](d detector, field string) (value T) {
+	if memo := d.info.GetMemo().GetFields()[field]; memo != nil {
+		_ = converter.GetDefaultDataConverter().FromPayload(memo, &value) // an unreadable memo is as good as none
 	}
-	return database
+	return value
 }
 
 // describe returns the latest run of a pipeline's detector.

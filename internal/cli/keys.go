@@ -82,12 +82,19 @@ func (a *app) keysListCommand(command *cobra.Command) *cobra.Command {
 		if len(views) == 0 {
 			return a.print(views, fmt.Sprintf("No key of %s is held or failing.", p.name))
 		}
-		text := renderKeys(views, p.survey.At, paletteOf(a.stdout))
-		if slices.ContainsFunc(keys, isTroubled) {
-			text += fmt.Sprintf("\nFix the cause and run `tideline keys retry %s %s`,\nor set the change aside with `tideline keys skip %[1]s %[2]s`.", p.name, exampleID(views))
-		}
-		return a.print(views, text)
+		return a.print(views, renderKeys(views, p.survey.At, paletteOf(a.stdout))+advice(p.name, views))
 	})
+}
+
+func advice(pipeline string, views []keyView) string {
+	switch {
+	case slices.ContainsFunc(views, func(v keyView) bool { return v.Class != "" && v.Class != tideline.Transient }):
+		return fmt.Sprintf("\nFix the cause and run `tideline keys retry %s %s`,\nor set the change aside with `tideline keys skip %[1]s %[2]s`.", pipeline, exampleID(views))
+	case slices.ContainsFunc(views, func(v keyView) bool { return v.Class == tideline.Transient }):
+		return "\nThis may be an outage of the sink, after which keys go on by themselves.\nSkip a change only if the sink takes other rows and keeps failing on this one."
+	default:
+		return ""
+	}
 }
 
 func exampleID(views []keyView) string {

@@ -116,3 +116,11 @@ func TestAnAmbiguousPrefixChoosesNothing(t *testing.T) {
 	_, err = choose([]string{"ab1"}, self, []string{""}, "key", "")
 	require.Equal(t, exitNotFound, codeOf(err))
 }
+
+func TestSkippingIsNotAdvisedInAnOutage(t *testing.T) {
+	healthy, outage, refused := keyView{}, keyView{Class: tideline.Transient}, keyView{Class: tideline.BadChange}
+	require.Empty(t, advice("orders", []keyView{healthy}))
+	require.Contains(t, advice("orders", []keyView{healthy, outage}), "outage")
+	require.NotContains(t, advice("orders", []keyView{healthy, outage}), "keys skip")
+	require.Contains(t, advice("orders", []keyView{outage, refused}), "keys skip orders ID")
+}

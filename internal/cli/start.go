@@ -89,6 +89,9 @@ func (a *app) start(ctx context.Context, settings tideline.Pipeline, follow bool
 		_, err := a.outcome(ctx, d)
 		return fmt.Errorf("%s did not start: %w", name, err)
 	}
+	for _, warning := range memoOf[[]string](d, protocol.MemoWarnings) {
+		a.notef("Warning: %s", warning)
+	}
 	if follow {
 		a.notef("Started %s. Ctrl-C ends only the waiting.", name)
 		return a.follow(ctx, name)

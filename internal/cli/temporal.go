@@ -51,7 +51,7 @@ func (a *app) temporal(ctx context.Context) (client.Client, error) {
 		return nil, fmt.Errorf("cannot reach Temporal at %s; check TEMPORAL_ADDRESS, or run `temporal server start-dev`\n%w",
 			cmp.Or(options.HostPort, client.DefaultHostPort), err)
 	}
-	a.client = c
+	a.client, a.namespace = c, cmp.Or(options.Namespace, client.DefaultNamespace)
 	return c, nil
 }
 

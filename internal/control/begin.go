@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -24,9 +23,15 @@ const (
 // if it is missing.
 type OpenStore func(ctx context.Context, database string) (*metadata.Store, error)
 
+// Began is a pipeline in its new epoch, with the [Inspection]'s warnings.
+type Began struct {
+	*metadata.Pipeline
+	Warnings []string
+}
+
 // Begin checks a pipeline file and takes the pipeline's next epoch. A fault of
 // the pipeline is an [InvalidError].
-func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*metadata.Pipeline, error) {
+func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*Began, error) {
 	if err := pipelinefile.ValidateName(input.Pipeline); err != nil {
 		return nil, invalid("the workflow ID is the pipeline's name: %v", err)
 	}
@@ -39,9 +44,6 @@ func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks S
 		return nil, err
 	}
 	defer in.Source.Close()
-	for _, warning := range in.Warnings {
-		slog.Warn(warning, "pipeline", input.Pipeline)
-	}
 	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
 		return nil, err
 	}
@@ -49,7 +51,7 @@ func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks S
 	if err != nil {
 		return nil, Explain("metadata.database", settings.Metadata.Database, err)
 	}
-	return within(ctx, func(ctx context.Context) (*metadata.Pipeline, error) {
+	return within(ctx, func(ctx context.Context) (*Began, error) {
 		origin, err := in.Plan(ctx, store, input.Pipeline)
 		if err != nil {
 			return nil, err
@@ -63,7 +65,7 @@ func (w Workflows) Begin(ctx context.Context, input protocol.BeginInput, sinks S
 		if errors.Is(err, metadata.ErrNameTaken) {
 			return nil, invalid("%v", err)
 		}
-		return p, Explain("metadata.database", settings.Metadata.Database, err)
+		return &Began{p, in.Warnings}, Explain("metadata.database", settings.Metadata.Database, err)
 	})
 }
 

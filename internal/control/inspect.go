@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/spanner"
@@ -94,20 +92,6 @@ func Inspect(ctx context.Context, settings tideline.Pipeline) (*Inspection, erro
 	return in, nil
 }
 
-func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
-	replicates := builtin.IsTable(settings.Sink.Type)
-	if replicates && len(stream.Omits) > 0 {
-		texts = append(texts, fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
-			"unless that is meant, use a stream without those options", stream.Name, strings.Join(stream.Omits, ", ")))
-	}
-	// Spanner hides what a role may not read, so the lack of a grant cannot be seen from here.
-	if role := settings.Source.Role; role != "" && (replicates || settings.Source.Snapshot) {
-		texts = append(texts, fmt.Sprintf("snapshots, repairs and verify cover only the tables and columns that role %s can see; "+
-			"make sure that it has been granted spanner_info_reader, which shows it all of them", role))
-	}
-	return texts
-}
-
 // Origin checks the settings that only a new pipeline uses, and says where it begins.
 func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 	config := in.Settings.Source
@@ -121,7 +105,7 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 	if (metadata.Span{End: in.End}).EndsBefore(origin.Start) {
 		return origin, invalid("source.end: %s is before the start, %s", stamp(in.End), stamp(origin.Start))
 	}
-	if err := in.checkFilters(ctx); err != nil {
+	if err := in.checkNames(ctx, tideline.Pipeline{}); err != nil {
 		return origin, err
 	}
 	if err := in.Probe(ctx, "source.start", origin.Start); err != nil || !config.Snapshot {
@@ -138,43 +122,6 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 		origin.Tasks = append(origin.Tasks, reader.SnapshotTable(table.Name, origin.Start))
 	}
 	return origin, Explain("source.snapshot", config.Database, err)
-}
-
-// checkFilters catches a misspelt name, which would silently deliver nothing,
-// or deliver what was meant to be left out.
-func (in *Inspection) checkFilters(ctx context.Context) error {
-	config := in.Settings.Source
-	if len(config.Tables.Include)+len(config.Tables.Exclude)+len(config.Columns) == 0 {
-		return nil
-	}
-	watched, err := in.Source.Watched(ctx)
-	if err != nil {
-		return Explain("source.database", config.Database, err)
-	}
-	find := func(field, name string, among []string) (string, error) {
-		if i := slices.IndexFunc(among, func(n string) bool { return strings.EqualFold(n, name) }); i >= 0 {
-			return among[i], nil
-		}
-		return "", invalid("%s: stream %s does not watch %q%s", field, config.Stream, name, suggest(name, among))
-	}
-	tables := slices.Sorted(maps.Keys(watched))
-	for _, name := range slices.Concat(config.Tables.Include, config.Tables.Exclude) {
-		if _, err := find("source.tables", name, tables); err != nil {
-			return err
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(config.Columns)) {
-		table, err := find("source.columns", name, tables)
-		if err != nil {
-			return err
-		}
-		for _, column := range slices.Concat(config.Columns[name].Include, config.Columns[name].Exclude) {
-			if _, err := find("source.columns."+name, column, watched[table]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // Probe checks that the stream can be read from a time, and learns whether the
@@ -208,6 +155,10 @@ func (in *Inspection) Resume(ctx context.Context, stored *metadata.Survey) error
 	if err := stored.Pipeline.CheckIdentity(in.Identity); err != nil {
 		return invalid("%v", err)
 	}
+	if err := in.checkNames(ctx, stored.Pipeline.Settings); err != nil {
+		return err
+	}
+	in.Warnings = append(in.Warnings, restartWarnings(in.Settings, stored.Pipeline)...)
 	from := stored.Position()
 	if from.IsZero() {
 		from = stored.Pipeline.Leg.End

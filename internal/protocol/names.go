@@ -52,6 +52,9 @@ const (
 // that the CLI needs only a pipeline's name.
 const MemoMetadata = "metadata"
 
+// MemoWarnings lists what the start's checks found doubtful, if anything.
+const MemoWarnings = "warnings"
+
 // DefaultTaskQueue is the task queue of workflows and short activities.
 const DefaultTaskQueue = "tideline"
 

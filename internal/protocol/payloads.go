@@ -40,6 +40,7 @@ type Began struct {
 	Term           Term              `json:"term"`
 	ResumeDuration tideline.Duration `json:"resumeDuration"`
 	Cursor         time.Time         `json:"cursor,omitzero"`
+	Warnings       []string          `json:"warnings,omitempty"`
 }
 
 // Survey is the result of FetchWatermark.

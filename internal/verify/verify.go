@@ -182,7 +182,7 @@ func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, errors.New("the pipeline delivers no table, so there is nothing to compare")
+		return nil, errors.New("the pipeline delivers no table, so there is nothing to compare; check that its stream exists and watches some")
 	}
 	var names []string
 	for _, table := range all {

@@ -1,0 +1,43 @@
+package control
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/source"
+)
+
+func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
+	replicates := builtin.IsTable(settings.Sink.Type)
+	if replicates && len(stream.Omits) > 0 {
+		texts = append(texts, fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
+			"unless that is meant, use a stream without those options", stream.Name, strings.Join(stream.Omits, ", ")))
+	}
+	// Spanner hides what a role may not read, so the lack of a grant cannot be seen from here.
+	if role := settings.Source.Role; role != "" && (replicates || settings.Source.Snapshot) {
+		texts = append(texts, fmt.Sprintf("snapshots, repairs and verify cover only the tables and columns that role %s can see; "+
+			"make sure that it has been granted spanner_info_reader, which shows it all of them", role))
+	}
+	return texts
+}
+
+func restartWarnings(settings tideline.Pipeline, stored *metadata.Pipeline) (texts []string) {
+	before, replicates := stored.Settings, builtin.IsTable(settings.Sink.Type)
+	advice := "only a new pipeline can copy the existing rows"
+	if replicates {
+		advice = fmt.Sprintf("`tideline verify %s --repair` brings the existing rows in line", stored.Pipeline)
+	}
+	if settings.Source.Snapshot && stored.SnapshotAt.IsZero() {
+		texts = append(texts, "source.snapshot is ignored, since the pipeline began without one; "+advice)
+	}
+	same := maps.Equal(settings.Sink.Rename, before.Sink.Rename) && slices.Equal(namesIn(settings), namesIn(before))
+	if replicates && !same {
+		texts = append(texts, "the new filters or sink.rename apply only to rows that change from now on; "+advice)
+	}
+	return texts
+}

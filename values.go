@@ -158,10 +158,18 @@ func appendOrNull(b, value []byte) []byte {
 	return append(b, value...)
 }
 
+// plain marks the bytes that stand for themselves in a JSON string.
+var plain = func() (marks [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		marks[c] = c != '"' && c != '\\'
+	}
+	return marks
+}()
+
 func appendString(b []byte, s string) []byte {
 	// A change has some twenty strings, nearly all short and plain.
 	for i := range len(s) {
-		if c := s[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
+		if !plain[s[i]] {
 			// The only error is for invalid UTF-8, which is written as U+FFFD.
 			b, _ = jsontext.AppendQuote(b, s)
 			return b

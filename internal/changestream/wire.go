@@ -59,6 +59,9 @@ func cut(b []byte, number byte) (content, rest []byte, ok bool) {
 	if len(b) < 2 || b[0] != number<<3|byte(protowire.BytesType) {
 		return nil, nil, false
 	}
+	if end := 2 + int(b[1]); b[1] < 0x80 && end <= len(b) { // most lengths take one byte
+		return b[2:end], b[end:], true
+	}
 	content, n := protowire.ConsumeBytes(b[1:])
 	if n < 0 {
 		return nil, nil, false

@@ -63,7 +63,10 @@ func appendScalar(b []byte, f form, value jsontext.Value) ([]byte, bool) {
 	case f == formBool:
 		return append(b, value...), kind == 't' || kind == 'f'
 	case f == formInteger:
-		digits := bytes.Trim(value, `"`)
+		digits := value
+		if kind == '"' {
+			digits = value[1 : len(value)-1]
+		}
 		_, err := strconv.ParseInt(string(digits), 10, 64)
 		return append(append(append(b, '"'), digits...), '"'), err == nil
 	case f == formFloat32:

@@ -111,12 +111,11 @@ func (d *Database) describeOptions(ctx context.Context, stream *Stream) (err err
 	for _, row := range query("option_value", "option_name = 'partition_mode'") {
 		stream.Form.Mutable = strings.EqualFold(row[0], "MUTABLE_KEY_RANGE")
 	}
-	for _, row := range query("option_value", "option_name = 'retention_period' AND option_value != ''") {
-		stream.Retention, err = parseRetention(row[0])
-	}
-	for _, row := range query("option_name", "LOWER(option_value) = 'true' ORDER BY option_name") {
-		if slices.Contains(omittingOptions, row[0]) {
-			stream.Omits = append(stream.Omits, row[0])
+	for _, row := range query("option_name, option_value", "option_value != '' ORDER BY option_name") {
+		if name, value := row[0], row[1]; name == "retention_period" {
+			stream.Retention, err = parseRetention(value)
+		} else if slices.Contains(omittingOptions, name) && strings.EqualFold(value, "true") {
+			stream.Omits = append(stream.Omits, name)
 		}
 	}
 	return err

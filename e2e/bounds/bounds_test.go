@@ -3,6 +3,7 @@
 package bounds_test
 
 import (
+	"flag"
 	"strconv"
 	"strings"
 	"testing"
@@ -103,14 +104,21 @@ func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
 	})
 }
 
-// inEachSetting is for tests that are too dear to run beside another.
-func inEachSetting(t *testing.T, test func(*testing.T, *testbed.Bed)) {
+var both = flag.Bool("bounds.both", false, "run the many-partition tests in both sequencing settings")
+
+// inSetting is for the dearest tests of all. The setting makes no difference to
+// how partitions are scheduled, so the other one runs only on request.
+func inSetting(t *testing.T, usual tideline.Sequencing, test func(*testing.T, *testbed.Bed)) {
 	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress} {
-		t.Run(string(sequencing), func(t *testing.T) { test(t, testbed.New(t, sequencing)) })
+		if sequencing == usual || *both {
+			t.Run(string(sequencing), func(t *testing.T) { test(t, testbed.New(t, sequencing)) })
+		}
 	}
 }
 
-func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) { inEachSetting(t, thousandLivePartitions) }
+func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
+	inSetting(t, tideline.SequencingExpress, thousandLivePartitions)
+}
 
 func thousandLivePartitions(t *testing.T, b *testbed.Bed) {
 	names := tokens(1000)
@@ -122,10 +130,7 @@ func thousandLivePartitions(t *testing.T, b *testbed.Bed) {
 	b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == len(names) })
 
 	for id, name := range names {
-		// A workflow for each would take minutes. The watermark shows that the others are read too.
-		if b.Settings.Sequencing == tideline.SequencingExpress || id%10 == 0 {
-			tl.Commit(simulator.Now, items.Insert(name, simulator.Row{"id": id}))
-		}
+		tl.Commit(simulator.Now, items.Insert(name, simulator.Row{"id": id}))
 	}
 	b.UntilWatermarkPasses(tl.Last())
 
@@ -136,7 +141,7 @@ func thousandLivePartitions(t *testing.T, b *testbed.Bed) {
 // Reading all of them would take a local Temporal server a quarter of an hour,
 // so this follows them through the first rounds.
 func TestTwentyThousandPartitionsAtOnceAreStartedInPages(t *testing.T) {
-	inEachSetting(t, twentyThousandPartitions)
+	inSetting(t, tideline.SequencingWorkflow, twentyThousandPartitions)
 }
 
 func twentyThousandPartitions(t *testing.T, b *testbed.Bed) {

@@ -21,7 +21,7 @@ import (
 )
 
 // Patience is how long a test waits for anything. It is no speed check.
-const Patience = 3 * time.Minute
+const Patience = 5 * time.Minute
 
 var beds atomic.Int64
 

@@ -125,6 +125,8 @@ func thousandLivePartitions(t *testing.T, b *testbed.Bed) {
 	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, GroupChildren: true}, names...)
 	b.Simulate(tl)
 	b.Settings.Source.HeartbeatInterval = 0 // the default
+	// At the default, their heartbeats can swamp a dev server that shares two cores.
+	b.Settings.FailoverTimeout = tideline.Duration(3 * time.Minute)
 	b.StartWorker()
 	b.Start()
 	b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == len(names) })

@@ -62,7 +62,7 @@ func (a *app) list(ctx context.Context) ([]*statusReport, error) {
 			r.State, r.Problems = unknown, []string{err.Error()}
 		case d.open():
 			r.State = protocol.Starting
-		case d.database() == "":
+		case d.neverBegan():
 			r.State, r.Problems = protocol.Stopped, []string{"it never began"}
 		default: // deleted
 			continue

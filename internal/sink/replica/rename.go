@@ -27,8 +27,9 @@ func (r Rename) Target(table string) string {
 func (r Rename) Check(table string) error {
 	// PostgreSQL takes a name with and without its default schema for the same.
 	bare := func(name string) string { return strings.TrimPrefix(strings.ToLower(name), "public.") }
+	own := bare(r.Target(table))
 	for source, target := range r {
-		if !strings.EqualFold(source, table) && bare(target) == bare(r.Target(table)) {
+		if !strings.EqualFold(source, table) && bare(target) == own {
 			return sink.NeedsOperator(nil, "sink.rename: tables %q and %q would overwrite each other's rows in %q; rename or exclude one", source, table, target)
 		}
 	}

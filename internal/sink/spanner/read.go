@@ -48,7 +48,7 @@ func readRows(ctx context.Context, tx reader, table *catalog.Table, keys []tidel
 		values, err := encodeKey(table, key)
 		if err == nil {
 			wanted = append(wanted, keyOf(values))
-		} else if sink.Classify(err).Class != tideline.BadChange { // a key that the target cannot hold is not there
+		} else if !sink.IsBadChange(err) { // a key that the target cannot hold is not there
 			return nil, err
 		}
 	}

@@ -132,7 +132,7 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 func (s *Sink) Check(ctx context.Context) error {
 	err := s.post(ctx, nil, []byte(s.bodyStart+bodyEnd))
 	// A receiver is free to find an empty list invalid.
-	if err != nil && sink.Classify(err).Class != tideline.BadChange {
+	if err != nil && !sink.IsBadChange(err) {
 		return err
 	}
 	return nil

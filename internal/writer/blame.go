@@ -154,7 +154,6 @@ func (p *policy) blame(w *write, f *Failure, now time.Time) {
 		w.runs[0].most = w.runs[0].sending / 2
 		p.again(w, part{runs: w.runs})
 	case f.Class == tideline.BadChange:
-		p.found()
 		p.refuse(w.runs[0], f, now)
 	default:
 		p.suspect(w, f, now)

@@ -3,6 +3,8 @@ package writer
 import (
 	"slices"
 	"time"
+
+	"github.com/tideline-cdc/tideline"
 )
 
 // This file decides what is written next. Like blame.go and pace.go it does no
@@ -47,6 +49,8 @@ type write struct {
 	full, held, isPart bool
 	// shared is true if it had several runs, of which some may have been withdrawn since.
 	shared bool
+	// searching is true if its runs were under suspicion together with others.
+	searching bool
 	// otherHalf waits for the answer to this write. See [toBisect].
 	otherHalf []*Run
 }
@@ -56,6 +60,7 @@ type policy struct {
 	pace
 	evidence
 	density
+	streak
 	// serial allows one write at a time.
 	serial bool
 
@@ -154,7 +159,7 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 	if at := p.notBefore(); at.After(now) {
 		return nil, at
 	}
-	busy, held, overdue := p.slotsInUse(now)
+	busy, fresh, held, overdue := p.slotsInUse(now)
 	if held < heldSlots {
 		if w := p.takePart(&p.heldParts, now, &wake); w != nil {
 			w.held = true
@@ -168,7 +173,7 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 	if filling && len(p.fresh) > 0 {
 		wake = soonest(wake, p.fillUntil)
 	}
-	freshIsDue := len(p.fresh) > 0 && (busy < partialSlots && !filling || p.freshChanges >= p.size || p.isFullByBytes())
+	freshIsDue := len(p.fresh) > 0 && (fresh < partialSlots && !filling || p.freshChanges >= p.size || p.isFullByBytes())
 	if p.partsTurn = !p.partsTurn; p.partsTurn || !freshIsDue {
 		if w := p.takePart(&p.parts, now, &wake); w != nil {
 			return p.start(w, now), now
@@ -181,7 +186,10 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 	for _, r := range w.runs {
 		p.freshChanges -= len(r.Changes) - r.Sent
 	}
-	if p.fresh, w.full = rest, len(rest) > 0 || w.changes >= p.size; w.changes >= busyChanges {
+	if p.fresh, w.full = rest, len(rest) > 0 || w.changes >= p.size; p.isHopeless(w) {
+		p.parts = slices.Insert(p.parts, 0, part{runs: w.runs, since: p.writes, lead: toSift})
+		return p.next(now)
+	} else if w.changes >= busyChanges {
 		p.fillUntil = now.Add(fillTime)
 	}
 	return p.start(w, now), now
@@ -190,16 +198,19 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 // isFullByBytes looks at the first run alone, as rows of a stream are much alike.
 func (p *policy) isFullByBytes() bool { return p.freshChanges*p.fresh[0].Changes[0].Size() >= MaxBytes }
 
-// slotsInUse also returns when the next write becomes overdue.
-func (p *policy) slotsInUse(now time.Time) (busy, held int, overdue time.Time) {
+// slotsInUse also returns when the next write becomes overdue. Of the busy slots,
+// fresh ones have runs that have not failed: a search must not keep those waiting.
+func (p *policy) slotsInUse(now time.Time) (busy, fresh, held int, overdue time.Time) {
 	for _, w := range p.inFlight {
 		if at := w.began.Add(p.overdue()); w.held {
 			held++
 		} else if at.After(now) {
-			busy, overdue = busy+1, soonest(overdue, at)
+			if busy, overdue = busy+1, soonest(overdue, at); !w.isPart {
+				fresh++
+			}
 		}
 	}
-	return busy, held, overdue
+	return busy, fresh, held, overdue
 }
 
 func (p *policy) takePart(parts *[]part, now time.Time, wake *time.Time) *write {
@@ -216,7 +227,7 @@ func (p *policy) takePart(parts *[]part, now time.Time, wake *time.Time) *write 
 		if (*parts)[i].runs = rest; len(rest) == 0 {
 			*parts = slices.Delete(*parts, i, i+1)
 		}
-		w.since, w.isPart, w.full = pt.since, true, true
+		w.since, w.isPart, w.full, w.searching = pt.since, true, true, pt.lead != 0
 		return w
 	}
 	return nil
@@ -265,10 +276,15 @@ func (p *policy) finish(w *write, f *Failure, now time.Time) {
 	w.shared = len(w.runs) > 1
 	w.runs, w.otherHalf = slices.DeleteFunc(w.runs, withdrawn), slices.DeleteFunc(w.otherHalf, withdrawn)
 	if p.resume(w, f == nil); f != nil {
+		if f.Class == tideline.BadChange && w.searching && !w.shared {
+			p.found()
+		}
 		p.blame(w, f, now)
 		return
 	}
-	p.passed(len(w.runs))
+	if p.passed(len(w.runs)); w.full && !w.isPart {
+		p.streak = streak{}
+	}
 	p.succeeded(w, now)
 	p.acquit(w, now)
 	p.holdPutOff(now)

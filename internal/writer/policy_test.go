@@ -316,10 +316,10 @@ func TestManyBadRowsAreFoundWithFewRequestsThatCarryLittle(t *testing.T) {
 		requests, sends float64
 	}{
 		"one":              {among(12_345), 20, 1.2},
-		"every twentieth":  {func(id int) bool { return id%20 == 0 }, 7.5, 4},
-		"a random 1 in 20": {oneIn(20), 7.5, 4},
-		"1 in 200":         {oneIn(200), 13, 4},
-		"every other":      {func(id int) bool { return id%2 == 0 }, 2.2, 2.5},
+		"every twentieth":  {func(id int) bool { return id%20 == 0 }, 7, 2.7},
+		"a random 1 in 20": {oneIn(20), 7, 2.7},
+		"1 in 200":         {oneIn(200), 12.5, 3},
+		"every other":      {func(id int) bool { return id%2 == 0 }, 2.2, 1.7},
 		"a stretch":        {func(id int) bool { return id >= 5000 && id < 5050 }, 3.5, 1.2},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -332,7 +332,11 @@ func TestManyBadRowsAreFoundWithFewRequestsThatCarryLittle(t *testing.T) {
 			}
 			r := newRig(t, func(ids []int) answer {
 				sent += len(ids)
-				return refusing(badChange, func(id int) bool { return isBad[id] })(ids)
+				refusal := badChange
+				if len(ids) == 1 && ids[0]%3 > 0 { // a sink may name the one change that it got
+					refusal.ChangeID = strconv.Itoa(ids[0])
+				}
+				return refusing(refusal, func(id int) bool { return isBad[id] })(ids)
 			})
 			r.size = MaxChanges
 			r.add(rows, "T", FromStream)
@@ -396,4 +400,21 @@ func TestAQuickSinkGetsLargeWritesUnderLoadAndNoWaitWithout(t *testing.T) {
 	require.Less(t, r.stream(100_000, 1), 20*time.Millisecond)
 	require.Less(t, len(r.requests), 150)
 	require.Equal(t, time.Millisecond, r.stream(1000, 1), "which is what a write takes")
+}
+
+func TestALongSearchDelaysNoOtherTable(t *testing.T) {
+	const rows, takes = 20_000, 50 * time.Millisecond
+	for _, others := range []int{1, 3 * MaxChanges} {
+		r := newRig(t, func(ids []int) answer {
+			a := refusing(badChange, func(id int) bool { return id < rows && id%20 == 0 })(ids)
+			a.takes = takes
+			return a
+		})
+		r.add(rows, "T", FromStream)
+		r.pass(3 * time.Second)
+		r.add(others, "Other", FromStream)
+		r.pass(5 * takes)
+		require.Contains(t, r.settledAt, rows+others-1, "of %d others", others)
+		require.Less(t, len(r.settledAt), rows, "the search has ended too soon to show anything")
+	}
 }

@@ -1,14 +1,11 @@
 package writer
 
-import (
-	"math"
-	"slices"
-)
+import "slices"
 
 // This file finds the bad changes in a write that the sink has refused without
 // naming them. It is group testing. Where bad rows are rare, both halves go again
 // at once. Where they are many, nearly every half would fail as well, so the runs
-// are sifted: sent in groups that are about as likely to pass as not.
+// are sifted: sent in groups that are somewhat more likely to pass than not.
 //
 // What the search infers only chooses the next write. A run is blamed when it has
 // failed alone.
@@ -45,14 +42,37 @@ const densityMemory = 4
 
 func (d *density) found() { d.gap, d.clean = d.gap+(d.clean-d.gap)/densityMemory, 0 }
 
-// group is the size at which half of all groups would pass: ln 2 of the gap. A gap
-// that is already longer than usual counts before it has ended.
-func (d *density) group() int {
-	return max(int(math.Ln2*(d.gap+max(d.clean-d.gap, 0)/2)), 1)
+// group is half the gap: more than half of such groups pass, and smaller ones would
+// take more requests. A gap that is already longer than usual counts before it has ended.
+func (d *density) group() int { return max(int(d.gap+max(d.clean-d.gap, 0)/2)/2, 1) }
+
+// A streak is full writes in a row that were refused at their first try, and had rows of one table.
+type streak struct {
+	streakTable   string
+	streakRefused int
+}
+
+// hopelessStreak is the length from which the next such write is taken to fail too.
+const hopelessStreak = 3
+
+// isHopeless reports whether a fresh write is better sifted untried. A search
+// that has ended proves nothing of it.
+func (p *policy) isHopeless(w *write) bool {
+	return p.streakRefused >= hopelessStreak && len(p.parts) > 0 && w.full && w.isAllOf(p.streakTable)
+}
+
+func (w *write) isAllOf(table string) bool {
+	return !slices.ContainsFunc(w.runs, func(r *Run) bool { return r.table() != table })
 }
 
 // search goes on from a write of several runs that was refused.
 func (p *policy) search(w *write) {
+	if table := w.runs[0].table(); w.full && !w.isPart && w.isAllOf(table) {
+		if table != p.streakTable {
+			p.streak = streak{streakTable: table}
+		}
+		p.streakRefused++
+	}
 	switch n := len(w.runs); {
 	case n > 2*p.group():
 		p.again(w, part{runs: w.runs, since: w.serial, lead: toSift})

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
+
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // Spanner may send each record in a message of its own, and gRPC cannot say
@@ -66,7 +68,7 @@ func startBurst(ctx context.Context, rpc grpc.ClientStream, done func()) *burst 
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.ended, b.err = true, err
-		nudge(b.filled)
+		wait.Nudge(b.filled)
 	}()
 	return b
 }
@@ -92,7 +94,7 @@ func (b *burst) receive(data mem.BufferSlice) {
 	defer b.mu.Unlock()
 	if b.gathered.size() == 0 {
 		b.gathered.grow(burstBuffer)
-		nudge(b.filled)
+		wait.Nudge(b.filled)
 	}
 	if b.gathered.receive(data); b.gathered.size() >= burstBytes {
 		b.full.Store(true)
@@ -111,17 +113,10 @@ func (b *burst) take() (taken messages, err error) {
 			if time.Since(began) > burstTime {
 				b.unwanted.Store(true)
 			}
-			nudge(b.emptied)
+			wait.Nudge(b.emptied)
 			return taken, nil
 		} else if ended {
 			return taken, err
 		}
-	}
-}
-
-func nudge(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/gate"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -121,10 +122,7 @@ func (c *Committer) request(r *request) (Receipt, error) {
 	c.mu.Lock()
 	c.requests = append(c.requests, r)
 	c.mu.Unlock()
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	wait.Nudge(c.wake)
 	select {
 	case err := <-r.done:
 		return r.receipt, err

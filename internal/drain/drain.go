@@ -19,6 +19,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/session"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -183,9 +184,6 @@ func (d *drainer) start(name string, job func() error) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		delete(d.busy, name)
-		select {
-		case d.done <- struct{}{}:
-		default:
-		}
+		wait.Nudge(d.done)
 	})
 }

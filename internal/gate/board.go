@@ -116,12 +116,7 @@ func (b *Board) narrow(w *waiter, shut []string) {
 	}
 }
 
-func (b *Board) lookSoon() {
-	select {
-	case b.look <- struct{}{}:
-	default:
-	}
-}
+func (b *Board) lookSoon() { wait.Nudge(b.look) }
 
 // Wait returns once the gate is open. If patience ends first, it returns the
 // partitions that keep the gate shut; it always looks once.

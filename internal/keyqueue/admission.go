@@ -11,6 +11,7 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
@@ -122,7 +123,7 @@ func (a *admission) add(keys []metadata.Key, parent Admit, isNew bool) {
 		a.isWaiting[key.Hash] = true
 		a.waiting[key.Table] = append(a.waiting[key.Table], ticket{protocol.Key{Table: key.Table, Hash: key.Hash}, &parent})
 	}
-	nudge(a.wake)
+	wait.Nudge(a.wake)
 }
 
 // callDrainer is for queues that were begun outside `workflow`.
@@ -143,7 +144,7 @@ func (a *admission) callDrainer(begun []metadata.Key) {
 			a.admitFailing(protocol.Key{Table: key.Table, Hash: key.Hash})
 		}
 	}
-	nudge(a.wake)
+	wait.Nudge(a.wake)
 }
 
 // atOnce is how many of justHeld do not wait to see whether a flood follows.
@@ -172,7 +173,7 @@ func (a *admission) leave(hash string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.inFlight, hash)
-	nudge(a.wake)
+	wait.Nudge(a.wake)
 }
 
 // run leaves to supervision what it fails to send.

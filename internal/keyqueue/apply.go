@@ -244,7 +244,7 @@ func (q *Queues) settle(ctx context.Context, attempts []*attempt) ([]string, err
 			q.noteFailure(a.key, a.Failure)
 		}
 		if isFailing(a.key.KeyStatus) && len(a.Done) > len(a.Letters) {
-			nudge(q.recovered)
+			wait.Nudge(q.recovered)
 		}
 	}
 	return settled.Emptied, nil

@@ -23,6 +23,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
 
@@ -120,14 +121,7 @@ func Clear(ctx context.Context, store *metadata.Store, pipeline string) error {
 }
 
 // RetryNow obeys an operator's order to try all that is held again.
-func (q *Queues) RetryNow() { nudge(q.retries) }
-
-func nudge(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}
+func (q *Queues) RetryNow() { wait.Nudge(q.retries) }
 
 func detach(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), checkpoint.CommitTimeout)

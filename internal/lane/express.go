@@ -10,6 +10,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/keyqueue"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/sequencer"
+	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
 
@@ -178,7 +179,7 @@ func (e *Express) route(r *run) {
 	r.Verdict, r.Failure = 0, nil
 	if table, key := e.queues.Behind(r.Changes[0]); key || table && e.origin == writer.FromStream {
 		e.behind = append(e.behind, r)
-		nudge(e.spillDue)
+		wait.Nudge(e.spillDue)
 	} else {
 		e.ready = append(e.ready, &r.Run)
 	}
@@ -203,7 +204,7 @@ func (e *Express) settled(runs []*writer.Run) {
 		r := e.runs[settled.Ticket]
 		if !e.handOver(r, r.Sent) {
 			e.behind = append(e.behind, r)
-			nudge(e.spillDue)
+			wait.Nudge(e.spillDue)
 		}
 	}
 	e.submit()

@@ -78,7 +78,7 @@ func (e *Express) finishSpill(s spill) {
 		e.route(r)
 	}
 	if e.behind = append(e.behind, s.waiting...); len(e.behind) > 0 {
-		nudge(e.spillDue)
+		wait.Nudge(e.spillDue)
 	}
 	e.submit()
 }

@@ -149,10 +149,3 @@ func await(ctx context.Context, done <-chan struct{}) error {
 		return context.Cause(ctx)
 	}
 }
-
-func nudge(signal chan struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
-}

@@ -11,6 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/frontier"
 	"github.com/tideline-cdc/tideline/internal/keyqueue"
 	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
 
@@ -170,7 +171,7 @@ func (f *transactionFeed) Send(mark checkpoint.Mark) {
 		f.ledger.Advance(mark)
 	default:
 		if f.stretches, t.busy[f] = append(f.stretches, stretch{f.last, mark}), true; f.last.Before(t.merge.Taken()) {
-			nudge(t.due) // its records were taken before it was sent
+			wait.Nudge(t.due) // its records were taken before it was sent
 		}
 	}
 	f.last = time.Time{}
@@ -201,11 +202,11 @@ func (f *transactionFeed) End(ctx context.Context) error {
 func (t *Transaction) moved() {
 	for p := range t.merge.Resume() {
 		if f := t.feeds[p.ID]; f != nil {
-			nudge(f.resumed)
+			wait.Nudge(f.resumed)
 		}
 	}
 	if t.merge.Ready() {
-		nudge(t.due)
+		wait.Nudge(t.due)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/keyqueue"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // burstChanges is how many changes one commit tries to put in tables' queues.
@@ -76,7 +77,7 @@ func (f *workflowFeed) Send(mark checkpoint.Mark) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.segments = append(f.segments, s)
-	nudge(f.due)
+	wait.Nudge(f.due)
 }
 
 func (f *workflowFeed) Flush(ctx context.Context) error {

@@ -78,12 +78,7 @@ func (s *Session) End() { s.end() }
 func (s *Session) Notes() metadata.Notes { return *s.notes.Load() }
 
 // WakeDetector asks for a pass soon.
-func (s *Session) WakeDetector() {
-	select {
-	case s.wakeDetector <- struct{}{}:
-	default:
-	}
-}
+func (s *Session) WakeDetector() { wait.Nudge(s.wakeDetector) }
 
 func (s *Session) keepWaking() {
 	for {

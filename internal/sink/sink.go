@@ -127,3 +127,9 @@ func Secret(name string) (string, error) {
 	}
 	return value, nil
 }
+
+// JSONSize estimates the bytes of a change's JSON, so that a buffer need not grow by steps.
+func JSONSize(c *tideline.Change) int {
+	const besideValues = 450
+	return len(c.New) + len(c.Old) + besideValues
+}

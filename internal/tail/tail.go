@@ -105,10 +105,7 @@ func (t *tail) wake() {
 		t.followers[partition].resumed <- struct{}{}
 	}
 	if t.merge.Ready() || t.merge.Partitions() == 0 {
-		select {
-		case t.news <- struct{}{}:
-		default:
-		}
+		wait.Nudge(t.news)
 	}
 }
 

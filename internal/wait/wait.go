@@ -1,4 +1,4 @@
-// Package wait paces retries and polls.
+// Package wait paces retries and polls, and ends waits early.
 package wait
 
 import (
@@ -21,4 +21,12 @@ func Sleep(ctx context.Context, d time.Duration) error {
 // Backoff returns first, doubled for each failure after the first, up to most.
 func Backoff(failures int, first, most time.Duration) time.Duration {
 	return min(first<<min(max(failures-1, 0), 20), most)
+}
+
+// Nudge wakes whoever waits on a channel with room for one value, unless a wake-up is pending.
+func Nudge(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
 }

@@ -17,8 +17,6 @@ import (
 const (
 	// maxPooledBytes keeps one huge write from pinning its buffer.
 	maxPooledBytes = 4 << 20
-	// lineOverhead is about what a line takes beside its values.
-	lineOverhead = 400
 	// The file lock cannot be awaited with a deadline, so it is polled. It is
 	// held for about as long as the first pause, unless its holder is frozen.
 	firstLockPause = 100 * time.Microsecond
@@ -78,9 +76,9 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	buffer := buffers.Get().(*[]byte)
 	size := 0
 	for i := range changes {
-		size += len(changes[i].New) + len(changes[i].Old) + lineOverhead
+		size += sink.JSONSize(&changes[i])
 	}
-	lines := slices.Grow((*buffer)[:0], size) // growing by steps would leave four times as much garbage
+	lines := slices.Grow((*buffer)[:0], size)
 	for i := range changes {
 		lines = append(changes[i].AppendJSON(lines), '\n')
 	}

@@ -29,10 +29,8 @@ const (
 	maxRequestBytes = 1 << 20
 	// minRequestBytes keeps a stray 413 from ending batching for good.
 	minRequestBytes = 16 << 10
-	// changeOverhead is about what a change takes beside its values.
-	changeOverhead = 450
-	bodyEnd        = "]}"
-	idBytes        = 16
+	bodyEnd         = "]}"
+	idBytes         = 16
 )
 
 // A Sink posts to one URL.
@@ -127,7 +125,7 @@ func (s *Sink) Close() error {
 func (s *Sink) encode(changes []tideline.Change, limit int) (body []byte, count int) {
 	size := len(s.bodyStart)
 	for i := 0; i < len(changes) && size < limit; i++ {
-		size += len(changes[i].New) + len(changes[i].Old) + changeOverhead
+		size += sink.JSONSize(&changes[i])
 	}
 	body = changes[0].AppendJSON(append(make([]byte, 0, size), s.bodyStart...))
 	for count = 1; count < len(changes); count++ {

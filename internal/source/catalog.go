@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
@@ -149,45 +150,57 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	if c.dialect, err = d.getDialect(ctx); err != nil {
 		return c, err
 	}
-	// query returns rows whose first two cells, a schema and a table, are joined.
-	query := func(sql string, args ...string) (rows [][]string) {
-		if err == nil {
-			rows, err = texts(c.snapshot.Query(ctx, statement(c.dialect, sql, args...)))
-		}
-		for i, row := range rows {
-			rows[i] = append([]string{c.tableName(row[0], row[1])}, row[2:]...)
-		}
-		return rows
+	var group errgroup.Group
+	// ask begins a query. In its rows the first two cells, a schema and a table, are joined.
+	ask := func(rows *[][]string, sql string, args ...string) {
+		group.Go(func() (err error) {
+			*rows, err = texts(c.snapshot.Query(ctx, statement(c.dialect, sql, args...)))
+			for i, row := range *rows {
+				(*rows)[i] = append([]string{c.tableName(row[0], row[1])}, row[2:]...)
+			}
+			return err
+		})
 	}
 	ofStream, stream := " WHERE LOWER(change_stream_name) = @p1", strings.ToLower(d.config.Stream)
+	var all, tables, streamTables, streamColumns, keys, columns [][]string
+	ask(&all, "SELECT '', '', s."+c.dialect.Quote("all")+" FROM information_schema.change_streams AS s"+ofStream, stream)
+	if err := group.Wait(); err != nil { // it has fixed the snapshot's time
+		return c, err
+	}
+	ask(&tables, "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'")
+	ask(&streamTables, "SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream)
+	ask(&streamColumns, "SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream)
+	ask(&keys, "SELECT table_schema, table_name, column_name, column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'"+
+		" AND "+userSchemas+" ORDER BY ordinal_position")
+	ask(&columns, "SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL FROM information_schema.columns WHERE "+
+		userSchemas+" AND spanner_state = 'COMMITTED' ORDER BY ordinal_position")
+	if err := group.Wait(); err != nil {
+		return c, err
+	}
 
-	c.whole = make(map[string]bool)
-	all := query("SELECT '', '', s."+c.dialect.Quote("all")+" FROM information_schema.change_streams AS s"+ofStream, stream)
-	c.forAll = len(all) > 0 && all[0][1] == yes
+	c.whole, c.forAll = make(map[string]bool), len(all) > 0 && all[0][1] == yes
 	isTable := make(map[string]bool)
-	for _, row := range query("SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'") {
+	for _, row := range tables {
 		if isTable[row[0]] = true; c.forAll {
 			c.whole[row[0]] = true
 		}
 	}
-	for _, row := range query("SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream) {
+	for _, row := range streamTables {
 		c.whole[row[0]] = row[1] == yes
 	}
 	named := make(map[[2]string]bool)
-	for _, row := range query("SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream) {
+	for _, row := range streamColumns {
 		named[[2]string(row)] = true
 	}
 	c.keys, c.descending, c.watched = make(map[string][]string), make(map[string][]string), make(map[string][]string)
-	for _, row := range query("SELECT table_schema, table_name, column_name, column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'" +
-		" AND " + userSchemas + " ORDER BY ordinal_position") {
+	for _, row := range keys {
 		c.keys[row[0]] = append(c.keys[row[0]], row[1])
 		if row[2] == "DESC" {
 			c.descending[row[0]] = append(c.descending[row[0]], row[1])
 		}
 	}
 	c.columns, c.defaulted = make(map[string][]string), make(map[string][]string)
-	for _, row := range query("SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL FROM information_schema.columns WHERE " +
-		userSchemas + " AND spanner_state = 'COMMITTED' ORDER BY ordinal_position") {
+	for _, row := range columns {
 		table, column := row[0], row[1]
 		if !isTable[table] { // a view
 			continue
@@ -201,7 +214,7 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 			c.watched[table] = append(c.watched[table], column)
 		}
 	}
-	return c, err
+	return c, nil
 }
 
 const userSchemas = "LOWER(table_schema) NOT IN ('information_schema', 'spanner_sys', 'pg_catalog')"

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/changestream"
@@ -121,13 +122,14 @@ func (s Stream) SetCapture(capture Capture) string {
 // Stream describes the change stream. With [ErrNoStream], Others is still set.
 func (d *Database) Stream(ctx context.Context) (Stream, error) {
 	stream := Stream{Retention: defaultRetention, Capture: OldAndNewValues}
-	var err error
-	if stream.Form.Dialect, err = d.getDialect(ctx); err != nil {
-		return stream, err
-	}
-	names, err := texts(d.db.Single().Query(ctx, spanner.NewStatement(
-		"SELECT change_stream_name FROM information_schema.change_streams")))
-	if err != nil {
+	var names [][]string
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		stream.Form.Dialect, err = d.getDialect(ctx)
+		return err
+	})
+	group.Go(d.collect(ctx, &names, spanner.NewStatement("SELECT change_stream_name FROM information_schema.change_streams")))
+	if err := group.Wait(); err != nil {
 		return stream, err
 	}
 	for _, row := range names {
@@ -140,22 +142,34 @@ func (d *Database) Stream(ctx context.Context) (Stream, error) {
 	if stream.Name == "" {
 		return stream, ErrNoStream
 	}
-	err = d.describeOptions(ctx, &stream)
+	err := d.describeOptions(ctx, &stream)
 	return stream, err
 }
 
-func (d *Database) describeOptions(ctx context.Context, stream *Stream) (err error) {
-	query := func(column, condition string) (rows [][]string) {
-		if err == nil {
-			rows, err = texts(d.db.Single().Query(ctx, statement(stream.Form.Dialect,
-				"SELECT "+column+" FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND "+condition, stream.Name)))
-		}
-		return rows
+// collect returns a task that reads a query's rows as text.
+func (d *Database) collect(ctx context.Context, rows *[][]string, query spanner.Statement) func() error {
+	return func() (err error) {
+		*rows, err = texts(d.db.Single().Query(ctx, query))
+		return err
 	}
-	for _, row := range query("option_value", "option_name = 'partition_mode'") {
+}
+
+func (d *Database) describeOptions(ctx context.Context, stream *Stream) (err error) {
+	query := func(column, condition string) spanner.Statement {
+		return statement(stream.Form.Dialect,
+			"SELECT "+column+" FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND "+condition, stream.Name)
+	}
+	var modes, options [][]string
+	var group errgroup.Group
+	group.Go(d.collect(ctx, &modes, query("option_value", "option_name = 'partition_mode'")))
+	group.Go(d.collect(ctx, &options, query("option_name, option_value", "option_value != '' ORDER BY option_name")))
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	for _, row := range modes {
 		stream.Form.Mutable = strings.EqualFold(row[0], "MUTABLE_KEY_RANGE")
 	}
-	for _, row := range query("option_name, option_value", "option_value != '' ORDER BY option_name") {
+	for _, row := range options {
 		switch name, value := row[0], row[1]; {
 		case name == "retention_period":
 			stream.Retention, err = parseRetention(value)

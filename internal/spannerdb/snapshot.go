@@ -9,7 +9,7 @@ import (
 
 // A Snapshot reads at one timestamp, as a read-only transaction does, but with
 // single-use reads: the emulator fails a client's other transactions when a
-// multi-use one begins. Each read must be consumed before the next begins.
+// multi-use one begins. Once one read has been consumed, others may run side by side.
 type Snapshot struct {
 	db *DB
 	at time.Time

@@ -206,6 +206,15 @@ func TestARepairThatReadsThePastFailsInsteadOfLooping(t *testing.T) {
 	require.Equal(t, 1, source.reads)
 }
 
+func TestDamagedValuesAreRefusedAndNotCutShort(t *testing.T) {
+	for _, values := range []string{`{"A":"1","B":`, `{"A":"1","B":"2"`, `{"A":"1" "B":"2"}`, `["1"]`} {
+		change := changeAt(1, "damaged", tideline.Insert, nil)
+		change.New = tideline.Values(values)
+		_, err := Rules{}.Group([]tideline.Change{change})
+		require.True(t, sink.IsBadChange(err), "%s gave %v", values, err)
+	}
+}
+
 func TestSplitKeepsOrderAndLimit(t *testing.T) {
 	require.Equal(t, [][]int{{9}, {1, 4}, {3}, {7}, {2, 3}}, Split([]int{9, 1, 4, 3, 7, 2, 3}, 5, func(n int) int { return n }))
 }

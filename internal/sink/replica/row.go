@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -72,8 +73,9 @@ const slabCells = 4096
 
 // A parser cuts the cells of many changes from a few allocations.
 type parser struct {
-	soft bool
-	slab []Cell
+	soft    bool
+	slab    []Cell
+	scanner rowcodec.Scanner
 }
 
 // parse is told how many changes are left, this one included.
@@ -92,15 +94,23 @@ func (p *parser) parse(change *tideline.Change, left int) (step, error) {
 	if cap(p.slab) <= len(columns) {
 		p.slab = make([]Cell, 0, max(len(columns)+1, min(left*len(columns), slabCells)))
 	}
-	cells, i := p.slab, 0
-	for name, value := range change.New.All() {
-		if i++; i >= len(columns) || columns[i].Name != name { // values mostly come in their columns' order
-			i = slices.IndexFunc(columns, func(c tideline.Column) bool { return c.Name == name })
+	cells, i, s := p.slab, 0, &p.scanner
+	s.Reset(change.New)
+	for more := len(change.New) > 0 && s.Open('{', '}'); more; more = s.Next('}') {
+		name, value := s.Name(), s.Value()
+		if value == nil {
+			break
+		}
+		if i++; i >= len(columns) || columns[i].Name != string(name) { // values mostly come in their columns' order
+			i = slices.IndexFunc(columns, func(c tideline.Column) bool { return c.Name == string(name) })
 		}
 		if i < 0 {
 			return step{}, sink.BadChange(nil, "the change gives no type for column %q of table %q", name, change.Table)
 		}
-		cells = append(cells, Cell{Column: columns[i], Value: value})
+		cells = append(cells, Cell{Column: columns[i], Value: slices.Clip([]byte(value))})
+	}
+	if !s.Done() {
+		return step{}, sink.BadChange(nil, "the new values of a change of table %q are not a JSON object", change.Table)
 	}
 	if p.soft && (change.Op == tideline.Insert || !change.Partial) {
 		cells = append(cells, Cell{Column: DeletedAt, Value: Null})

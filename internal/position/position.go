@@ -34,10 +34,12 @@ type Position struct {
 	MovedTo []string
 }
 
+// spareSeen is the room that Seen gets at once, for the records of later times too.
+const spareSeen = 16
+
 // Reach covers every record before t.
 func (p *Position) Reach(t time.Time) {
 	if t.After(p.Time) {
-		// Reusing the spare capacity saves an allocation per record.
 		*p = Position{Time: t, Seen: p.Seen[len(p.Seen):]}
 	}
 }
@@ -47,7 +49,9 @@ func (p *Position) Close(t time.Time) { p.Reach(t.Add(time.Nanosecond)) }
 
 // See covers one data record. More may follow at the same time.
 func (p *Position) See(t time.Time, id RecordID) {
-	p.Reach(t)
+	if p.Reach(t); cap(p.Seen) == 0 {
+		p.Seen = make([]RecordID, 0, spareSeen)
+	}
 	p.Seen = append(p.Seen, id)
 }
 

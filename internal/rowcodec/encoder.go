@@ -119,7 +119,7 @@ func (e *Encoder) identify(l *Layout, c *Change) {
 		if i > 0 {
 			b = append(b, ',')
 		}
-		b = append(append(append(b, l.keys[i].quoted...), ':'), c.Key[i].Value...)
+		b = append(append(b, l.keys[i].label...), c.Key[i].Value...)
 	}
 	b = append(b, '}')
 	sum := sha256.Sum256(b)
@@ -157,7 +157,7 @@ func (e *Encoder) appendValues(b []byte, l *Layout, text []byte) (_ []byte, drop
 			dropped = true
 			return true
 		}
-		b = append(append(append(b, ','), f.quoted...), ':')
+		b = append(append(b, ','), f.label...)
 		if f.isArray {
 			b, ok = appendArray(b, f.form, value)
 		} else {
@@ -178,22 +178,22 @@ var errNotObject = errors.New("not a JSON object")
 // value that does not fit its column. Null and no text at all have no members:
 // the keys of a table without key columns are one or the other.
 func (e *Encoder) members(l *Layout, text []byte, expected *field, visit func(*field, jsontext.Value) bool) error {
-	if len(text) == 0 {
+	if len(text) == 0 || string(text) == "{}" {
 		return nil
 	}
 	s := &e.scanner
 	s.Reset(text)
 	for more := s.Open('{', '}'); more; more = s.Next('}') {
-		name, value := s.Name(), s.Value()
-		if value == nil {
-			break
-		}
 		// Spanner sorts an object's members, so the map is seldom needed.
 		f := expected
-		if f == nil || f.Name != string(name) {
-			if f = l.byName[string(name)]; f == nil {
-				return errors.New("a column is not in the record's column list")
-			}
+		if f == nil || !s.SkipKnown(f.label) {
+			f = l.byName[string(s.Name())]
+		}
+		value := s.Value()
+		if value == nil {
+			break
+		} else if f == nil {
+			return errors.New("a column is not in the record's column list")
 		}
 		if expected = f.next; !visit(f, value) {
 			return fmt.Errorf("column %q holds something that is not %s", f.Name, f.Type)

@@ -35,7 +35,7 @@ type Layout struct {
 
 type field struct {
 	tideline.Column
-	quoted  []byte // the name, as JSON
+	label   []byte // the name as JSON, and a colon
 	form    form
 	isArray bool
 	keyPart int // index in the key, or -1
@@ -53,7 +53,7 @@ func NewLayout(table string, columns []Column, selection schema.Selection) (*Lay
 		if column.Name == "" || column.Type == "" || l.byName[column.Name] != nil {
 			return nil, fmt.Errorf("column %q is unnamed, untyped or listed twice", column.Name)
 		}
-		f := &field{Column: column.Column, quoted: appendQuoted(nil, column.Name), keyPart: -1}
+		f := &field{Column: column.Column, label: append(appendQuoted(nil, column.Name), ':'), keyPart: -1}
 		f.form, f.isArray = formOf(column.Type)
 		if column.Key {
 			f.keyPart = len(l.keys)

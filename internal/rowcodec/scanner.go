@@ -145,7 +145,8 @@ func (s *Scanner) value(depth int) jsontext.Value {
 	return s.take(len(value))
 }
 
-// SkipKnown skips the next value if it is this object or array, which was valid before.
+// SkipKnown skips text that is known to be valid, if that is next: an object, an
+// array, or a member's name with its colon.
 func (s *Scanner) SkipKnown(known []byte) bool {
 	if s.peek(); len(known) == 0 || !bytes.HasPrefix(s.rest, known) {
 		return false

@@ -8,12 +8,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"testing"
 	"time"
 
 	"github.com/gofrs/flock"
+	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/audit"
+	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 )
 
 // fileFeels has a file's two moods: another program holds its lock, or it is
@@ -60,7 +65,8 @@ func (f *jsonl) begin(m mood) (met func() bool, lift func() error, err error) {
 	return met, func() error { return os.Remove(f.path) }, err
 }
 
-// contents counts each file as one write, and leaves out a line that is half written.
+// contents leaves out a line that is half written. A file does not show where writes
+// end, so one is taken to end with each transaction: after a crash the same may follow.
 func (f *jsonl) contents() (contents, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -77,9 +83,11 @@ func (f *jsonl) contents() (contents, error) {
 			if err := json.Unmarshal(line, &c); err != nil {
 				return nil, fmt.Errorf("%s: %w", path, err)
 			}
-			changes = append(changes, c)
+			if changes, f.lines = append(changes, c), f.lines+1; c.Transaction.Last {
+				got, changes = append(got, changes), nil
+			}
 		}
-		got, f.lines = append(got, changes), f.lines+len(changes)
+		got = append(got, changes)
 	}
 	return got, nil
 }
@@ -88,4 +96,27 @@ func (f *jsonl) writes() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.lines
+}
+
+func TestAFileMayRepeatATransactionButNotTearOne(t *testing.T) {
+	items := simulator.NewTable("items", simulator.Key("id", simulator.Int64))
+	tl := simulator.New(simulator.Config{}, "A")
+	tl.Commit(tl.At(1), items.Insert("A", simulator.Row{"id": 1}), items.Insert("A", simulator.Row{"id": 2}))
+	tl.Commit(tl.At(2), items.Insert("A", simulator.Row{"id": 3}))
+	faults := func(order ...int) []string {
+		var text []byte
+		for i, c := range slices.Concat(deliver(t, tl.Changes(), order...)...) {
+			c.Transaction.Last = order[i] > 1
+			text = append(c.AppendJSON(text), '\n')
+		}
+		file := &jsonl{path: filepath.Join(t.TempDir(), "changes.jsonl")}
+		require.NoError(t, os.WriteFile(file.path, text, 0o600))
+		got, err := file.contents()
+		require.NoError(t, err)
+		return audit.CheckTransactions(tl.Changes(), got.(deliveries))
+	}
+	require.Empty(t, faults(1, 2, 1, 2, 3, 3))
+	for _, torn := range [][]int{{1, 1, 2, 3}, {1, 2, 2, 3}, {1, 3, 2}, {1, 2, 3, 1}, {3, 1, 2}} {
+		require.NotEmpty(t, faults(torn...), "%v", torn)
+	}
 }

@@ -132,6 +132,13 @@ func (br *browser) click(text string) {
 	command[struct{}](br, http.MethodPost, br.element("button, [role=menuitem], [role=option], tr", text)+"/click", object{})
 }
 
+func (br *browser) press(key string) {
+	br.t.Helper()
+	command[struct{}](br, http.MethodPost, "/actions", object{"actions": []object{{
+		"type": "key", "id": "keyboard", "actions": []object{{"type": "keyDown", "value": key}, {"type": "keyUp", "value": key}},
+	}}})
+}
+
 // choose opens a list, and picks one of its options.
 func (br *browser) choose(selector, option string) {
 	br.t.Helper()

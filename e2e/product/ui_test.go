@@ -1,11 +1,13 @@
 package product_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,13 +22,17 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a directory to save the UI's pages in")
 
+// noDetails is what a page shows when its query has failed, until it is told to ask
+// again. Temporal lets one query wait for a busy workflow, and a page sends two.
+const noDetails = "No Current Details"
+
 func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
 	b.Name = "orders"
 	tl := shopTimeline()
 	b.Simulate(tl)
-	b.StartWorker()
+	worker := b.StartWorker()
 	status := holdFirstOrder(b)
 	key, partition := status.Held[0].WorkflowID, protocol.PartitionWorkflowID(b.Name, metadata.PartitionID("C"))
 
@@ -55,6 +61,17 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 		br.shows("", console, order[1])
 	}
 	require.Equal(t, console, br.page(b.Name, "user-metadata"))
+
+	// A page that opens while another query waits for the worker is refused its own.
+	worker.Freeze()
+	b.Signal(b.Name, protocol.SignalWake)
+	waiting, leave := context.WithTimeout(t.Context(), testbed.Patience)
+	defer leave()
+	go func() { _, _ = b.Client.QueryWorkflow(waiting, b.Name, "", protocol.QueryStatus) }()
+	br.shows("", console, noDetails)
+	worker.Thaw()
+	br.untilShows("Running and needs attention")
+
 	br.click("Request Cancellation")
 	br.click("Confirm")
 	_, err := b.Result()
@@ -79,10 +96,16 @@ func (br *browser) shows(name, path string, patterns ...string) {
 	}
 }
 
+// untilShows waits for the open page's text. It has a page without details ask again,
+// as the operations guide tells users to.
 func (br *browser) untilShows(patterns ...string) {
 	br.t.Helper()
 	br.until(fmt.Sprintf("the page matches %q", patterns), func() bool {
 		text := br.text()
-		return !slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) })
+		missing := slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) })
+		if missing && strings.Contains(text, noDetails) {
+			br.press("r")
+		}
+		return !missing
 	})
 }

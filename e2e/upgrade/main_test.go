@@ -19,7 +19,11 @@ func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
 // A build gives the programs of one version.
 type build func(ctx context.Context, pkg string, tags ...string) (string, error)
 
-var release, today build = testbed.ReleaseBinary, testbed.Binary
+var today build = testbed.Binary
+
+func release(ctx context.Context, pkg string, tags ...string) (string, error) {
+	return testbed.ReleaseBinary(ctx, devstack.FirstRelease, pkg, tags...)
+}
 
 func (v build) program(t *testing.T, pkg string) string {
 	t.Helper()
@@ -35,7 +39,7 @@ func (v build) startWorker(b *testbed.Bed, env ...string) *devstack.Process {
 
 func roots(t *testing.T) (released, checkout string) {
 	t.Helper()
-	released, err := devstack.ReleaseRoot(t.Context())
+	released, err := devstack.FirstRelease.Root(t.Context())
 	require.NoError(t, err)
 	checkout, err = devstack.CheckoutRoot()
 	require.NoError(t, err)

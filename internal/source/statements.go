@@ -12,6 +12,8 @@ import (
 	"google.golang.org/api/iterator"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // A Statement is a schema change that has committed.
@@ -45,7 +47,7 @@ func (d *Database) Statements(ctx context.Context) (statements []Statement, err 
 		return nil, l.refusal
 	}
 	if l.admin == nil {
-		if l.admin, err = database.NewDatabaseAdminClient(context.WithoutCancel(ctx)); err != nil {
+		if l.admin, err = spannerdb.Admin(context.WithoutCancel(ctx)); err != nil {
 			return nil, err
 		}
 	}

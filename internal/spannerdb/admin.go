@@ -11,9 +11,14 @@ import (
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
+// Admin returns a client of the database admin API. The caller must close it.
+func Admin(ctx context.Context) (*database.DatabaseAdminClient, error) {
+	return database.NewDatabaseAdminClient(ctx)
+}
+
 // Create makes a GoogleSQL database with the given schema.
 func Create(ctx context.Context, name string, ddl []string) error {
-	admin, err := database.NewDatabaseAdminClient(ctx)
+	admin, err := Admin(ctx)
 	if err != nil {
 		return err
 	}
@@ -33,7 +38,7 @@ func Create(ctx context.Context, name string, ddl []string) error {
 
 // UpdateDDL changes a database's schema, and waits until that is done.
 func UpdateDDL(ctx context.Context, name string, ddl []string) error {
-	admin, err := database.NewDatabaseAdminClient(ctx)
+	admin, err := Admin(ctx)
 	if err != nil {
 		return err
 	}
@@ -47,7 +52,7 @@ func UpdateDDL(ctx context.Context, name string, ddl []string) error {
 
 // AwaitCreation returns once the database is not being created, or if it cannot tell.
 func AwaitCreation(ctx context.Context, name string) {
-	admin, err := database.NewDatabaseAdminClient(ctx)
+	admin, err := Admin(ctx)
 	if err != nil {
 		return
 	}

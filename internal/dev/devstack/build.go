@@ -12,8 +12,14 @@ import (
 	"github.com/tideline-cdc/tideline/internal/local/install"
 )
 
-// Release is the commit of the first release, whose users today's code must not break.
-const Release = "5b6b57b"
+// A Release is the commit of a release, whose users today's code must not break.
+type Release string
+
+// The releases, oldest first.
+const (
+	FirstRelease  Release = "5b6b57b"
+	SecondRelease Release = "ba82ea6"
+)
 
 // Build builds the main package at pkg, relative to the checkout, as output.
 func Build(ctx context.Context, pkg, output string, tags ...string) error {
@@ -52,16 +58,16 @@ func CheckoutRoot() (string, error) {
 	return "", errors.New("the working directory is not in a Tideline checkout")
 }
 
-// ReleaseRoot returns a directory with the Release's source, from git's history.
+// Root returns a directory with the release's source, from git's history.
 // It is always the same one, since Go's build cache goes by path.
-func ReleaseRoot(ctx context.Context) (string, error) {
+func (r Release) Root(ctx context.Context) (string, error) {
 	root, err := CheckoutRoot()
 	if err != nil {
 		return "", err
 	}
-	module, err := install.Cached(ctx, "release-"+Release, "go.mod", func(dir string) error {
+	module, err := install.Cached(ctx, "release-"+string(r), "go.mod", func(dir string) error {
 		archive := filepath.Join(dir, "source.tar")
-		if err := local.Run(ctx, Command{Path: "git", Args: []string{"archive", "-o", archive, Release}, Dir: root}); err != nil {
+		if err := local.Run(ctx, Command{Path: "git", Args: []string{"archive", "-o", archive, string(r)}, Dir: root}); err != nil {
 			return fmt.Errorf("the release is not in this checkout's history; run `git fetch --unshallow`, or clone it: %w", err)
 		}
 		return local.Run(ctx, Command{Path: "tar", Args: []string{"-xf", archive}, Dir: dir})

@@ -77,11 +77,11 @@ var (
 )
 
 // Binary builds a main package of the checkout, such as "./worker", and returns
-// its path. With TIDELINE_TEST_RELEASE=1 it is ReleaseBinary, which shows
-// whether a test fails on the release.
+// its path. With TIDELINE_TEST_RELEASE=COMMIT it is ReleaseBinary, which shows
+// whether a test fails on that release.
 func Binary(ctx context.Context, pkg string, tags ...string) (string, error) {
-	if os.Getenv("TIDELINE_TEST_RELEASE") != "" {
-		return ReleaseBinary(ctx, pkg, tags...)
+	if release := os.Getenv("TIDELINE_TEST_RELEASE"); release != "" {
+		return ReleaseBinary(ctx, devstack.Release(release), pkg, tags...)
 	}
 	root, err := devstack.CheckoutRoot()
 	if err != nil {
@@ -90,9 +90,9 @@ func Binary(ctx context.Context, pkg string, tags ...string) (string, error) {
 	return build(ctx, root, pkg, tags)
 }
 
-// ReleaseBinary builds a main package as it was in the first release.
-func ReleaseBinary(ctx context.Context, pkg string, tags ...string) (string, error) {
-	root, err := devstack.ReleaseRoot(ctx)
+// ReleaseBinary builds a main package as it was in a release.
+func ReleaseBinary(ctx context.Context, release devstack.Release, pkg string, tags ...string) (string, error) {
+	root, err := release.Root(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -107,6 +107,7 @@ type SinkConfig struct {
 	Namespace string `json:"namespace,omitempty"` // temporal
 	Signal    string `json:"signal,omitempty"`    // temporal: signal one workflow for each key
 	Payload   string `json:"payload,omitempty"`   // temporal: key or change
+	Rate      int    `json:"rate,omitempty"`      // temporal: the most calls a second from one worker
 
 	Brokers           []string            `json:"brokers,omitempty"`           // kafka: host:port
 	Key               string              `json:"key,omitempty"`               // kafka: a pattern for the record's key

@@ -10,7 +10,7 @@ import (
 // Driver describes the sink of type temporal.
 var Driver = sink.Driver{
 	Type:   "temporal",
-	Fields: []string{"workflow", "taskQueue", "namespace", "signal", "payload", "naming"},
+	Fields: []string{"workflow", "taskQueue", "namespace", "signal", "payload", "rate", "naming"},
 	Validate: func(p sink.Problems, s tideline.SinkConfig) {
 		p.Required("sink.workflow", s.Workflow, nameFormat("the type of your workflow"))
 		p.Required("sink.taskQueue", s.TaskQueue, nameFormat("the task queue that your worker polls"))

@@ -146,6 +146,7 @@ func (d *detector) setState(ctx workflow.Context, state protocol.State) error {
 		return err
 	}
 	d.Status.State = state
+	d.show(ctx)
 	return nil
 }
 

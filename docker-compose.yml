@@ -22,6 +22,7 @@ services:
       - --dynamic-config-value=matching.numTaskqueueReadPartitions=1
       - --dynamic-config-value=matching.numTaskqueueWritePartitions=1
       - --dynamic-config-value=frontend.enableServerVersionCheck=false
+      - --dynamic-config-value=history.MaxBufferedQueryCount=100
     ports:
       - 127.0.0.1:7233:7233
       - 127.0.0.1:8233:8233

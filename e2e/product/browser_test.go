@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,6 +29,36 @@ type browser struct {
 }
 
 type object = map[string]any
+
+const (
+	// noDetails is what a page shows, for good, once a query of its workflow has failed.
+	noDetails = "No Current Details"
+
+	lookEvery = 200 * time.Millisecond // reading the page takes the CPU from rendering it
+	// idleLooks is how often a wait looks at a page that has all its answers. Counting
+	// these, and not the time, fails a hopeless wait in seconds and bears a slow host.
+	idleLooks = 40
+)
+
+// watchRequests runs before a page's own scripts. The poll for new history events
+// is always open, so it does not count.
+const watchRequests = `
+	const plainFetch = window.fetch;
+	window.requests = {open: 0, failures: []};
+	window.fetch = async (resource, options) => {
+		const url = String(resource.url ?? resource);
+		const weight = url.includes("waitNewEvent=true") ? 0 : 1;
+		requests.open += weight;
+		try {
+			const response = await plainFetch(resource, options);
+			if (!response.ok) {
+				requests.failures.push(response.status + " " + url + " " + await response.clone().text());
+			}
+			return response;
+		} finally {
+			requests.open -= weight;
+		}
+	};`
 
 func startBrowser(b *testbed.Bed) *browser {
 	t := b.T
@@ -68,9 +99,13 @@ func startBrowser(b *testbed.Bed) *browser {
 	}).SessionID
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the page shows:\n%s", br.text())
+			page := br.look()
+			t.Logf("the page shows:\n%s\nits failed requests: %q", page.Text, page.Failures)
 		}
 		command[struct{}](br, http.MethodDelete, "", nil)
+	})
+	command[struct{}](br, http.MethodPost, "/goog/cdp/execute", object{
+		"cmd": "Page.addScriptToEvaluateOnNewDocument", "params": object{"source": watchRequests},
 	})
 	return br
 }
@@ -98,25 +133,48 @@ func (br *browser) open(url string) {
 	command[struct{}](br, http.MethodPost, "/url", object{"url": url})
 }
 
-// text returns what the page shows. The UI renders Markdown in frames.
-func (br *browser) text() string {
-	return command[string](br, http.MethodPost, "/execute/sync", object{"args": []string{}, "script": `
-		const frames = [...document.querySelectorAll("iframe")].map(frame => frame.contentDocument);
-		return [document, ...frames].map(page => page?.body?.innerText ?? "").join("\n");`})
+// A view is the open page at one moment.
+type view struct {
+	Text string
+	// Loading is true while the page is blank, or waits for an answer.
+	Loading  bool
+	Failures []string
 }
 
-func (br *browser) until(what string, condition func() bool) {
+// look reads the frames too, since the UI renders Markdown in them.
+func (br *browser) look() view {
+	return command[view](br, http.MethodPost, "/execute/sync", object{"args": []string{}, "script": `
+		const frames = [...document.querySelectorAll("iframe")].map(frame => frame.contentDocument);
+		const texts = [document, ...frames].map(page => page?.body?.innerText ?? "");
+		return {
+			text: texts.join("\n"),
+			loading: texts[0].trim() === "" || window.requests?.open > 0,
+			failures: window.requests?.failures,
+		};`})
+}
+
+// until waits for a condition for as long as the page may still come to meet it.
+func (br *browser) until(what string, condition func(text string) bool) {
 	br.t.Helper()
-	br.bed.Until(what, func() bool {
-		time.Sleep(200 * time.Millisecond) // reading the page takes the CPU from rendering it
-		return condition()
-	})
+	for began, idle := time.Now(), 0; ; {
+		time.Sleep(lookEvery)
+		page := br.look()
+		require.False(br.t, strings.Contains(page.Text, noDetails), "a query failed before %s", what)
+		if condition(page.Text) {
+			return
+		}
+		if !page.Loading {
+			idle++
+		}
+		require.Less(br.t, idle, idleLooks, "the page has loaded, so it is no use waiting until %s", what)
+		require.Less(br.t, time.Since(began), testbed.Patience, "gave up waiting until %s", what)
+	}
 }
 
 // element waits for the last control that a selector finds, if it has the text, and returns its path.
 func (br *browser) element(selector, text string) (path string) {
 	br.t.Helper()
-	br.until(fmt.Sprintf("the page has %s %q", selector, text), func() bool {
+	br.until(fmt.Sprintf("the page has %s %q", selector, text), func(string) bool {
 		for _, id := range command[map[string]string](br, http.MethodPost, "/execute/sync", object{"args": []string{selector, text}, "script": `
 			return [...document.querySelectorAll(arguments[0])]
 				.findLast(e => e.checkVisibility() && !e.disabled && e.innerText.includes(arguments[1])) ?? null;`}) {
@@ -130,13 +188,6 @@ func (br *browser) element(selector, text string) (path string) {
 func (br *browser) click(text string) {
 	br.t.Helper()
 	command[struct{}](br, http.MethodPost, br.element("button, [role=menuitem], [role=option], tr", text)+"/click", object{})
-}
-
-func (br *browser) press(key string) {
-	br.t.Helper()
-	command[struct{}](br, http.MethodPost, "/actions", object{"actions": []object{{
-		"type": "key", "id": "keyboard", "actions": []object{{"type": "keyDown", "value": key}, {"type": "keyUp", "value": key}},
-	}}})
 }
 
 // choose opens a list, and picks one of its options.

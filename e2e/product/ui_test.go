@@ -12,7 +12,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	commonpb "go.temporal.io/api/common/v1"
+	querypb "go.temporal.io/api/query/v1"
+	sdkpb "go.temporal.io/api/sdk/v1"
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
@@ -22,60 +29,82 @@ import (
 
 var screenshots = flag.String("screenshots", "", "a directory to save the UI's pages in")
 
-// noDetails is what a page shows when its query has failed, until it is told to ask
-// again. Temporal lets one query wait for a busy workflow, and a page sends two.
-const noDetails = "No Current Details"
-
 func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
 	b.Name = "orders"
 	tl := shopTimeline()
 	b.Simulate(tl)
-	worker := b.StartWorker()
+	b.StartWorker()
 	status := holdFirstOrder(b)
 	key, partition := status.Held[0].WorkflowID, protocol.PartitionWorkflowID(b.Name, metadata.PartitionID("C"))
 
 	br := startBrowser(b)
-	br.shows("list", "?query="+url.QueryEscape(`TaskQueue="orders" AND ExecutionStatus="Running"`), "DetectPartitions", key, partition)
+	const running = `ExecutionStatus="Running"`
+	b.Until("Temporal lists the workflows", func() bool {
+		ids := b.Workflows(running)
+		return slices.Contains(ids, b.Name) && slices.Contains(ids, key) && slices.Contains(ids, partition)
+	})
+	br.shows("list", "?query="+url.QueryEscape(`TaskQueue="orders" AND `+running), "DetectPartitions", key, partition)
 	const cause = "the webhook at .* answered 422"
-	br.shows("pipeline", br.page(b.Name, "user-metadata"), "Watermark: "+tl.At(1).UTC().Format(time.DateTime), `Lag: 1?\dm[\d.]+s`,
+	console := br.page(b.Name, "user-metadata")
+	br.showsDetails("pipeline", b.Name, "Watermark: "+tl.At(1).UTC().Format(time.DateTime), `Lag: 1?\dm[\d.]+s`,
 		"1 key held", key, "3 changes queued since .*"+cause)
-	br.shows("key", br.page(key, "user-metadata"), "Blocked: "+cause, "3 changes of one row of Orders", "Signal retry")
+	br.showsDetails("key", key, "Blocked: "+cause, "3 changes of one row of Orders", "Signal retry")
 	br.shows("", br.page(key, "history"), "Failed")
 	br.click("Failed")
 	br.untilShows(cause)
 	br.shows("partition", br.page(partition, "timeline"), "Stream partition "+metadata.PartitionID("C"))
 
-	// The page that is opened now is the same run after many passes and two orders.
-	console := br.page(b.Name, "user-metadata")
-	for _, order := range [][2]string{{protocol.SignalPause, "Paused as of"}, {protocol.SignalResume, "Running and needs attention"}} {
-		br.shows("", console, "More Actions")
-		br.click("More Actions")
-		br.click("Send a Signal")
-		br.choose("[data-testid=signal-select-button]", order[0])
-		br.click("Submit")
-		b.UntilStatus("the order is carried out", func(s protocol.Status) bool {
-			return (s.State == protocol.Paused) == (order[0] == protocol.SignalPause)
-		})
-		br.shows("", console, order[1])
-	}
-	require.Equal(t, console, br.page(b.Name, "user-metadata"))
-
-	// A page that opens while another query waits for the worker is refused its own.
-	worker.Freeze()
-	b.Signal(b.Name, protocol.SignalWake)
-	waiting, leave := context.WithTimeout(t.Context(), testbed.Patience)
-	defer leave()
-	go func() { _, _ = b.Client.QueryWorkflow(waiting, b.Name, "", protocol.QueryStatus) }()
-	br.shows("", console, noDetails)
-	worker.Thaw()
-	br.untilShows("Running and needs attention")
+	br.showsDetails("", b.Name, "Signal pause")
+	br.signal(protocol.SignalPause)
+	br.showsDetails("", b.Name, "Paused as of", "Signal resume")
+	br.signal(protocol.SignalResume)
+	br.showsDetails("", b.Name, "Running and needs attention")
+	require.Equal(t, console, br.page(b.Name, "user-metadata"), "the run is the same after many passes and two orders")
 
 	br.click("Request Cancellation")
 	br.click("Confirm")
 	_, err := b.Result()
 	require.True(t, temporal.IsCanceledError(err), err)
+}
+
+// A page of the UI sends two queries at once and tries neither again, while
+// `tideline run` and other pages send theirs.
+func TestQueriesThatMeetABusyPipelineAreAllAnswered(t *testing.T) {
+	t.Parallel()
+	const queries = 8
+	b := testbed.New(t, tideline.SequencingWorkflow)
+	b.Simulate(shopTimeline())
+	worker, err := testbed.Binary(t.Context(), "./worker")
+	require.NoError(t, err)
+	b.Start() // with no worker, its first task stays outstanding
+	var pages errgroup.Group
+	for range queries {
+		pages.Go(func() error {
+			_, err := details(b, b.Name)
+			return err
+		})
+	}
+	b.StartProgram(worker)
+	require.NoError(t, pages.Wait())
+}
+
+// details asks as the UI does. The SDK's own query would hide a refusal by trying again.
+func details(b *testbed.Bed, id string) (string, error) {
+	ctx, cancel := context.WithTimeout(b.T.Context(), testbed.Patience)
+	defer cancel()
+	answer, err := b.Client.WorkflowService().QueryWorkflow(ctx, &workflowservice.QueryWorkflowRequest{
+		Namespace: client.DefaultNamespace,
+		Execution: &commonpb.WorkflowExecution{WorkflowId: id},
+		Query:     &querypb.WorkflowQuery{QueryType: "__temporal_workflow_metadata"},
+	})
+	if err != nil {
+		return "", err
+	}
+	var described sdkpb.WorkflowMetadata
+	err = converter.GetDefaultDataConverter().FromPayloads(answer.GetQueryResult(), &described)
+	return described.GetCurrentDetails(), err
 }
 
 // page returns the path of a tab of a workflow's present run.
@@ -96,16 +125,33 @@ func (br *browser) shows(name, path string, patterns ...string) {
 	}
 }
 
-// untilShows waits for the open page's text. It has a page without details ask again,
-// as the operations guide tells users to.
+// showsDetails opens a workflow's details once they match. The page asks for them only as it opens.
+func (br *browser) showsDetails(name, id string, patterns ...string) {
+	br.t.Helper()
+	unmark := strings.NewReplacer("**", "", "`", "", `\`, "")
+	br.bed.Until(fmt.Sprintf("the details of %s match %q", id, patterns), func() bool {
+		markdown, err := details(br.bed, id)
+		require.NoError(br.t, err)
+		return matchesAll(unmark.Replace(markdown), patterns)
+	})
+	br.shows(name, br.page(id, "user-metadata"), patterns...)
+}
+
 func (br *browser) untilShows(patterns ...string) {
 	br.t.Helper()
-	br.until(fmt.Sprintf("the page matches %q", patterns), func() bool {
-		text := br.text()
-		missing := slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) })
-		if missing && strings.Contains(text, noDetails) {
-			br.press("r")
-		}
-		return !missing
-	})
+	br.until(fmt.Sprintf("the page matches %q", patterns), func(text string) bool { return matchesAll(text, patterns) })
+}
+
+func matchesAll(text string, patterns []string) bool {
+	return !slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) })
+}
+
+// signal uses the open page's dialog, whose list of signals came with the details.
+func (br *browser) signal(name string) {
+	br.t.Helper()
+	br.click("More Actions")
+	br.click("Send a Signal")
+	br.choose("[data-testid=signal-select-button]", name)
+	br.click("Submit")
+	br.untilShows("Workflow signaled")
 }

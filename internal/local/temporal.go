@@ -25,6 +25,9 @@ var temporalSettings = []string{
 	"matching.numTaskqueueReadPartitions=1",
 	"matching.numTaskqueueWritePartitions=1",
 	"frontend.enableServerVersionCheck=false",
+	// By default one query may wait for a workflow's task, and others are refused. A page of the UI
+	// sends two, and takes a refusal for "No Current Details". This leaves room for many pages.
+	"history.MaxBufferedQueryCount=100",
 }
 
 // TemporalOptions change how the Temporal dev server runs.

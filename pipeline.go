@@ -49,6 +49,12 @@ type Source struct {
 	Mask map[string]map[string]Mask `json:"mask,omitempty"`
 	// MaskSecret names the secret that is the key of [MaskHash].
 	MaskSecret string `json:"maskSecret,omitempty"`
+	// NewColumns says what happens to a column that is added to a table with a
+	// mask. The default is [NewColumnsWithhold].
+	NewColumns NewColumnPolicy `json:"newColumns,omitempty"`
+	// AcceptRenamesUntil says that the settings are right for the names which
+	// tables have taken up to this time. It is a fixed time.
+	AcceptRenamesUntil Moment `json:"acceptRenamesUntil,omitzero"`
 
 	// Role is a database role for fine-grained access control.
 	Role              string   `json:"role,omitempty"`
@@ -71,6 +77,19 @@ const (
 	MaskRedact Mask = "redact"
 	// MaskHash gives a keyed hash, which is the same in every table.
 	MaskHash Mask = "hash"
+	// MaskPass leaves the values as they are. It lets through a column that was
+	// withheld for being new.
+	MaskPass Mask = "pass"
+)
+
+// NewColumnPolicy says what happens to a column that is added to a table with a mask.
+type NewColumnPolicy string
+
+const (
+	// NewColumnsWithhold leaves it out until the settings name it.
+	NewColumnsWithhold NewColumnPolicy = "withhold"
+	// NewColumnsPass delivers it as it is.
+	NewColumnsPass NewColumnPolicy = "pass"
 )
 
 // Metadata says where Tideline keeps positions, queues and dead letters.
@@ -136,6 +155,9 @@ type SinkConfig struct {
 	// AllowConstraints lets spanner and postgres write to tables whose
 	// foreign keys, cascades or unique indexes couple one key to another.
 	AllowConstraints bool `json:"allowConstraints,omitempty"`
+	// AllowTriggers names the triggers that may fire when postgres writes. A table
+	// with any other is refused, since a trigger can change or remove what is written.
+	AllowTriggers []string `json:"allowTriggers,omitempty"`
 
 	// Options are the settings of a sink of your own.
 	Options map[string]string `json:"options,omitempty"`

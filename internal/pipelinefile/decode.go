@@ -24,7 +24,8 @@ var (
 	choices = map[reflect.Type][]string{
 		reflect.TypeFor[tideline.Sequencing]():      {string(tideline.SequencingWorkflow), string(tideline.SequencingExpress), string(tideline.SequencingTransaction)},
 		reflect.TypeFor[tideline.BadChangePolicy](): {string(tideline.Hold), string(tideline.DeadLetter)},
-		reflect.TypeFor[tideline.Mask]():            {string(tideline.MaskRedact), string(tideline.MaskHash)},
+		reflect.TypeFor[tideline.Mask]():            {string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass)},
+		reflect.TypeFor[tideline.NewColumnPolicy](): {string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass)},
 		reflect.TypeFor[tideline.Naming]():          {string(tideline.NamingSnakeCase), string(tideline.NamingLower)},
 		reflect.TypeFor[tideline.Priority]():        {string(tideline.PriorityLow), string(tideline.PriorityMedium), string(tideline.PriorityHigh)},
 	}

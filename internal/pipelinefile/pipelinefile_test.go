@@ -146,7 +146,7 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{inSource("  where: {Orders: ! row.Gone}"), "line 4: source.where.Orders: YAML drops this !"},
 		{inSource("  where:\n    Größe: &a ! (row.N == 1)"), "line 5: source.where.Größe: YAML drops this !"},
 		{inSource("  mask: {Orders: {}}"), "line 4: source.mask.Orders: names no column"},
-		{inSource("  mask: {Orders: {Email: }}"), "line 4: source.mask.Orders.Email: missing; want redact or hash"},
+		{inSource("  mask: {Orders: {Email: }}"), "line 4: source.mask.Orders.Email: missing; want redact, hash or pass"},
 		{inSource("  mask: {Orders: {Email: hashed}}"), `line 4: source.mask.Orders.Email: unknown value; did you mean "hash"?`},
 		{minimal + "  url: http://a\n", "line 7: sink.url: does not apply to a sink of type jsonl"},
 		{minimal + "Sink: {}\n", "line 7: sink: given twice; the first is on line 4"},

@@ -109,6 +109,11 @@ func (r *reader) completeSource(s *tideline.Source) {
 		r.fail("source.end", "the end is before source.start, on line %d", r.lines["source.start"])
 	}
 
+	if s.AcceptRenamesUntil.Relative {
+		r.fail("source.acceptRenamesUntil", "want a fixed time, such as the one that `tideline status` gives; "+
+			"a span would accept further renames at each start")
+	}
+
 	r.checkFilter("source.tables", s.Tables)
 	for _, table := range slices.Sorted(maps.Keys(s.Columns)) {
 		field := entryField("source.columns", table)
@@ -136,7 +141,7 @@ func (r *reader) completeMasks(s *tideline.Source) {
 			r.required(field, column, objectName)
 			switch s.Mask[table][column] {
 			case "":
-				r.fail(field, "missing; want redact or hash")
+				r.fail(field, "missing; want redact, hash or pass")
 			case tideline.MaskHash:
 				s.MaskSecret = cmp.Or(s.MaskSecret, defaultMaskSecret)
 			}

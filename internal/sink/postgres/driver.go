@@ -12,7 +12,7 @@ import (
 // Driver describes the sink of type postgres.
 var Driver = sink.Driver{
 	Type:   "postgres",
-	Fields: []string{"url", "passwordSecret", "rename", "naming", "softDelete", "fixedSchema", "allowConstraints"},
+	Fields: []string{"url", "passwordSecret", "rename", "naming", "softDelete", "fixedSchema", "allowConstraints", "allowTriggers"},
 	Validate: func(p sink.Problems, s tideline.SinkConfig) {
 		checkURL(p, s.URL)
 		p.SecretName("sink.passwordSecret", s.PasswordSecret)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
 	"github.com/tideline-cdc/tideline/internal/version"
 	"github.com/tideline-cdc/tideline/internal/worker"
 )
@@ -55,6 +56,7 @@ func run(options Options) (err error) {
 	}
 	flag.StringVar(&config.TaskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue), "the task queue to poll (TIDELINE_TASK_QUEUE)")
 	flag.StringVar(&config.MetricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"), "host:port for /metrics, /healthz and /readyz; off by default (TIDELINE_METRICS_ADDRESS)")
+	endpoint := flag.String("spanner-endpoint", os.Getenv(spannerdb.EndpointVariable), spannerdb.EndpointUsage)
 	slots := flag.String("read-slots", os.Getenv("TIDELINE_READ_SLOTS"), "the most partitions to read at once (TIDELINE_READ_SLOTS)")
 	level := flag.String("log-level", cmp.Or(os.Getenv("TIDELINE_LOG_LEVEL"), "info"), "debug, info, warn or error (TIDELINE_LOG_LEVEL)")
 	format := flag.String("log-format", cmp.Or(os.Getenv("TIDELINE_LOG_FORMAT"), "text"), "text or json (TIDELINE_LOG_FORMAT)")
@@ -76,6 +78,9 @@ func run(options Options) (err error) {
 		}
 	}
 	if err := setUpLogging(*level, *format); err != nil {
+		return err
+	}
+	if err := spannerdb.SetEndpoint(*endpoint); err != nil {
 		return err
 	}
 	if config.Temporal, err = worker.ClientOptions(); err != nil {

@@ -10,7 +10,6 @@ import (
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/tideline-cdc/tideline"
@@ -86,6 +85,16 @@ type Query struct {
 	toPresent bool
 }
 
+// strongRead is the only kind of transaction in which a stream can be queried.
+var strongRead = &spannerpb.TransactionSelector{Selector: &spannerpb.TransactionSelector_SingleUse{
+	SingleUse: &spannerpb.TransactionOptions{Mode: &spannerpb.TransactionOptions_ReadOnly_{
+		ReadOnly: &spannerpb.TransactionOptions_ReadOnly{
+			TimestampBound:      &spannerpb.TransactionOptions_ReadOnly_Strong{Strong: true},
+			ReturnReadTimestamp: true,
+		},
+	}},
+}}
+
 func (c *Client) request(session string, q Query) *spannerpb.ExecuteSqlRequest {
 	// The name is safe to splice: a pipeline file allows only an identifier.
 	sql := "SELECT ChangeRecord FROM READ_" + c.source.Stream + "(@p1, @p2, @p3, @p4)"
@@ -103,8 +112,9 @@ func (c *Client) request(session string, q Query) *spannerpb.ExecuteSqlRequest {
 		return structpb.NewStringValue(s)
 	}
 	return &spannerpb.ExecuteSqlRequest{
-		Session: session,
-		Sql:     sql,
+		Session:     session,
+		Transaction: strongRead,
+		Sql:         sql,
 		Params: &structpb.Struct{Fields: map[string]*structpb.Value{
 			"p1": text(q.Start.UTC().Format(time.RFC3339Nano), false),
 			"p2": text(q.End.UTC().Format(time.RFC3339Nano), q.End.IsZero()),
@@ -124,10 +134,6 @@ func Priority(p tideline.Priority) spannerpb.RequestOptions_Priority {
 	return spannerpb.RequestOptions_Priority(spannerpb.RequestOptions_Priority_value["PRIORITY_"+strings.ToUpper(string(p))])
 }
 
-func (c *Client) route(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, "google-cloud-resource-prefix", c.source.Database)
-}
-
 // currentSession makes a session if there is none, or if it is old. Queries that
 // are open go on with theirs.
 func (c *Client) currentSession(ctx context.Context, conn *connection) (*session, error) {
@@ -143,7 +149,7 @@ func (c *Client) currentSession(ctx context.Context, conn *connection) (*session
 	if s := c.session.Load(); s.usable() {
 		return s, nil
 	}
-	created, err := conn.api.CreateSession(ctx, &spannerpb.CreateSessionRequest{
+	created, err := conn.api.CreateSession(toLeader(c.withHeaders(ctx)), &spannerpb.CreateSessionRequest{
 		Database: c.source.Database,
 		Session:  &spannerpb.Session{Multiplexed: true, CreatorRole: c.source.Role},
 	})

@@ -84,7 +84,20 @@ func (c *connections) reserve(ctx context.Context) *connection {
 
 func (c *connections) dial(ctx context.Context, conn *connection, window int32) {
 	defer close(conn.dialed)
-	conn.api, conn.err = api.NewClient(ctx, append(spannerdb.EmulatorOptions(),
+	conn.api, conn.err = newAPIClient(ctx, window)
+	if conn.err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.all = slices.DeleteFunc(c.all, func(other *connection) bool { return other == conn })
+	}
+}
+
+func newAPIClient(ctx context.Context, window int32) (*api.Client, error) {
+	options, err := spannerdb.ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	return api.NewClient(ctx, append(options,
 		// A span for each query says nothing, and its hook runs for every message.
 		option.WithTelemetryDisabled(),
 		option.WithGRPCDialOption(experimental.WithBufferPool(buffers)),
@@ -93,11 +106,6 @@ func (c *connections) dial(ctx context.Context, conn *connection, window int32) 
 		option.WithGRPCDialOption(grpc.WithStaticConnWindowSize(connectionWindow)),
 		option.WithGRPCDialOption(grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter})),
 	)...)
-	if conn.err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.all = slices.DeleteFunc(c.all, func(other *connection) bool { return other == conn })
-	}
 }
 
 func (c *connections) release(conn *connection) {

@@ -69,6 +69,10 @@ type rawCodec struct{ encoding.CodecV2 }
 
 func newRawCodec() rawCodec { return rawCodec{encoding.GetCodecV2(proto.Name)} }
 
+// Name is empty, or gRPC would add it to the content type. Google's front ends
+// answer 404 to anything but application/grpc.
+func (rawCodec) Name() string { return "" }
+
 func (c rawCodec) Unmarshal(data mem.BufferSlice, into any) error {
 	r, ok := into.(receiver)
 	if !ok {

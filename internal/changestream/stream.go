@@ -50,12 +50,14 @@ func (c *Client) Open(ctx context.Context, q Query) (*Stream, error) {
 		q.End, s.wide = q.window(time.Now(), c.strict.Load())
 	}
 	s.end = q.End
-	s.ctx, s.cancel = context.WithCancelCause(c.route(ctx))
+	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	s.watchdog.start(3*q.Heartbeat+c.slack, func() { s.cancel(errSilent) })
 	s.watchdog.beginWait(s.patience)
 	defer s.watchdog.endWait()
-	if s.session, err = c.currentSession(s.ctx, conn); err == nil {
-		s.rpc, err = conn.api.ExecuteStreamingSql(s.ctx, c.request(s.session.name, q), gax.WithGRPCOptions(grpc.ForceCodecV2(newRawCodec())))
+	s.session, err = c.currentSession(s.ctx, conn)
+	if err == nil {
+		undecoded := gax.WithGRPCOptions(grpc.ForceCodecV2(newRawCodec()))
+		s.rpc, err = conn.api.ExecuteStreamingSql(c.withHeaders(s.ctx), c.request(s.session.name, q), undecoded)
 	}
 	if err != nil {
 		err = s.explain(err)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
 	"github.com/tideline-cdc/tideline/internal/version"
 )
 
@@ -38,6 +39,7 @@ type app struct {
 	json      bool
 	taskQueue string
 	metadata  string
+	endpoint  string
 	timeout   time.Duration
 
 	// parsed is true once the command line has been accepted.
@@ -84,6 +86,9 @@ func (a *app) rootCommand() *cobra.Command {
 			if a.timeout <= 0 {
 				return fmt.Errorf("--timeout: %s is not a positive duration", a.timeout)
 			}
+			if err := spannerdb.SetEndpoint(a.endpoint); err != nil {
+				return err
+			}
 			// Cobra checks these only after this hook.
 			err := cmp.Or(command.ValidateRequiredFlags(), command.ValidateFlagGroups())
 			a.parsed = err == nil
@@ -95,6 +100,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.BoolVar(&a.json, "json", false, "print JSON")
 	flags.StringVar(&a.taskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue), "the workers' task queue (TIDELINE_TASK_QUEUE)")
 	flags.StringVar(&a.metadata, "metadata", "", "the metadata `database`, for a pipeline that Temporal has forgotten")
+	flags.StringVar(&a.endpoint, "spanner-endpoint", os.Getenv(spannerdb.EndpointVariable), spannerdb.EndpointUsage)
 	flags.DurationVar(&a.timeout, "timeout", 2*time.Minute, "how long to wait for an order to take effect")
 
 	group := func(title string, commands ...*cobra.Command) {

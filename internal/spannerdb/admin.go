@@ -13,7 +13,11 @@ import (
 
 // Admin returns a client of the database admin API. The caller must close it.
 func Admin(ctx context.Context) (*database.DatabaseAdminClient, error) {
-	return database.NewDatabaseAdminClient(ctx)
+	options, err := ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	return database.NewDatabaseAdminClient(ctx, options...)
 }
 
 // Create makes a GoogleSQL database with the given schema.

@@ -4,13 +4,10 @@ package spannerdb
 import (
 	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"cloud.google.com/go/spanner"
 	"google.golang.org/api/option"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 )
 
 // Dialect is a database's SQL dialect, named as in its information schema.
@@ -36,18 +33,12 @@ func (d Dialect) Quote(name string) string {
 	return strings.Join(parts, ".")
 }
 
-func emulatorHost() string { return os.Getenv("SPANNER_EMULATOR_HOST") }
-
-// EmulatorOptions points a generated client at SPANNER_EMULATOR_HOST, if set.
+// EmulatorOptions is not nil on the emulator.
 func EmulatorOptions() []option.ClientOption {
-	if emulatorHost() == "" {
+	if !OnEmulator() {
 		return nil
 	}
-	return []option.ClientOption{
-		option.WithEndpoint("passthrough:///" + emulatorHost()),
-		option.WithoutAuthentication(),
-		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
-	}
+	return []option.ClientOption{}
 }
 
 // A DB is a client of one database.
@@ -61,17 +52,21 @@ type DB struct {
 // Open returns a client that acts as the database role, if one is given. It
 // does not wait to learn whether the database exists.
 func Open(ctx context.Context, database, role string, options ...option.ClientOption) (*DB, error) {
+	common, err := ClientOptions()
+	if err != nil {
+		return nil, err
+	}
 	// The client outlives the call that happened to open it.
 	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), database, spanner.ClientConfig{
 		DatabaseRole: role,
 		// The export to Cloud Monitoring would need roles/monitoring.metricWriter on the project.
 		DisableNativeMetrics: true,
-	}, options...)
+	}, append(common, options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", database, err)
 	}
 	db := &DB{Client: client}
-	if emulatorHost() != "" {
+	if OnEmulator() {
 		db.turn = make(chan struct{}, 1)
 	}
 	return db, nil

@@ -139,7 +139,7 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 		ctx, store, c := t.Context(), b.Store(), []string{metadata.PartitionID("C")}
 		pipeline, err := store.Pipeline(ctx, b.Name)
 		require.NoError(t, err)
-		p, lease, err := store.Lease(ctx, pipeline.Term, metadata.PartitionID("P"))
+		p, lease, err := store.Lease(ctx, pipeline, metadata.PartitionID("P"))
 		require.NoError(t, err)
 		_, err = store.Checkpoint(ctx, pipeline, []metadata.Checkpoint{{
 			PartitionID: p.ID, Lease: lease, Position: p.Position(), Finish: true,

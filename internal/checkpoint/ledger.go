@@ -127,15 +127,14 @@ func (l *Ledger) Finish(endedAt time.Time) (Receipt, error) {
 }
 
 // Enqueue appends to queues and, in the same commit, moves the position to mark,
-// if that is not nil. It is for a ledger with a lease of its own, and returns the
-// queues that it began.
-func (l *Ledger) Enqueue(ctx context.Context, entries []metadata.Entry, mark *Mark) ([]metadata.Key, error) {
+// if that is not nil. It is for a ledger with a lease of its own.
+func (l *Ledger) Enqueue(ctx context.Context, entries []metadata.Entry, mark *Mark) (metadata.Touched, error) {
 	l.mu.Lock()
 	announcing := len(l.announce) > 0
 	l.mu.Unlock()
 	if announcing {
 		if _, err := l.Commit(); err != nil {
-			return nil, err
+			return metadata.Touched{}, err
 		}
 	}
 	l.mu.Lock()
@@ -146,11 +145,11 @@ func (l *Ledger) Enqueue(ctx context.Context, entries []metadata.Entry, mark *Ma
 	l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), CommitTimeout)
 	defer cancel()
-	begun, err := l.committer.store.Enqueue(ctx, l.committer.pipeline, c, entries)
+	touched, err := l.committer.store.Enqueue(ctx, l.committer.pipeline, c, entries)
 	if err == nil && mark != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.mark = *mark
 	}
-	return begun, err
+	return touched, err
 }

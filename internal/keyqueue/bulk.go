@@ -117,7 +117,6 @@ func (q *Queues) Deal(ctx context.Context, page *Page, parent Admit) error {
 	}
 	settled, err := q.settlePage(ctx, metadata.Settlement{Key: page.Queue.KeyStatus, Done: page.items, Letters: page.letters, Moved: entries})
 	if err == nil {
-		q.note(settled.Begun, nil)
 		q.TryAdmit(settled.Begun, parent)
 	}
 	return err
@@ -142,7 +141,11 @@ func (q *Queues) MarkTable(ctx context.Context, page *Page, f *writer.Failure) e
 func (q *Queues) settlePage(ctx context.Context, settlement metadata.Settlement) (metadata.Settled, error) {
 	ctx, cancel := detach(ctx)
 	defer cancel()
-	return q.Store.Settle(ctx, q.Pipeline, settlement)
+	settled, err := q.Store.Settle(ctx, q.Pipeline, settlement)
+	if err == nil {
+		q.note(settled.Touched, nil)
+	}
+	return settled, err
 }
 
 // Neglected returns the healthy keys that nothing has visited for a while, oldest first.

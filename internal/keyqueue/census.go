@@ -2,6 +2,7 @@ package keyqueue
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,8 +23,8 @@ const (
 )
 
 // A Census knows which queues there are, and how near the pipeline is to its
-// limits. It adds this worker's doings at once and learns the others' by
-// recounting. It forgets a queue only in a recount, which shows in the same
+// limits. Each of this worker's commits tells it every queue that was touched, and
+// it learns of the rest by recounting. It forgets a queue only in a recount, which shows in the same
 // snapshot where that queue's changes may have gone.
 type Census struct {
 	store    *metadata.Store
@@ -39,8 +40,8 @@ type Census struct {
 	held       int
 	bytes      int64
 	countedAt  time.Time
-	// begun has the queues that were noted since the present recount began.
-	begun []metadata.Key
+	// noted has the queues that were noted since the present recount began.
+	noted []metadata.Key
 	// room is closed when the pipeline is within its limits again.
 	room chan struct{}
 }
@@ -96,7 +97,7 @@ func (c *Census) WaitForRoom(ctx context.Context) error {
 }
 
 // note takes in a commit of this worker's.
-func (c *Census) note(begun []metadata.Key, entries []metadata.Entry) {
+func (c *Census) note(touched metadata.Touched, entries []metadata.Entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, entry := range entries {
@@ -104,17 +105,18 @@ func (c *Census) note(begun []metadata.Key, entries []metadata.Entry) {
 			c.bytes += int64(len(item.Data))
 		}
 	}
-	for _, key := range begun {
+	keys := slices.Concat(touched.Begun, touched.Extended)
+	for _, key := range keys {
 		c.queues[rowcodec.RowOf(key.Table, key.KeyJSON)] = key.KeyStatus
 	}
-	c.begun = append(c.begun, begun...)
+	c.noted = append(c.noted, keys...)
 	c.sumUp()
 }
 
 // noteFailure takes in a failure that this worker has stored.
 func (c *Census) noteFailure(key metadata.Key, failure metadata.Failure) {
 	key.Held, key.ErrorClass = failure.Held, failure.Class
-	c.note([]metadata.Key{key}, nil)
+	c.note(metadata.Touched{Extended: []metadata.Key{key}}, nil)
 }
 
 func (c *Census) sumUp() {
@@ -151,7 +153,7 @@ func (c *Census) Recount(ctx context.Context) ([]metadata.Key, error) {
 	}
 	defer c.counting.Release(1)
 	c.mu.Lock()
-	c.begun = nil
+	c.noted = nil
 	before := c.bytes
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
@@ -167,7 +169,7 @@ func (c *Census) Recount(ctx context.Context) ([]metadata.Key, error) {
 		c.queues[rowcodec.RowOf(key.Table, key.KeyJSON)] = key.KeyStatus
 		c.bytes += key.QueuedBytes
 	}
-	for _, key := range c.begun {
+	for _, key := range c.noted {
 		c.queues[rowcodec.RowOf(key.Table, key.KeyJSON)] = key.KeyStatus
 	}
 	c.sumUp()

@@ -74,10 +74,10 @@ func New(ctx context.Context, config Config) *Queues {
 func (q *Queues) Hold(ctx context.Context, entries []metadata.Entry) error {
 	ctx, cancel := detach(ctx)
 	defer cancel()
-	begun, err := q.Store.Hold(ctx, q.Pipeline, metadata.FromDrainer, entries)
+	touched, err := q.Store.Hold(ctx, q.Pipeline, metadata.FromDrainer, entries)
 	if err == nil {
-		q.note(begun, entries)
-		q.admission.callDrainer(begun)
+		q.note(touched, entries)
+		q.admission.callDrainer(touched.Begun)
 	}
 	return err
 }
@@ -86,10 +86,10 @@ func (q *Queues) Hold(ctx context.Context, entries []metadata.Entry) error {
 // is not nil. It goes on to TryAdmit the keys that had no queue. One that had
 // needs no signal: its workflow cannot find the queue empty without seeing this commit.
 func (q *Queues) HoldAt(ctx context.Context, ledger *checkpoint.Ledger, mark *checkpoint.Mark, entries []metadata.Entry, parent Admit) error {
-	begun, err := ledger.Enqueue(ctx, entries, mark)
+	touched, err := ledger.Enqueue(ctx, entries, mark)
 	if err == nil {
-		q.note(begun, entries)
-		q.TryAdmit(begun, parent)
+		q.note(touched, entries)
+		q.TryAdmit(touched.Begun, parent)
 	}
 	return err
 }

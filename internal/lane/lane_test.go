@@ -133,14 +133,20 @@ func (w *keyWorkflows) admit(_ context.Context, keys []protocol.Key) error {
 	return nil
 }
 
-func TestBothLanesDeliverEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T) {
+// openStore returns a store on an emulator of its own.
+func openStore(t *testing.T) *metadata.Store {
 	emulator, err := devstack.StartSpanner(t.Context(), devstack.SpannerOptions{})
 	require.NoError(t, err)
-	defer emulator.Stop()
+	t.Cleanup(emulator.Stop)
 	require.NoError(t, devstack.Setenv(emulator.Env()))
 	store, err := metadata.OpenOrCreate(t.Context(), emulator.Instance+"/databases/metadata")
 	require.NoError(t, err)
-	defer store.Close()
+	t.Cleanup(store.Close)
+	return store
+}
+
+func TestBothLanesDeliverEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T) {
+	store := openStore(t)
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { deliverThroughMoods(t, store, seed) })
 	}
@@ -158,7 +164,7 @@ func deliverThroughMoods(t *testing.T, store *metadata.Store, seed uint64) {
 	}
 	p, err := store.Begin(t.Context(), t.Name(), "owner", metadata.Definition{Settings: settings}, metadata.Origin{Start: start})
 	require.NoError(t, err)
-	row, lease, err := store.Lease(t.Context(), p.Term, metadata.RootID)
+	row, lease, err := store.Lease(t.Context(), p, metadata.RootID)
 	require.NoError(t, err)
 	metrics, err := telemetry.New(noop.NewMeterProvider())
 	require.NoError(t, err)

@@ -58,7 +58,7 @@ type Receipts struct{ Partitions, Shards []Receipt }
 
 // Checkpoint records checkpoints of different partitions and shards in one commit.
 func (s *Store) Checkpoint(ctx context.Context, p *Pipeline, checkpoints []Checkpoint, shards ...ShardCheckpoint) (receipts Receipts, err error) {
-	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
 		receipts, err = applyCheckpoints(ctx, txn, p, checkpoints, shards)
 		return err
 	})
@@ -66,9 +66,8 @@ func (s *Store) Checkpoint(ctx context.Context, p *Pipeline, checkpoints []Check
 }
 
 // Enqueue records a checkpoint and, in the same commit, appends to queues.
-// It returns the queues that it began.
-func (s *Store) Enqueue(ctx context.Context, p *Pipeline, checkpoint Checkpoint, entries []Entry) (begun []Key, err error) {
-	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+func (s *Store) Enqueue(ctx context.Context, p *Pipeline, checkpoint Checkpoint, entries []Entry) (touched Touched, err error) {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
 		receipts, err := applyCheckpoints(ctx, txn, p, []Checkpoint{checkpoint}, nil)
 		if err != nil {
 			return err
@@ -76,10 +75,10 @@ func (s *Store) Enqueue(ctx context.Context, p *Pipeline, checkpoint Checkpoint,
 		if err := receipts.Partitions[0].Err; err != nil {
 			return err
 		}
-		begun, err = appendEntries(ctx, txn, p, checkpoint.PartitionID, entries)
+		touched, err = appendEntries(ctx, txn, p, checkpoint.PartitionID, entries)
 		return err
 	})
-	return begun, err
+	return touched, err
 }
 
 // A commit is one attempt at a transaction of checkpoints.

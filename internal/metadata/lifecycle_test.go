@@ -67,6 +67,26 @@ func TestALaterEndBeginsANewSpanThatMeetsTheSameTokensAgain(t *testing.T) {
 	require.Equal(t, metadata.Created, f.partition("A").State)
 }
 
+func TestAReaderWithTheSpanBeforeIsRefused(t *testing.T) {
+	f := begin(t, at(100))
+	f.finish("", at(100))
+	f.restart("second", at(200))
+	stale := f.p
+	f.p = f.complete()
+	require.Equal(t, stale.Term, f.p.Term)
+	ending := f.ending("", f.p.ReadSpan.Start)
+
+	_, _, leaseErr := store.Lease(f.ctx, stale, metadata.RootID)
+	_, _, _, shardErr := store.LeaseShard(f.ctx, stale, 0, "worker")
+	_, checkpointErr := store.Checkpoint(f.ctx, stale, []metadata.Checkpoint{ending})
+	_, enqueueErr := store.Enqueue(f.ctx, stale, ending, f.entry("k", item(1)))
+
+	for i, err := range []error{leaseErr, shardErr, checkpointErr, enqueueErr} {
+		require.ErrorIs(t, err, metadata.ErrSuperseded, "write %d", i)
+	}
+	require.False(t, f.survey().Done())
+}
+
 func TestAnEarlierEndAppliesAtOnceAndNeverLowersTheWatermark(t *testing.T) {
 	f := begin(t, never)
 	require.NoError(t, store.Publish(f.ctx, f.p.Term, at(80)))

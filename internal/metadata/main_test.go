@@ -74,7 +74,7 @@ func (f *fixture) restart(owner string, end time.Time) {
 // lease returns a checkpoint of the partition at a time, under a new lease.
 func (f *fixture) lease(token string, t time.Time) metadata.Checkpoint {
 	f.t.Helper()
-	_, lease, err := store.Lease(f.ctx, f.p.Term, metadata.PartitionID(token))
+	_, lease, err := store.Lease(f.ctx, f.p, metadata.PartitionID(token))
 	require.NoError(f.t, err)
 	return metadata.Checkpoint{PartitionID: metadata.PartitionID(token), Lease: lease, Position: position.Position{Time: t}}
 }

@@ -188,17 +188,18 @@ func (s *Store) Progress(ctx context.Context, pipeline string, ids []string) (ma
 
 // Lease gives the partition to a new reader, and so takes it from any other.
 // It returns the row as it was before. A finished partition gets no lease.
-func (s *Store) Lease(ctx context.Context, term Term, id string) (p Partition, lease int64, err error) {
+func (s *Store) Lease(ctx context.Context, p *Pipeline, id string) (row Partition, lease int64, err error) {
 	lease = random()
-	err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		if p, err = one[Partition](ctx, forUpdate{txn}, partitionsTable, spanner.Key{term.Pipeline, id}); err != nil || p.State == Finished {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		row, err = one[Partition](ctx, forUpdate{txn}, partitionsTable, spanner.Key{p.Pipeline, id})
+		if err != nil || row.State == Finished {
 			return err
 		}
 		changed := cells{"Lease": lease, "State": Reading, "CheckpointAt": spanner.CommitTimestamp}
-		if !p.RunningAt.Valid {
+		if !row.RunningAt.Valid {
 			changed["RunningAt"] = spanner.CommitTimestamp
 		}
-		return write(txn, updatePartition(term.Pipeline, id, changed))
+		return write(txn, updatePartition(p.Pipeline, id, changed))
 	})
-	return p, lease, err
+	return row, lease, err
 }

@@ -26,7 +26,7 @@ func TestAnEarlierTermWritesNothing(t *testing.T) {
 		supersede(f)
 		before := f.survey()
 
-		_, _, leaseErr := store.Lease(f.ctx, old.Term, metadata.RootID)
+		_, _, leaseErr := store.Lease(f.ctx, old, metadata.RootID)
 		_, checkpointErr := store.Checkpoint(f.ctx, old, []metadata.Checkpoint{checkpoint})
 		_, enqueueErr := store.Enqueue(f.ctx, old, checkpoint, f.entry("k", item(1)))
 		_, completeErr := store.Complete(f.ctx, old.Term)

@@ -163,6 +163,32 @@ func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, 
 	})
 }
 
+// inSpan is fenced for a reader's commit, which also relies on the read span that p
+// has. A term can have several spans. A reader that still had the one before would
+// take each new partition to lie past its end, and finish it unread.
+func (s *Store) inSpan(ctx context.Context, p *Pipeline, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
+	type row struct {
+		Term
+		StartTimestamp time.Time
+		EndTimestamp   spanner.NullTime
+	}
+	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		current, err := one[row](ctx, txn, pipelinesTable, spanner.Key{p.Pipeline})
+		switch {
+		case errors.Is(err, ErrNotFound):
+			return ErrSuperseded
+		case err != nil:
+			return err
+		case current.Term != p.Term:
+			return ErrSuperseded
+		case !current.StartTimestamp.Equal(p.ReadSpan.Start), !current.EndTimestamp.Time.Equal(p.ReadSpan.End):
+			return ErrSuperseded
+		default:
+			return fn(ctx, txn)
+		}
+	})
+}
+
 func checkTerm(ctx context.Context, txn reader, term Term) error {
 	current, err := one[Term](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
 	if errors.Is(err, ErrNotFound) || err == nil && current != term {

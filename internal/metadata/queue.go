@@ -59,14 +59,22 @@ func lockQueues(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline
 	return queues, err
 }
 
-// Hold appends to queues, and returns the ones that it began. origin is the
-// partition that the changes come from; it is empty for an operator's.
-func (s *Store) Hold(ctx context.Context, p *Pipeline, origin string, entries []Entry) (begun []Key, err error) {
+// Touched lists every queue that a commit has appended to. Its caller must keep
+// later changes behind all of them, and not only behind those that it began:
+// another worker may have begun one a moment before.
+type Touched struct {
+	// Begun are the queues that are new, and Extended those that were there.
+	Begun, Extended []Key
+}
+
+// Hold appends to queues. origin is the partition that the changes come from; it
+// is empty for an operator's.
+func (s *Store) Hold(ctx context.Context, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
 	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		begun, err = appendEntries(ctx, txn, p, origin, entries)
+		touched, err = appendEntries(ctx, txn, p, origin, entries)
 		return err
 	})
-	return begun, err
+	return touched, err
 }
 
 // EnqueueRepairs appends to queues from outside a reader. The detector's next
@@ -81,12 +89,12 @@ func (s *Store) EnqueueRepairs(ctx context.Context, pipeline string, entries []E
 	})
 }
 
-func appendEntries(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) ([]Key, error) {
-	begun, err := appendUnlisted(ctx, txn, p, origin, entries)
+func appendEntries(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) (Touched, error) {
+	touched, err := appendUnlisted(ctx, txn, p, origin, entries)
 	if err != nil {
-		return nil, err
+		return Touched{}, err
 	}
-	return begun, relist(ctx, txn, p.Pipeline, hashesOf(begun), nil)
+	return touched, relist(ctx, txn, p.Pipeline, hashesOf(touched.Begun), nil)
 }
 
 func hashesOf(keys []Key) (hashes []string) {
@@ -97,7 +105,7 @@ func hashesOf(keys []Key) (hashes []string) {
 }
 
 // appendUnlisted needs each key to appear once. The caller must list the queues that it begins.
-func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) (begun []Key, err error) {
+func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
 	var hashes []string
 	tables := make(map[string]string)
 	for _, e := range entries {
@@ -110,7 +118,7 @@ func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *P
 	}
 	queues, err := lockQueues(ctx, txn, p.Pipeline, slices.AppendSeq(hashes, maps.Values(tables)))
 	if err != nil {
-		return nil, err
+		return Touched{}, err
 	}
 	var mutations []*spanner.Mutation
 	for _, e := range route(entries, tables, queues) {
@@ -129,13 +137,16 @@ func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *P
 		}
 		row["Tail"], row["QueuedBytes"], row["Oldest"] = q.Tail, q.QueuedBytes, q.Oldest
 		row["Newest"], row["Dip"], row["DipEnd"] = q.Newest, q.Dip, q.DipEnd
+		key := Key{KeyStatus: q.KeyStatus, KeyJSON: e.KeyJSON}
 		if exists {
 			mutations = append(mutations, spanner.UpdateMap(keysTable, row))
+			touched.Extended = append(touched.Extended, key)
 		} else {
-			mutations, begun = append(mutations, spanner.InsertMap(keysTable, row)), append(begun, Key{KeyStatus: q.KeyStatus, KeyJSON: e.KeyJSON})
+			mutations = append(mutations, spanner.InsertMap(keysTable, row))
+			touched.Begun = append(touched.Begun, key)
 		}
 	}
-	return begun, write(txn, mutations...)
+	return touched, write(txn, mutations...)
 }
 
 // route returns one entry for each queue. tables has the hashes of tables' queues.

@@ -3,6 +3,7 @@ package metadata_test
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -38,7 +39,7 @@ func (f *fixture) enqueue(key string, items ...metadata.Item) bool {
 	f.t.Helper()
 	created, err := store.Enqueue(f.ctx, f.p, f.lease("", at(60)), f.entry(key, items...))
 	require.NoError(f.t, err)
-	return len(created) > 0
+	return len(created.Begun) > 0
 }
 
 func (f *fixture) key(key string) metadata.Key {
@@ -210,9 +211,10 @@ func TestATablesQueueTakesItsKeysChangesInPagesUntilItIsEmpty(t *testing.T) {
 	behind := func() []metadata.Key {
 		entries := f.entry("k", item(9))
 		entries[0].Route = metadata.ToKeyBehindTable
-		begun, err := store.Hold(f.ctx, f.p, "", entries)
+		touched, err := store.Hold(f.ctx, f.p, "", entries)
 		require.NoError(t, err)
-		return begun
+		require.Len(t, slices.Concat(touched.Begun, touched.Extended), 1)
+		return touched.Begun
 	}
 	_, err := store.Hold(f.ctx, f.p, "", []metadata.Entry{{Table: "T", Route: metadata.ToTable, Items: burst}})
 	require.NoError(t, err)

@@ -89,7 +89,7 @@ type Settlement struct {
 type Settled struct {
 	// Emptied has the hashes of the queues that are gone.
 	Emptied []string
-	Begun   []Key
+	Touched
 }
 
 // Settle records attempts in one commit.
@@ -112,7 +112,7 @@ func (s *Store) Settle(ctx context.Context, p *Pipeline, settlements ...Settleme
 		if result.Emptied, err = dequeue(ctx, txn, p.Pipeline, queues, valid); err != nil {
 			return err
 		}
-		if result.Begun, err = appendUnlisted(ctx, txn, p, FromDrainer, moved); err != nil {
+		if result.Touched, err = appendUnlisted(ctx, txn, p, FromDrainer, moved); err != nil {
 			return err
 		}
 		if err := addDeadLetters(ctx, txn, p.Pipeline, letters); err != nil {

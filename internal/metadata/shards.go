@@ -180,7 +180,7 @@ func (s *Store) Shards(ctx context.Context, pipeline string) ([]Shard, time.Time
 // It returns the row as it was before, and the shard's partitions.
 func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worker string) (lease ShardLease, shard Shard, partitions []Partition, err error) {
 	lease = ShardLease{number, random()}
-	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
 		if shard, err = one[Shard](ctx, forUpdate{txn}, shardsTable, spanner.Key{p.Pipeline, number}); err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}

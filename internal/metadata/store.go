@@ -23,7 +23,8 @@ import (
 var (
 	// ErrNotFound reports that a pipeline, partition or dead letter does not exist.
 	ErrNotFound = errors.New("not found")
-	// ErrSuperseded reports that another execution owns the pipeline now.
+	// ErrSuperseded reports that the caller's copy of the pipeline is out of date:
+	// another execution owns it now, or for a reader, the next read span has begun.
 	ErrSuperseded = errors.New("another execution owns the pipeline")
 	// ErrLeaseLost reports that another reader has the partition now.
 	ErrLeaseLost = errors.New("another reader holds the partition's lease")

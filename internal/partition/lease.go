@@ -57,7 +57,7 @@ func Read(ctx context.Context, s *session.Session, host Host, id string) (protoc
 }
 
 func attempt(ctx context.Context, s *session.Session, host Host, id string, result *protocol.PartitionResult) error {
-	row, lease, err := s.Store.Lease(ctx, s.Pipeline.Term, id)
+	row, lease, err := s.Store.Lease(ctx, s.Pipeline, id)
 	if err != nil || row.State == metadata.Finished {
 		return err
 	}

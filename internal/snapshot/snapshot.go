@@ -47,7 +47,7 @@ type copier struct {
 // Copy does a task from its beginning; a chunk cannot resume in its middle. What
 // keeps it from finishing is stored as its problem.
 func Copy(ctx context.Context, s *session.Session, id string) error {
-	row, lease, err := s.Store.Lease(ctx, s.Pipeline.Term, id)
+	row, lease, err := s.Store.Lease(ctx, s.Pipeline, id)
 	if errors.Is(err, metadata.ErrNotFound) || row.State == metadata.Finished {
 		return nil
 	} else if err != nil {

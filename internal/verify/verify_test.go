@@ -131,7 +131,7 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 				loose, err := store.Loose(ctx, name)
 				require.NoError(t, err)
 				id := loose[slices.IndexFunc(loose, metadata.PartitionStatus.IsUnfinishedSnapshot)].ID
-				_, lease, err := store.Lease(ctx, p.Term, id)
+				_, lease, err := store.Lease(ctx, p, id)
 				require.NoError(t, err)
 				_, err = store.Checkpoint(ctx, p, []metadata.Checkpoint{{PartitionID: id, Lease: lease, Finish: true}})
 				require.NoError(t, err)

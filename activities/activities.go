@@ -49,6 +49,9 @@ type Options struct {
 	// Health, if not nil, gets the route GET /health, which answers with the status
 	// of each pipeline that this worker serves: 503 if one runs and is not healthy.
 	Health *http.ServeMux
+	// AddReadinessCheck, if not nil, is given a check for the worker's readiness probe.
+	// It fails while the metadata tables of a running pipeline are of an earlier version.
+	AddReadinessCheck func(check func(context.Context) error)
 }
 
 type activities struct {
@@ -93,9 +96,13 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 	if options.Health != nil {
 		options.Health.Handle("GET /health", a.monitor)
 	}
+	taskQueue := cmp.Or(options.TaskQueue, protocol.DefaultTaskQueue)
+	if options.AddReadinessCheck != nil {
+		options.AddReadinessCheck(a.readiness(taskQueue))
+	}
 	if err := errors.Join(
 		telemetry.ObserveStatuses(options.MeterProvider, a.monitor.Statuses),
-		a.pollers.start(cmp.Or(options.TaskQueue, protocol.DefaultTaskQueue)),
+		a.pollers.start(taskQueue),
 	); err != nil {
 		stop()
 		return nil, err

@@ -56,7 +56,7 @@ func onStore[In, Out any](a *activities, run step[In, Out], termOf func(In) prot
 }
 
 func (a *activities) beginEpoch(ctx context.Context, in protocol.BeginInput) (protocol.Began, error) {
-	began, err := preflight.Begin(ctx, a.pool.Workflows, in, a.sinksOn(activity.GetInfo(ctx).TaskQueue), a.pool.Store)
+	began, err := preflight.Begin(ctx, a.pool.Workflows, in, a.sinksOn(activity.GetInfo(ctx).TaskQueue), a.pool.AwaitStore)
 	if err != nil {
 		return protocol.Began{}, err
 	}
@@ -86,6 +86,9 @@ func ownSurvey(ctx context.Context, store *metadata.Store, term metadata.Term) (
 func (a *activities) fetchWatermark(ctx context.Context, store *metadata.Store, term metadata.Term, in protocol.Term) (protocol.Survey, error) {
 	survey, err := ownSurvey(ctx, store, term)
 	if err != nil {
+		return protocol.Survey{}, err
+	}
+	if err := store.KeepSkip(ctx, survey); err != nil {
 		return protocol.Survey{}, err
 	}
 	status := status.Of(survey)

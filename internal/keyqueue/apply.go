@@ -151,6 +151,8 @@ func (q *Queues) peek(ctx context.Context, attempts []*attempt) error {
 		peeks[i] = metadata.Peek{Key: a.key.KeyStatus, N: MaxHoldChanges}
 		if a.key.Failures > 0 || a.skip { // alone, so that a failure is this change's own
 			peeks[i].N = 1
+		} else if !q.selection.Table(a.key.Table) { // as dead letters, more would not fit a commit
+			peeks[i].N = int64(max(1, MaxHoldChanges/len(attempts)))
 		}
 	}
 	items, err := q.Store.Peek(ctx, q.Pipeline.Pipeline, writer.MaxBytes, peeks...)

@@ -3,6 +3,9 @@ package metadata
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"cloud.google.com/go/spanner"
 )
@@ -45,20 +48,52 @@ func (s *Store) Baseline(ctx context.Context, pipeline string) (string, error) {
 	if old, err := s.isOld(ctx); old || err != nil {
 		return "", err
 	}
-	value, _, err := readFact(ctx, s.db.Single(), pipeline, baselineFact)
-	return value, err
+	return readBaseline(ctx, s.db.Single(), pipeline)
+}
+
+// baselinePiece is under Spanner's 2,621,440 characters a string, which the outline
+// of 5,000 tables can pass.
+const baselinePiece = 1 << 20
+
+// baselineRows are the fact and its further pieces, "baseline#0001" and so on.
+func baselineRows(pipeline string) spanner.KeySet {
+	return spanner.KeyRange{Start: spanner.Key{pipeline, baselineFact}, End: spanner.Key{pipeline, baselineFact + "$"}}
+}
+
+func readBaseline(ctx context.Context, txn reader, pipeline string) (string, error) {
+	var text strings.Builder
+	err := each(ctx, txn, factsTable, baselineRows(pipeline), 0, func(piece fact) error {
+		text.WriteString(piece.Value)
+		return nil
+	})
+	return text.String(), err
+}
+
+func writeBaseline(txn *spanner.ReadWriteTransaction, pipeline, text string) error {
+	if err := write(txn, spanner.Delete(factsTable, baselineRows(pipeline))); err != nil {
+		return err
+	}
+	name, pieces := baselineFact, 0
+	for piece := range slices.Chunk([]rune(text), baselinePiece) {
+		if err := writeFact(txn, pipeline, name, string(piece)); err != nil {
+			return err
+		}
+		pieces++
+		name = fmt.Sprintf("%s#%04d", baselineFact, pieces)
+	}
+	return nil
 }
 
 // ReplaceBaseline stores next and changes the notes, unless the baseline is no
 // longer old: then another worker has looked at the source meanwhile.
 func (s *Store) ReplaceBaseline(ctx context.Context, term Term, old, next string, change func(*Notes)) error {
 	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		if stored, _, err := readFact(ctx, forUpdate{txn}, term.Pipeline, baselineFact); stored != old || err != nil {
+		if stored, err := readBaseline(ctx, forUpdate{txn}, term.Pipeline); stored != old || err != nil {
 			return err
 		}
 		if err := updateNotes(ctx, txn, term.Pipeline, change); err != nil {
 			return err
 		}
-		return writeFact(txn, term.Pipeline, baselineFact, next)
+		return writeBaseline(txn, term.Pipeline, next)
 	})
 }

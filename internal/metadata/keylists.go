@@ -73,9 +73,20 @@ func relist(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline str
 	return write(txn, mutations...)
 }
 
-// ListStrayKeys lists the queues that a worker of version 1 began. It is the one
-// scan of the keys, and is for an upgrade and the start of a worker's session.
-func (s *Store) ListStrayKeys(ctx context.Context, pipeline string) error {
+// rolloutTime is how long workers of version 1 may go on beside newer ones. None
+// can start once the tables are upgraded.
+const rolloutTime = 24 * time.Hour
+
+// ListStrayKeys lists the queues that a worker of version 1 may have begun since
+// the upgrade. That takes a scan of the keys, so it does nothing after the rollout.
+func (s *Store) ListStrayKeys(ctx context.Context, pipeline string, notes Notes) error {
+	if time.Since(notes.UpgradedAt) > rolloutTime {
+		return nil
+	}
+	return s.listStrayKeys(ctx, pipeline)
+}
+
+func (s *Store) listStrayKeys(ctx context.Context, pipeline string) error {
 	type row struct{ KeyHash string }
 	snapshot := s.db.Snapshot(time.Time{})
 	listed, err := listedHashes(ctx, snapshot, pipeline)

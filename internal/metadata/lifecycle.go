@@ -37,20 +37,29 @@ type Origin struct {
 // Begin gives the pipeline's next epoch to the owner and stores its definition.
 // Only a new pipeline uses origin. It may be repeated.
 func (s *Store) Begin(ctx context.Context, name, owner string, definition Definition, origin Origin) (p *Pipeline, err error) {
+	if err := s.sweep(ctx, name); err != nil {
+		return nil, err
+	}
+	staged, err := s.stageTasks(ctx, newPipeline(name, definition, origin), origin.Tasks)
+	if err != nil {
+		return nil, err
+	}
 	err = s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		if err := checkStrayRows(ctx, txn, name, staged); err != nil {
+			return err
+		}
 		p, err = readPipeline(ctx, txn, name)
 		switch {
+		case errors.Is(err, ErrNotFound) && len(origin.Tasks) > 0 && staged == "": // deleted this very moment
+			return errStrayRows
 		case errors.Is(err, ErrNotFound):
-			p = &Pipeline{Term: Term{Pipeline: name}, Definition: definition, Salt: []byte(rand.Text()), Watermark: origin.Start}
-			start := origin.Start
-			if origin.Snapshot {
-				p.SnapshotAt, start = start, start.Add(time.Nanosecond)
-			}
-			err = seed(txn, p, start, origin.Tasks)
+			p = newPipeline(name, definition, origin)
+			err = write(txn, rootOf(p, origin.Tasks), spanner.Delete(factsTable, spanner.Key{name, strayRowsFact}))
 		case err != nil || p.Owner == owner:
 			return err
 		default:
-			if err = p.CheckIdentity(definition.Identity); err == nil && definition.IsTransactional() && !p.IsTransactional() {
+			err = p.CheckIdentity(definition.Identity)
+			if err == nil && definition.IsTransactional() && !p.IsTransactional() {
 				// Until now its partitions have gone each at its own pace.
 				err = updateNotes(ctx, txn, name, func(n *Notes) { n.ReadAhead = origin.Start })
 			}
@@ -75,20 +84,29 @@ func (s *Store) Begin(ctx context.Context, name, owner string, definition Defini
 	return p, s.dissolveShards(ctx, p)
 }
 
-// seed begins a read span with its root partition, whose parents are the tasks.
-func seed(txn *spanner.ReadWriteTransaction, p *Pipeline, start time.Time, tasks []Announcement) error {
-	p.ReadSpan = Span{start, p.End}
-	root := Announcement{Start: start}
-	var mutations []*spanner.Mutation
-	for _, task := range tasks {
-		root.Parents = append(root.Parents, task.Token)
-		mutations = append(mutations, task.insert(p))
+func newPipeline(name string, definition Definition, origin Origin) *Pipeline {
+	p := &Pipeline{
+		Term: Term{Pipeline: name}, Definition: definition, Salt: []byte(rand.Text()),
+		Watermark: origin.Start, ReadSpan: Span{origin.Start, definition.End},
 	}
-	return write(txn, append(mutations, root.insert(p))...)
+	if origin.Snapshot {
+		p.SnapshotAt = origin.Start
+		p.ReadSpan.Start = origin.Start.Add(time.Nanosecond)
+	}
+	return p
 }
 
-// reseed replaces all partitions with a new root. The next read span meets the same
-// tokens again, and must not find them finished.
+// rootOf inserts the partition that begins the read span. Its parents are the tasks.
+func rootOf(p *Pipeline, tasks []Announcement) *spanner.Mutation {
+	root := Announcement{Start: p.ReadSpan.Start}
+	for _, task := range tasks {
+		root.Parents = append(root.Parents, task.Token)
+	}
+	return root.insert(p)
+}
+
+// reseed begins a read span with a new root. The caller must delete the other
+// partitions: the span meets the same tokens again, and must not find them finished.
 func reseed(txn *spanner.ReadWriteTransaction, old *Survey, start time.Time) error {
 	p := old.Pipeline
 	p.RemovedChanges = old.Changes()
@@ -97,40 +115,64 @@ func reseed(txn *spanner.ReadWriteTransaction, old *Survey, start time.Time) err
 		p.RemovedPartitions += shard.Partitions
 	}
 	old.Partitions, old.Shards = nil, nil
-	if err := write(txn, spanner.Delete(partitionsTable, rowsOf(p.Pipeline)), spanner.Delete(shardsTable, rowsOf(p.Pipeline))); err != nil {
+	p.ReadSpan = Span{start, p.End}
+	oldRoot := spanner.Delete(partitionsTable, spanner.Key{p.Pipeline, RootID})
+	if err := write(txn, spanner.Delete(shardsTable, rowsOf(p.Pipeline)), oldRoot, rootOf(p, nil)); err != nil {
 		return err
 	}
-	return seed(txn, p, start, nil)
+	return writePipeline(txn, p)
 }
 
 // Complete ends a read span whose partitions are all finished and whose queues are
 // empty. If the pipeline's end is later it seeds the next read span, and otherwise
 // the pipeline is completed. It changes nothing if work is left.
 func (s *Store) Complete(ctx context.Context, term Term) (survey *Survey, err error) {
-	err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		if survey, err = readSurvey(ctx, txn, term.Pipeline); err != nil || !survey.Done() {
+	for more := true; more && err == nil; {
+		err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+			more = false
+			survey, err = readSurvey(ctx, txn, term.Pipeline)
+			if err != nil || !survey.Done() {
+				return err
+			}
+			more, err = endSpan(ctx, txn, survey)
 			return err
-		}
-		p := survey.Pipeline
-		if next := p.ReadSpan.End.Add(time.Nanosecond); next.After(p.Watermark) {
-			p.Watermark = next
-		}
-		if (Span{End: p.End}).EndsBefore(p.Watermark) {
-			p.State = Completed
-			return writePipeline(txn, p)
-		}
-		if err := reseed(txn, survey, p.Watermark); err != nil {
-			return err
-		}
-		return writePipeline(txn, p)
-	})
+		})
+	}
 	return survey, err
+}
+
+// endSpan reports more if it has only deleted a page of the span's partitions. They
+// are all finished, so nothing misses them meanwhile.
+func endSpan(ctx context.Context, txn *spanner.ReadWriteTransaction, survey *Survey) (more bool, err error) {
+	p := survey.Pipeline
+	if next := p.ReadSpan.End.Add(time.Nanosecond); next.After(p.Watermark) {
+		p.Watermark = next
+	}
+	if (Span{End: p.End}).EndsBefore(p.Watermark) {
+		p.State = Completed
+		return false, writePipeline(txn, p)
+	}
+	dropped, more, err := dropPartitions(ctx, txn, p.Pipeline)
+	if err != nil {
+		return false, err
+	}
+	if !more {
+		return false, reseed(txn, survey, p.Watermark)
+	}
+	var partitions, changes int64
+	for _, loose := range survey.Partitions {
+		if _, found := slices.BinarySearch(dropped, loose.ID); found {
+			partitions++
+			changes += loose.Changes
+		}
+	}
+	return true, addToTotals(ctx, txn, p.Pipeline, partitions, changes)
 }
 
 // Rewind makes the pipeline read again from an earlier time, and ends its
 // term. It is the one thing that moves a watermark back. Queues are kept.
 func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err := s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
 		survey, err := readSurvey(ctx, txn, term.Pipeline)
 		if err != nil {
 			return err
@@ -144,25 +186,41 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 				to.UTC().Format(time.RFC3339Nano), watermark.Format(time.RFC3339Nano))
 		}
 		p.Epoch, p.Owner, p.State, p.Watermark = p.Epoch+1, "", Stopped, to
-		if err := updateNotes(ctx, txn, p.Pipeline, func(n *Notes) { n.Ruling = Ruling{} }); err != nil {
+		skip := Skip{Searched: true}
+		if from := survey.Notes.Skip.From; from.Before(to) {
+			skip.From = from
+		}
+		err = updateNotes(ctx, txn, p.Pipeline, func(n *Notes) { n.Ruling, n.Skip = Ruling{}, skip })
+		if err != nil {
 			return err
 		}
-		if err := reseed(txn, survey, to); err != nil {
+		if err := sweepOnce(ctx, txn, p.Pipeline); err != nil {
 			return err
 		}
-		return writePipeline(txn, p)
+		return reseed(txn, survey, to)
 	})
+	if err != nil {
+		return err
+	}
+	return s.sweep(ctx, term.Pipeline)
 }
 
 // Delete removes all that is stored for a pipeline, queues and dead letters too.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	return s.transact(ctx, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
-		var mutations []*spanner.Mutation
-		for _, table := range []string{pipelinesTable, partitionsTable, shardsTable, keysTable, keyListsTable, queueTable, deadLettersTable, factsTable} {
+	err := s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		mutations := []*spanner.Mutation{spanner.Delete(partitionsTable, spanner.Key{name, RootID})}
+		for _, table := range []string{pipelinesTable, shardsTable, keysTable, keyListsTable, queueTable, deadLettersTable, factsTable} {
 			mutations = append(mutations, spanner.Delete(table, rowsOf(name)))
 		}
-		return write(txn, mutations...)
+		if err := write(txn, mutations...); err != nil {
+			return err
+		}
+		return sweepOnce(ctx, txn, name)
 	})
+	if err != nil {
+		return err
+	}
+	return s.sweep(ctx, name)
 }
 
 // Move gives a stopped pipeline another destination.
@@ -178,20 +236,29 @@ func (s *Store) Move(ctx context.Context, term Term, sink tideline.SinkConfig, i
 }
 
 // AddTasks inserts tasks that copy rows beside the stream, and changes the notes
-// in the same commit. The detector's next pass finds them.
+// in the same commit as the last of them. The detector's next pass finds them.
 func (s *Store) AddTasks(ctx context.Context, term Term, tasks []Announcement, change func(*Notes)) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		p, err := readPipeline(ctx, txn, term.Pipeline)
-		if err != nil {
-			return err
-		} else if p.State == Completed {
-			return errors.New("the pipeline has completed")
-		}
-		for _, task := range tasks {
-			if err := write(txn, task.insert(p)); err != nil {
+	if err := s.sweep(ctx, term.Pipeline); err != nil {
+		return err
+	}
+	for {
+		page := tasks[:min(len(tasks), PageSize)]
+		tasks = tasks[len(page):]
+		err := s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+			p, err := readPipeline(ctx, txn, term.Pipeline)
+			if err != nil {
 				return err
 			}
+			if p.State == Completed {
+				return errors.New("the pipeline has completed")
+			}
+			if err := insertTasks(txn, p, page); err != nil || len(tasks) > 0 {
+				return err
+			}
+			return updateNotes(ctx, txn, term.Pipeline, change)
+		})
+		if err != nil || len(tasks) == 0 {
+			return err
 		}
-		return updateNotes(ctx, txn, term.Pipeline, change)
-	})
+	}
 }

@@ -23,6 +23,12 @@ type Notes struct {
 	// ReadAhead is the latest time of the source at which a row has reached a
 	// transactional replica out of its turn.
 	ReadAhead time.Time `json:"readAhead,omitzero"`
+	// Skip says whether an earlier release has left changes unread.
+	Skip Skip `json:"skip,omitzero"`
+	// UpgradedAt is when the pipeline's tables were brought up from version 1.
+	UpgradedAt time.Time `json:"upgradedAt,omitzero"`
+	// ReviewedAt is when a worker last took its turn to look at the source's schema.
+	ReviewedAt time.Time `json:"reviewedAt,omitzero"`
 
 	// RetryAt is when an operator last ordered all that is held to be tried again.
 	RetryAt time.Time `json:"retryAt,omitzero"`

@@ -153,6 +153,17 @@ func (s *Store) Pipelines(ctx context.Context) (pipelines []*Pipeline, err error
 	return pipelines, err
 }
 
+// CountActive counts the database's pipelines that are running or paused.
+func (s *Store) CountActive(ctx context.Context) (n int, err error) {
+	err = each(ctx, s.db.Single(), pipelinesTable, spanner.AllKeys(), 0, func(row struct{ State PipelineState }) error {
+		if row.State == Running || row.State == Paused {
+			n++
+		}
+		return nil
+	})
+	return n, err
+}
+
 // fenced runs fn in a transaction that commits only while the term lasts.
 func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
 	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"cloud.google.com/go/spanner"
 	"google.golang.org/grpc/codes"
@@ -16,6 +17,9 @@ var ErrNoSchema = errors.New("the metadata database or its tables do not exist")
 
 // ErrIncompatible reports a database that this build must not use.
 var ErrIncompatible = errors.New("cannot be used for metadata")
+
+// ErrUpgrading reports tables that are being brought up to this version.
+var ErrUpgrading = errors.New("the metadata tables are being upgraded, which can take hours; this worker goes on by itself afterwards")
 
 // CheckSchema reports whether the tables exist in a version that this build
 // knows. It changes nothing.
@@ -49,8 +53,8 @@ func (s *Store) isOld(ctx context.Context) (bool, error) {
 }
 
 // upgrade brings the tables up to this version. It is safe to run twice at
-// once, and after a crash at any point.
-func (s *Store) upgrade(ctx context.Context) error {
+// once, and after a crash at any point. It calls slow before it waits for Spanner.
+func (s *Store) upgrade(ctx context.Context, slow func()) error {
 	if old, err := s.isOld(ctx); !old || err != nil {
 		return err
 	}
@@ -59,6 +63,7 @@ func (s *Store) upgrade(ctx context.Context) error {
 		return err == nil
 	}
 	if !extended() {
+		slow()
 		// Another process may win a race to do it.
 		if err := spannerdb.UpdateDDL(ctx, s.db.DatabaseName(), version2); err != nil && !extended() {
 			return fmt.Errorf("upgrade the metadata tables; if this account may not, apply what `tideline check --ddl` prints: %w", err)
@@ -69,7 +74,13 @@ func (s *Store) upgrade(ctx context.Context) error {
 		return err
 	}
 	for _, p := range pipelines {
-		if err := s.ListStrayKeys(ctx, p.Pipeline); err != nil {
+		if err := s.listStrayKeys(ctx, p.Pipeline); err != nil {
+			return err
+		}
+		err := s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+			return updateNotes(ctx, txn, p.Pipeline, func(n *Notes) { n.UpgradedAt = time.Now() })
+		})
+		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
 	}
@@ -83,35 +94,40 @@ func (s *Store) upgrade(ctx context.Context) error {
 // OpenOrCreate is [Open] for a database that may not exist, or have its tables
 // in this version, yet. It is safe to run twice at once, and after a crash at any point.
 func OpenOrCreate(ctx context.Context, database string) (*Store, error) {
-	s, err := openOrCreate(ctx, database)
+	return Prepare(ctx, database, func() {})
+}
+
+// Prepare is [OpenOrCreate], and calls upgrading before it waits for an upgrade.
+func Prepare(ctx context.Context, database string, upgrading func()) (*Store, error) {
+	s, err := openOrCreate(ctx, database, upgrading)
 	// On the service, another process's creation takes a while, and shows as these.
 	if code := spanner.ErrCode(err); code == codes.FailedPrecondition || code == codes.AlreadyExists {
 		spannerdb.AwaitCreation(ctx, database)
-		return openOrCreate(ctx, database)
+		return openOrCreate(ctx, database, upgrading)
 	}
 	return s, err
 }
 
-func openOrCreate(ctx context.Context, database string) (*Store, error) {
-	s, err := openExisting(ctx, database)
+func openOrCreate(ctx context.Context, database string, upgrading func()) (*Store, error) {
+	s, err := openExisting(ctx, database, upgrading)
 	if !errors.Is(err, ErrNoSchema) {
 		return s, err
 	}
 	created := create(ctx, database)
 	// Another process may have won a race to create them.
-	if s, err = openExisting(ctx, database); errors.Is(err, ErrNoSchema) && created != nil {
+	if s, err = openExisting(ctx, database, upgrading); errors.Is(err, ErrNoSchema) && created != nil {
 		return nil, created
 	}
 	return s, err
 }
 
-func openExisting(ctx context.Context, database string) (*Store, error) {
+func openExisting(ctx context.Context, database string, upgrading func()) (*Store, error) {
 	s, err := Open(ctx, database)
 	if err != nil {
 		return nil, err
 	}
 	if err = s.CheckSchema(ctx); err == nil {
-		err = s.upgrade(ctx)
+		err = s.upgrade(ctx, upgrading)
 	}
 	if err != nil {
 		s.Close()

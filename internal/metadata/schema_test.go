@@ -116,7 +116,7 @@ func TestTablesOfVersion1AreReadAsTheyAreAndUpgradedByTheFirstWorker(t *testing.
 		defer s.Close()
 		survey, err := s.Survey(t.Context(), "p")
 		require.NoError(t, err)
-		survey.At = never
+		survey.At, survey.Notes.UpgradedAt = never, never
 		return survey
 	}
 

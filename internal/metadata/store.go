@@ -77,7 +77,7 @@ func (b byIndex) ReadWithOptions(ctx context.Context, table string, keys spanner
 
 // transact runs fn in a read-write transaction, on tables of this version.
 func (s *Store) transact(ctx context.Context, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
-	if err := s.upgrade(ctx); err != nil {
+	if err := s.upgrade(ctx, func() {}); err != nil {
 		return err
 	}
 	return s.db.Transact(ctx, fn)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+
+	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // A Survey is a pipeline with its partitions and queues, in one snapshot. Read
@@ -21,6 +23,10 @@ type Survey struct {
 	Shards     []Shard
 	Keys       []KeyStatus
 	Notes      Notes
+	// Upgrading is true while Spanner is changing the tables for a newer worker.
+	Upgrading bool
+	// skipIsNew is true if Notes.Skip is this survey's finding, and not yet stored.
+	skipIsNew bool
 	// firstEnd is the least end of the finished partitions that are not loose.
 	firstEnd time.Time
 }
@@ -38,6 +44,7 @@ func (s *Store) Survey(ctx context.Context, name string) (survey *Survey, err er
 	if survey, err = read(ctx, snapshot, name); err != nil {
 		return nil, err
 	}
+	survey.Upgrading = old && spannerdb.IsUpdating(ctx, s.db.DatabaseName(), version2)
 	survey.At, err = snapshot.Timestamp()
 	return survey, err
 }
@@ -62,6 +69,9 @@ func readSurvey(ctx context.Context, txn reader, name string) (*Survey, error) {
 		return nil
 	})
 	if err != nil {
+		return nil, err
+	}
+	if err := survey.findSkip(ctx, txn); err != nil {
 		return nil, err
 	}
 	survey.Keys, err = listedKeys[KeyStatus](ctx, txn, name)

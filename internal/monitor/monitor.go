@@ -65,7 +65,10 @@ func (m *Monitor) Watch(ref protocol.Ref, namespace string) {
 	if old := m.watches[at]; old != nil && old.endedAt.IsZero() || m.ctx.Err() != nil {
 		return
 	}
-	w := &watch{monitor: m, ref: ref, namespace: namespace, logger: m.pool.Logger.With("pipeline", ref.Pipeline)}
+	w := &watch{
+		monitor: m, ref: ref, namespace: namespace,
+		logger: m.pool.Logger.With("pipeline", ref.Pipeline), review: make(chan struct{}, 1),
+	}
 	m.watches[at] = w
 	m.all.Go(func() {
 		w.run(m.ctx)
@@ -105,6 +108,8 @@ type watch struct {
 	ref       protocol.Ref
 	namespace string
 	logger    *slog.Logger
+	// review has a value when it is this worker's turn to look at the source's schema.
+	review chan struct{}
 
 	// The monitor's lock guards these.
 	status  protocol.Status
@@ -167,6 +172,7 @@ func (w *watch) survey(ctx context.Context, trouble metadata.Trouble) (over bool
 	} else if err == nil && w.pipeline.State == metadata.Running {
 		w.takePulse(ctx, store, survey, trouble)
 	}
+	w.takeReviewTurn(ctx, store, survey)
 	w.suspects = supervisor.FindSuspects(survey, false).Shards()
 	w.report(status.Of(survey))
 	return false

@@ -9,11 +9,48 @@ import (
 	"github.com/tideline-cdc/tideline/internal/drift"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/status"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// reviewInterval is how often the source's schema is held against the pipeline.
-const reviewInterval = 10 * time.Second
+const (
+	// reviewInterval is how often the source's schema is held against the pipeline,
+	// by whichever worker first finds that due.
+	reviewInterval = 10 * time.Second
+	// A review lists the source's operations, and Spanner allows a project five admin
+	// calls a second. Many pipelines take turns, so that together they make two.
+	reviewSpacing = 500 * time.Millisecond
+)
+
+// isReviewDue reports whether the survey at a time is the one nearest to the end of
+// the interval, or a later one.
+func isReviewDue(last, at time.Time, pipelines int) bool {
+	return at.Sub(last) >= max(reviewInterval-status.PulseInterval/2, time.Duration(pipelines)*reviewSpacing)
+}
+
+// takeReviewTurn has this worker make the next review, if that is due and no other
+// has taken it. It counts the pipelines of the metadata database, or of this worker
+// if those are more. After a failure the next survey tries again.
+func (w *watch) takeReviewTurn(ctx context.Context, store *metadata.Store, survey *metadata.Survey) {
+	last := survey.Notes.ReviewedAt
+	if !isReviewDue(last, survey.At, len(w.monitor.Statuses())) {
+		return
+	}
+	pipelines, err := store.CountActive(ctx)
+	if err != nil || !isReviewDue(last, survey.At, pipelines) {
+		return
+	}
+	taken := false
+	err = store.UpdateNotes(ctx, survey.Pipeline.Term, func(n *metadata.Notes) {
+		taken = n.ReviewedAt.Equal(last)
+		if taken {
+			n.ReviewedAt = survey.At
+		}
+	})
+	if err == nil && taken {
+		wait.Nudge(w.review)
+	}
+}
 
 // A reviewer keeps its client of the source for as long as the term lasts.
 type reviewer struct {
@@ -32,7 +69,12 @@ func (r *reviewer) close() {
 func (w *watch) keepReviewing(ctx context.Context) {
 	var r reviewer
 	defer r.close()
-	for wait.Sleep(ctx, reviewInterval) == nil {
+	for {
+		select {
+		case <-w.review:
+		case <-ctx.Done():
+			return
+		}
 		reviewing, cancel := context.WithTimeout(ctx, time.Minute)
 		store, err := w.monitor.pool.Store(reviewing, w.ref.Metadata)
 		if err == nil {
@@ -46,7 +88,7 @@ func (w *watch) keepReviewing(ctx context.Context) {
 
 func (r *reviewer) review(ctx context.Context, store *metadata.Store, name string) error {
 	p, notes, err := store.Glance(ctx, name)
-	if err != nil || p.State != metadata.Running {
+	if err != nil || p.State != metadata.Running && p.State != metadata.Paused {
 		return err
 	}
 	if p.Term != r.term {

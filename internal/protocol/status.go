@@ -92,6 +92,7 @@ const (
 	KindBackfill    Kind = "backfill"
 	KindMetadata    Kind = "metadata"
 	KindDetector    Kind = "detector"
+	KindSkipped     Kind = "skipped"
 	KindPending     Kind = "pending"
 )
 

@@ -55,7 +55,7 @@ func (p *Pool) open(ctx context.Context, key name) error {
 	} else if detector == nil {
 		return ErrHalted
 	}
-	if err := store.ListStrayKeys(ctx, key.pipeline); err != nil {
+	if err := store.ListStrayKeys(ctx, key.pipeline, notes); err != nil {
 		return err
 	}
 	baseline, err := drift.Load(ctx, store, key.pipeline)

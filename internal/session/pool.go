@@ -40,8 +40,10 @@ type Pool struct {
 	watchers sync.WaitGroup
 	opening  singleflight.Group
 
-	mu       sync.Mutex
-	stores   map[string]*metadata.Store
+	mu     sync.Mutex
+	stores map[string]*metadata.Store
+	// outdated has the metadata databases whose tables are not yet of this version.
+	outdated map[string]bool
 	sessions map[name]*Session
 }
 
@@ -50,7 +52,10 @@ type name struct{ metadata, pipeline string }
 // NewPool returns an empty pool.
 func NewPool(config Config) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Pool{Config: config, ctx: ctx, cancel: cancel, stores: make(map[string]*metadata.Store), sessions: make(map[name]*Session)}
+	return &Pool{
+		Config: config, ctx: ctx, cancel: cancel,
+		stores: make(map[string]*metadata.Store), outdated: make(map[string]bool), sessions: make(map[name]*Session),
+	}
 }
 
 // Close ends all sessions, and waits until they are released.
@@ -63,32 +68,6 @@ func (p *Pool) Close() {
 		store.Close()
 	}
 	clear(p.stores)
-}
-
-// Store returns the shared client of a metadata database, which it creates if
-// that is missing.
-func (p *Pool) Store(ctx context.Context, database string) (*metadata.Store, error) {
-	lookup := func() *metadata.Store {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return p.stores[database]
-	}
-	if store := lookup(); store != nil {
-		return store, nil
-	}
-	err := p.once(ctx, database, func() error {
-		if lookup() != nil {
-			return nil
-		}
-		store, err := metadata.OpenOrCreate(ctx, database)
-		if err == nil {
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.stores[database] = store
-		}
-		return err
-	})
-	return lookup(), err
 }
 
 // once lets callers that arrive together share one call of open.

@@ -33,6 +33,7 @@ type Worker struct {
 	// once. queued counts those that wait for one.
 	slots  *semaphore.Weighted
 	queued atomic.Int64
+	peers  peers
 
 	mu      sync.Mutex
 	running map[*session.Session][]*shard
@@ -57,6 +58,7 @@ type handover struct {
 // number if that is zero.
 func NewWorker(slots int) *Worker {
 	w := &Worker{running: make(map[*session.Session][]*shard), givenUp: make(map[place]*handover), looked: make(map[*session.Session]time.Time)}
+	w.peers.queues = make(map[string]*look)
 	if slots > 0 {
 		w.slots = semaphore.NewWeighted(int64(slots))
 	}
@@ -122,8 +124,8 @@ func (w *Worker) shouldGiveUp(sh *shard, survey *metadata.Survey) bool {
 	if !due {
 		return false
 	}
-	others, err := s.Workflows.Pollers(sh.ctx, protocol.ShardQueue(s.TaskQueue), trustFrom)
-	if err != nil || !hasFewer(others, s.Worker, own, survey.Shards) {
+	others := w.peers.of(sh.ctx, s.Workflows.Pollers, protocol.ShardQueue(s.TaskQueue), trustFrom)
+	if !hasFewer(others, s.Worker, own, survey.Shards) {
 		return false
 	}
 	w.mu.Lock()

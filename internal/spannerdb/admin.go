@@ -40,20 +40,6 @@ func Create(ctx context.Context, name string, ddl []string) error {
 	return err
 }
 
-// UpdateDDL changes a database's schema, and waits until that is done.
-func UpdateDDL(ctx context.Context, name string, ddl []string) error {
-	admin, err := Admin(ctx)
-	if err != nil {
-		return err
-	}
-	defer admin.Close()
-	op, err := admin.UpdateDatabaseDdl(ctx, &databasepb.UpdateDatabaseDdlRequest{Database: name, Statements: ddl})
-	if err != nil {
-		return err
-	}
-	return op.Wait(ctx)
-}
-
 // AwaitCreation returns once the database is not being created, or if it cannot tell.
 func AwaitCreation(ctx context.Context, name string) {
 	admin, err := Admin(ctx)

@@ -58,6 +58,7 @@ func In(state protocol.State, survey *metadata.Survey) protocol.Status {
 	}
 	j.addRetention()
 	j.addSource()
+	j.addStore()
 	j.addConsistency()
 	j.Judge()
 	return j.Status
@@ -188,6 +189,19 @@ func (j *judgement) addSource() {
 	}
 }
 
+func (j *judgement) addStore() {
+	if j.survey.Upgrading {
+		j.Notices = append(j.Notices, "the metadata tables are being upgraded, which can take hours; "+
+			"until then only workers of the earlier version serve the pipeline")
+	}
+	if from := j.survey.Notes.Skip.From; !from.IsZero() {
+		to := slices.MinFunc([]time.Time{from, j.Watermark}, time.Time.Compare).UTC().Format(time.RFC3339Nano)
+		j.add(protocol.KindSkipped, time.Time{}, "changes from %s on may be missing: an earlier release left partitions unread when the end was moved later. "+
+			"Stop the pipeline, run `tideline rewind %s --to %s`, and start it; if the stream no longer retains that time, "+
+			"delete the pipeline and start it with `snapshot: true`", stamp(from), j.Pipeline, to)
+	}
+}
+
 func (j *judgement) addConsistency() {
 	if !j.survey.Pipeline.IsTransactional() {
 		return
@@ -201,6 +215,8 @@ func (j *judgement) addConsistency() {
 		j.Notices = append(j.Notices, notYet+" while rows are queued for it, out of their transactions")
 	case !ahead.IsZero() && !j.Watermark.After(ahead):
 		j.Notices = append(j.Notices, fmt.Sprintf("%s until the watermark passes %s: a repair, a backfill or another setting has put rows in it out of their turn", notYet, stamp(ahead)))
+	case j.has(protocol.KindSkipped):
+		j.Notices = append(j.Notices, notYet+" while changes are missing")
 	case j.DeadLetters > 0:
 		j.Notices = append(j.Notices, notYet+" while skipped changes are in the dead letters")
 	}

@@ -89,18 +89,23 @@ func RefOf(p *metadata.Pipeline) protocol.Ref {
 	return protocol.Ref{Pipeline: p.Pipeline, Metadata: p.Settings.Metadata.Database, Failover: p.Settings.FailoverTimeout}
 }
 
-// Pollers returns the identities of the workers that have asked a task queue for
-// an activity lately, and after a time.
-func (w Workflows) Pollers(ctx context.Context, taskQueue string, after time.Time) (identities []string, err error) {
+// A Poller is a worker, and when it last asked a task queue for an activity.
+type Poller struct {
+	Identity string
+	At       time.Time
+}
+
+// Pollers returns the workers that have asked a task queue for an activity lately.
+func (w Workflows) Pollers(ctx context.Context, taskQueue string) (pollers []Poller, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	description, err := w.Client.DescribeTaskQueue(ctx, taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY)
 	for _, poller := range description.GetPollers() {
-		if at := poller.GetLastAccessTime().AsTime(); at.After(after) && time.Since(at) < PollerSilence {
-			identities = append(identities, poller.GetIdentity())
+		if at := poller.GetLastAccessTime().AsTime(); time.Since(at) < PollerSilence {
+			pollers = append(pollers, Poller{poller.GetIdentity(), at})
 		}
 	}
-	return identities, err
+	return pollers, err
 }
 
 // PollerSilence is longer than a worker's long poll of 70 s. Temporal lists a dead

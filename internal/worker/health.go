@@ -23,9 +23,9 @@ func onLoopback(address string) (string, error) {
 	return net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
 }
 
-// readiness says that the worker is ready while running lasts and Temporal
-// answers. Temporal Cloud refuses an API key's health check, which names no namespace.
-func readiness(running context.Context, c client.Client, namespace string) func(context.Context) error {
+// readiness says that the worker is ready while running lasts, Temporal answers and
+// checkMetadata passes. Temporal Cloud refuses an API key's health check, which names no namespace.
+func readiness(running context.Context, c client.Client, namespace string, checkMetadata func(context.Context) error) func(context.Context) error {
 	request := &workflowservice.DescribeNamespaceRequest{Namespace: cmp.Or(namespace, client.DefaultNamespace)}
 	return func(ctx context.Context) error {
 		if running.Err() != nil {
@@ -34,7 +34,7 @@ func readiness(running context.Context, c client.Client, namespace string) func(
 		if _, err := c.WorkflowService().DescribeNamespace(ctx, request); err != nil {
 			return fmt.Errorf("cannot reach Temporal: %w", err)
 		}
-		return nil
+		return checkMetadata(ctx)
 	}
 }
 

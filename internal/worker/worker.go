@@ -60,11 +60,13 @@ func (w *Worker) start(ctx context.Context, config Config) (err error) {
 	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	own := activities.Options{TaskQueue: config.TaskQueue, ReadSlots: config.ReadSlots, Sinks: config.Sinks}
 	var endpoint *telemetry.Endpoint
+	var checkMetadata func(context.Context) error
 	if config.MetricsAddress != "" {
 		if endpoint, err = telemetry.NewEndpoint(); err != nil {
 			return err
 		}
 		own.MeterProvider, own.Health = endpoint.Provider, http.NewServeMux()
+		own.AddReadinessCheck = func(check func(context.Context) error) { checkMetadata = check }
 		options.MetricsHandler = opentelemetry.NewMetricsHandler(opentelemetry.MetricsHandlerOptions{
 			Meter: endpoint.Provider.Meter("temporal"), UseMonotonicCounters: true,
 			OnError: func(err error) { slog.Warn("cannot record a metric", "error", err) },
@@ -78,7 +80,7 @@ func (w *Worker) start(ctx context.Context, config Config) (err error) {
 	if err := w.poll(c, own); err != nil || endpoint == nil {
 		return err
 	}
-	own.Health.Handle("/", endpoint.Handler(readiness(ctx, c, options.Namespace)))
+	own.Health.Handle("/", endpoint.Handler(readiness(ctx, c, options.Namespace, checkMetadata)))
 	return w.serve(config.MetricsAddress, own.Health)
 }
 

@@ -52,8 +52,8 @@ func TestProgramsWrittenForTheReleaseStillCompile(t *testing.T) {
 	t.Parallel()
 	released, checkout := roots(t)
 	before, after := publicAPI(t, released), publicAPI(t, checkout)
-	require.Len(t, before.Packages, 3)
+	require.Len(t, before.Packages, 6)
 	assert.Empty(t, breaks(before, after))
-	// Going back removes what has been added since, which shows that a break is seen.
-	assert.Contains(t, breaks(after, before), "Transaction.Records: removed")
+	after.Packages = after.Packages[1:]
+	assert.NotEmpty(t, breaks(before, after), "a break is seen")
 }

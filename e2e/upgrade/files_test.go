@@ -6,12 +6,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 )
 
@@ -46,7 +44,7 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 	released, checkout := roots(t)
 	own := filepath.Join(checkout, "e2e", "upgrade", "testdata")
 	files := []string{filepath.Join(released, "internal", "pipelinefile", "template.yaml")}
-	for _, pattern := range []string{released + "/examples/pipelines/*", released + "/examples/ownsink/*.yaml", own + "/files/*"} {
+	for _, pattern := range []string{released + "/examples/pipelines/*", released + "/examples/*/pipeline.yaml", own + "/files/*"} {
 		matches, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		require.NotEmpty(t, matches, pattern)
@@ -66,13 +64,8 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 	for i, file := range files {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		p, _, err := pipelinefile.Expand(text, os.LookupEnv)
+		p, _, err := pipelinefile.Expand(text, func(name string) (string, bool) { return strings.ToLower(name), true })
 		require.NoError(t, err, file)
-		// The one default that has moved: express notices a dead worker sooner.
-		if p.Sequencing == tideline.SequencingExpress && !strings.Contains(string(text), "failoverTimeout") {
-			require.Equal(t, tideline.Duration(6*time.Second), p.FailoverTimeout, file)
-			p.FailoverTimeout = tideline.Duration(20 * time.Second)
-		}
 		encoded, err := json.Marshal(p)
 		require.NoError(t, err)
 		now := leaves(t, string(encoded))

@@ -48,7 +48,7 @@ func TestEveryCommandAndFlagOfTheReleaseExists(t *testing.T) {
 
 	before := succeed(t, "", release.program(t, "./worker"), "--help").stderr
 	after := succeed(t, "", today.program(t, "./worker"), "--help").stderr
-	require.Len(t, captures(workerFlagLine, before), 7)
+	require.Contains(t, captures(workerFlagLine, before), "-task-queue string", "the help was understood")
 	assert.Subset(t, captures(workerFlagLine, after), captures(workerFlagLine, before))
 	assert.Subset(t, captures(variable, after), captures(variable, before))
 }

@@ -175,15 +175,17 @@ func TestMendingAHeldKeyPrintsWhatTheReleaseDid(t *testing.T) {
 		s.set(s.source, 2, 1)
 		s.do(done, "start", s.File())
 		s.do(failed, "start", s.File())
-		s.UntilStatus("item 1 is held", func(status protocol.Status) bool {
+		held := s.UntilStatus("item 1 is held", func(status protocol.Status) bool {
 			return status.HeldKeys == 1 && status.QueuedChanges == 3 && len(s.Sink.Changes()) == 1
-		})
+		}).Held[0]
 		s.look(unhealthy, "status", s.Name)
 		s.look(done, "list")
 		s.look(done, "partitions", s.Name, "--all")
 		s.look(done, "keys", s.Name)
 		s.look(done, "keys", "find", s.Name, "items", "1")
 		s.look(notFound, "keys", "find", s.Name, "nothing", "1")
+		s.look(done, "keys", "show", s.Name, held.WorkflowID)
+		s.look(done, "apply", s.File(), "--dry-run")
 		s.do(unhealthy, "keys", "retry", s.Name, "--all")
 		s.do(done, "keys", "skip", s.Name, "--all")
 		s.step("the metrics", true, func() []string {
@@ -224,6 +226,7 @@ func TestKeepingAReplicaPrintsWhatTheReleaseDid(t *testing.T) {
 		s.set(replica, 1, 7)
 		s.look(unhealthy, "verify", s.Name)
 		s.do(done, "verify", s.Name, "--repair")
+		s.do(done, "backfill", s.Name, "items")
 
 		s.do(done, "pause", s.Name)
 		s.look(unhealthy, "status", s.Name)

@@ -8,15 +8,20 @@ import (
 	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
-// The release removes a finished partition's row by the time of its last record.
+// The first release removes a finished partition's row by the time of its last record.
 // If that is long before its end, the child of a merge waits for it for ever.
 func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	from(t, []origin{
+		{release: devstack.FirstRelease, sequencing: tideline.SequencingWorkflow},
+		{release: devstack.FirstRelease, sequencing: tideline.SequencingExpress, dear: true},
+	}, func(t *testing.T, b *testbed.Bed, released build) {
 		const minute = 60
 		tl := simulator.New(simulator.Config{Start: time.Now().Add(-2 * time.Hour).Truncate(time.Second)}, "A", "B")
 		tl.Commit(tl.At(1*minute), items.Insert("A", item(1, 1)))
@@ -27,7 +32,7 @@ func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
 		finishB := b.Simulate(tl).Hold("B", tl.At(58*minute))
 		b.EndAt(tl.Last())
 
-		old := release.startWorker(b)
+		old := released.startWorker(b)
 		b.Start()
 		b.UntilStatus("the watermark has left A behind", func(s protocol.Status) bool { return s.Watermark.After(tl.At(20 * minute)) })
 		db, err := b.Spanner.Client(t.Context(), b.Metadata)
@@ -40,9 +45,8 @@ func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
 		})
 		b.UntilStatus("three rounds have passed", func(s protocol.Status) bool { return s.At.Sub(stuck.At) > 3*time.Second })
 		require.Len(t, b.Sink.Changes(), 3, "the release is stuck")
-		require.NoError(t, old.Stop())
 
-		today.startWorker(b)
+		upgrade(b, old)
 		b.Complete()
 		b.RequireDeliveredOnce(tl)
 	})

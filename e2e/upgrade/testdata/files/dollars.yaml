@@ -1,4 +1,5 @@
-# ${UNSET} and the like were plain text.
+# ${UNSET} and the like are plain text here.
+variables: false
 $schema: ${HOME}/pipeline.schema.json
 source: {database: projects/p/instances/i/databases/d, stream: S}
 sink:

@@ -1,4 +1,5 @@
 Name: loose
+variables: false
 SOURCE:
   database: projects/example.com:p/instances/i/databases/d
   stream: S

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 )
@@ -16,7 +17,7 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		p, err := pipelinefile.Parse(text)
+		p, _, err := pipelinefile.Expand(text, func(name string) (string, bool) { return strings.ToLower(name), true })
 		if err != nil {
 			log.Fatal(file, ": ", err)
 		}

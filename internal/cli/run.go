@@ -28,7 +28,8 @@ Running it again goes on from the stored position.
 
 With no Temporal address set, it starts a local Temporal server, which keeps its
 state under --state. With --emulator it also starts Google's Spanner emulator, and
-creates the file's source database there. The emulator keeps nothing, so such a
+creates the file's source database there, from a dump of your schema. It says what
+it leaves out because the emulator lacks it. The emulator keeps nothing, so such a
 run has a Temporal server of its own and always begins afresh.`
 
 const runExample = `  tideline run orders.yaml
@@ -39,7 +40,7 @@ type foreground struct {
 	*app
 	settings tideline.Pipeline
 	// The flags.
-	name, schema, dialect, state, metricsAddress string
+	name, schema, dialect, descriptors, state, metricsAddress string
 
 	endpoints endpoints
 	// abort ends the run with a cause.
@@ -62,7 +63,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run FILE", Short: "Run a worker and a pipeline in the foreground", Args: arguments(1, 1),
 		Long: runHelp, Example: runExample,
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			if f.schema == "" && (command.Flags().Changed("dialect") || command.Flags().Changed("emulator")) {
+			forEmulator := []string{"emulator", "dialect", "proto-descriptors"}
+			if f.schema == "" && slices.ContainsFunc(forEmulator, command.Flags().Changed) {
 				return failf(exitBadInput, "give the emulator a file of DDL: --emulator schema.sql")
 			}
 			if f.settings, err = a.readPipeline(args[0], f.name); err != nil {
@@ -75,6 +77,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.name, "name", "", nameUsage)
 	flags.StringVar(&f.schema, "emulator", "", "start the Spanner emulator, with the DDL in this `file`")
 	flags.StringVar(&f.dialect, "dialect", "googlesql", "of the emulator's database: googlesql or postgresql")
+	flags.StringVar(&f.descriptors, "proto-descriptors", "", "the `file` of descriptors for the DDL's proto bundle")
 	flags.StringVar(&f.state, "state", ".tideline", "the `directory` for the local Temporal server's state and the worker's log")
 	flags.StringVar(&f.metricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"), "host:port for the worker's metrics and probes (TIDELINE_METRICS_ADDRESS)")
 	return command
@@ -261,7 +264,7 @@ func (f *foreground) announce() error {
 	}
 	text := fmt.Sprintf("\nThe Temporal UI is at\n  %s\nFor `tideline status` and the other commands, in another terminal:\n  export %s\n", e.UI, variables)
 	if e.Emulator != "" {
-		text += fmt.Sprintf("Write to the emulator with any Spanner client, or send it DML and DDL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
+		text += fmt.Sprintf("Write to the emulator with any Spanner client, or send it SQL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
 	}
 	return f.print(e, text+"Ctrl-C stops everything.")
 }

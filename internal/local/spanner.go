@@ -171,8 +171,12 @@ func (s *Spanner) create(ctx context.Context, name string, dialect spannerdb.Dia
 
 // UpdateDDL changes the schema of the database with the given full name.
 func (s *Spanner) UpdateDDL(ctx context.Context, name string, ddl ...string) error {
+	return s.updateDDL(ctx, &databasepb.UpdateDatabaseDdlRequest{Database: name, Statements: ddl})
+}
+
+func (s *Spanner) updateDDL(ctx context.Context, request *databasepb.UpdateDatabaseDdlRequest) error {
 	return s.withAdmin(ctx, func(admin *database.DatabaseAdminClient) error {
-		op, err := admin.UpdateDatabaseDdl(ctx, &databasepb.UpdateDatabaseDdlRequest{Database: name, Statements: ddl})
+		op, err := admin.UpdateDatabaseDdl(ctx, request)
 		if err != nil {
 			return err
 		}

@@ -54,15 +54,26 @@ func (c connector) dial(ctx context.Context, network, address string) (net.Conn,
 	if google && !isGoogles(address) {
 		return nil, sink.NeedsOperator(nil, "%s", notGoogles)
 	}
-	dialer := &net.Dialer{Timeout: dialTimeout}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
 	if !google && !c.config.TLS {
-		return dialer.DialContext(ctx, network, address)
+		return sink.Dial(ctx, new(net.Dialer), network, address)
 	}
 	config, err := c.tls()
 	if err != nil {
 		return nil, err
 	}
-	return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, network, address)
+	config.ServerName = hostOf(address)
+	conn, err := sink.Dial(ctx, new(net.Dialer), network, address)
+	if err != nil {
+		return nil, err
+	}
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secured, nil
 }
 
 func (c connector) tls() (*tls.Config, error) {

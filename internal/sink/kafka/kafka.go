@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/puddle/v2"
@@ -41,13 +42,17 @@ type Sink struct {
 	// A write has a producer to itself. A shared one would fail other writes'
 	// records along with one that is refused or cancelled, and could send a
 	// key's later record after refusing an earlier one.
-	producers *puddle.Pool[*producer]
+	producers  *puddle.Pool[*producer]
+	unanswered unanswered
 }
 
 type producer struct {
 	*kgo.Client
 	// limits has each topic's limit as the client was first told it, which it keeps.
 	limits limits
+	closed sync.Once
+	// partitions has an *atomic.Int32 for each topic: how many its records were last spread over.
+	partitions sync.Map
 }
 
 // Open returns a sink that connects when it is first used.
@@ -61,6 +66,7 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 
 func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink, err error) {
 	s = &Sink{source: env.Source, topic: parsePattern("sink.topic", topicPattern(env.Pipeline, config)), limits: limits{bytes: make(map[string]int32)}}
+	s.unanswered.topics = make(map[string]*unansweredTopic)
 	if config.Key != "" {
 		s.key = new(parsePattern("sink.key", config.Key))
 	}
@@ -81,7 +87,7 @@ func newProducer(options []kgo.Opt) (p *producer, err error) {
 	p.Client, err = kgo.NewClient(slices.Concat(options, []kgo.Opt{
 		kgo.ClientID("tideline"), kgo.DisableClientMetrics(), kgo.MetadataMinAge(metadataPause), kgo.RequestRetries(requestRetries),
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(math.MaxInt32), kgo.StopProducerOnDataLossDetected(),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
+		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(p.partitioner)),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
 			if limit, known := p.limits.get(topic); known {
 				return limit
@@ -95,16 +101,36 @@ func newProducer(options []kgo.Opt) (p *producer, err error) {
 	return p, nil
 }
 
-// partitioner is Kafka's own for records with a key. Those without are the
-// changes of a table's only row, so they must not be spread.
-func partitioner(topic string) func(*kgo.Record, int) int {
-	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
+// Close may be called more than once.
+func (p *producer) Close() { p.closed.Do(p.Client.Close) }
+
+func (p *producer) partitioner(topic string) func(*kgo.Record, int) int {
+	count := new(atomic.Int32)
+	p.partitions.Store(topic, count)
 	return func(record *kgo.Record, partitions int) int {
-		if record.Key == nil {
-			return 0
-		}
-		return byKey.Partition(record, partitions)
+		count.Store(int32(partitions))
+		return int(partitionOf(record, partitions))
 	}
+}
+
+// partitionsOf returns zero if no record of the topic has got as far as a partition.
+func (p *producer) partitionsOf(topic string) int {
+	if count, ok := p.partitions.Load(topic); ok {
+		return int(count.(*atomic.Int32).Load())
+	}
+	return 0
+}
+
+// byKey keeps no state for records that have a key, so all topics can share it.
+var byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
+
+// partitionOf is Kafka's own choice for records with a key. Those without are
+// the changes of a table's only row, so they must not be spread.
+func partitionOf(record *kgo.Record, partitions int) int32 {
+	if record.Key == nil {
+		return 0
+	}
+	return int32(byKey.Partition(record, partitions))
 }
 
 // Close implements [io.Closer].
@@ -219,6 +245,9 @@ func (p *producer) adopt(limits map[string]int32) bool {
 // produce buffers all the records before it sends any. If one is refused, the
 // client then fails all that follow it in its partition.
 func (s *Sink) produce(ctx context.Context, p *producer, b *batch) error {
+	if err := s.fence(ctx, p.Client, b); err != nil {
+		return err
+	}
 	var (
 		once    sync.Once
 		failure error
@@ -232,8 +261,13 @@ func (s *Sink) produce(ctx context.Context, p *producer, b *batch) error {
 	for i := range b.records {
 		p.Produce(context.Background(), &b.records[i], settled)
 	}
-	if err := p.Flush(ctx); err != nil || failure == nil {
+	if err := p.Flush(ctx); err != nil {
+		p.Close()
+		s.unanswered.add(p, b)
 		return err
+	}
+	if failure == nil {
+		return nil
 	}
 	return s.classifyTopic(failure, topic, b.changes[slices.IndexFunc(b.records, func(r kgo.Record) bool { return r.Topic == topic })])
 }

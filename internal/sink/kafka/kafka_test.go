@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -182,6 +184,84 @@ func TestAWriteEndsWithItsContextWhileTheBrokerHangs(t *testing.T) {
 	require.ErrorIs(t, refusal(t, err, tideline.Transient).Err, context.Canceled)
 	require.NoError(t, write(t, s, order(1, "eu", "a")))
 	require.Len(t, recordsIn(t, cluster, "shop.Orders"), 1)
+}
+
+// holdBack keeps the next produce request from the broker, and ends the context
+// that it returns. Calling deliver then hands the request over, as a slow network would.
+func holdBack(t *testing.T, cluster *kfake.Cluster) (ctx context.Context, deliver func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	held := make(chan *kmsg.ProduceRequest, 1)
+	cluster.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		held <- request.(*kmsg.ProduceRequest)
+		cancel()
+		return nil, nil, true
+	})
+	return ctx, func() {
+		client, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.DisableClientMetrics())
+		require.NoError(t, err)
+		defer client.Close()
+		request := <-held
+		// The fake keeps one epoch for a producer, but a broker keeps one in each partition.
+		stored := recordsIn(t, cluster, "shop.Orders")
+		_, err = request.RequestWith(t.Context(), client.SeedBrokers()[0])
+		require.NoError(t, err)
+		for _, partition := range request.Topics[0].Partitions {
+			var late kmsg.RecordBatch
+			require.NoError(t, late.ReadFrom(partition.Records))
+			assert.True(t, slices.ContainsFunc(stored, func(r *kgo.Record) bool {
+				return r.Partition == partition.Partition && r.ProducerID == late.ProducerID && r.ProducerEpoch > late.ProducerEpoch
+			}), "partition %d would take the late request", partition.Partition)
+		}
+	}
+}
+
+func TestARequestThatWasGivenUpOnCannotLandLast(t *testing.T) {
+	for name, c := range map[string]struct {
+		partitions       int32
+		timeouts, atOnce int
+	}{"in several partitions": {4, 1, 1}, "nor can its retries": {1, 3, 12}} {
+		t.Run(name, func(t *testing.T) {
+			cluster := startCluster(t, kfake.NumBrokers(1), kfake.SeedTopics(c.partitions, "shop.Orders"))
+			s := shopSink(t, cluster, tideline.SinkConfig{})
+			const rows = 12
+			version := func(note string) (changes []tideline.Change) {
+				for id := range rows {
+					changes = append(changes, order(id, "eu", note))
+				}
+				return changes
+			}
+			require.NoError(t, write(t, s, version("0")...))
+			var late []func()
+			for range c.timeouts {
+				ctx, deliver := holdBack(t, cluster)
+				refusal(t, s.Write(ctx, version("1")), tideline.Transient)
+				late = append(late, deliver)
+			}
+			var retries errgroup.Group
+			retries.SetLimit(c.atOnce)
+			for _, change := range version("1") { // as the writer splits a write that timed out
+				retries.Go(func() error { return write(t, s, change) })
+			}
+			require.NoError(t, retries.Wait())
+			require.NoError(t, write(t, s, version("2")...))
+			for _, deliver := range late {
+				deliver()
+			}
+
+			notes := make(map[string]string)
+			for _, record := range recordsIn(t, cluster, "shop.Orders") {
+				var change struct{ New struct{ Note string } }
+				require.NoError(t, json.Unmarshal(record.Value, &change))
+				require.Len(t, record.Headers, 3)
+				notes[string(record.Key)] += change.New.Note
+			}
+			require.Len(t, notes, rows)
+			for key, history := range notes {
+				require.Equal(t, "012", history, key)
+			}
+			require.Empty(t, s.unanswered.topics)
+		})
+	}
 }
 
 func TestCheckWarnsOfPartialRowsAndRefusesAWrongKeyOrder(t *testing.T) {

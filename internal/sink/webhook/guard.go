@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
 const (
@@ -52,7 +54,7 @@ type guard struct {
 func (g guard) transport() *http.Transport {
 	return &http.Transport{
 		Proxy:               g.checkProxied,
-		DialContext:         (&net.Dialer{Timeout: connectTimeout, Control: g.checkDial}).DialContext,
+		DialContext:         g.dial,
 		ForceAttemptHTTP2:   true,
 		TLSHandshakeTimeout: connectTimeout,
 		MaxIdleConnsPerHost: keptConnections,
@@ -61,6 +63,10 @@ func (g guard) transport() *http.Transport {
 		// Without pings, every retry would share one dead HTTP/2 connection.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: connectTimeout},
 	}
+}
+
+func (g guard) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	return sink.Dial(ctx, &net.Dialer{Timeout: connectTimeout, Control: g.checkDial}, network, address)
 }
 
 // checkDial sees the very address that is about to be dialled, so a name that

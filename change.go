@@ -41,6 +41,9 @@ type Change struct {
 	// Columns has the type of every column in Key, New and Old. It is shared
 	// between changes.
 	Columns []Column
+	// Capture is the value_capture_type that the stream had at the commit. It
+	// is empty for a row that was read from its table, and is not in the JSON.
+	Capture string
 }
 
 // A Transaction is the origin of a change.

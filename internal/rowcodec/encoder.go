@@ -40,6 +40,7 @@ type Header struct {
 	Snapshot    bool
 	CommitTime  time.Time
 	Transaction tideline.Transaction
+	Capture     string
 }
 
 // A Mod is one row of a record: three JSON objects, as Spanner spells them.
@@ -96,7 +97,7 @@ func (e *Encoder) Append(changes []Change, l *Layout, h *Header, mod Mod) ([]Cha
 
 	changes = append(changes, Change{Change: tideline.Change{
 		Table: l.table, Op: h.Op, Partial: h.Partial, Snapshot: h.Snapshot,
-		CommitTime: h.CommitTime, Transaction: h.Transaction, Columns: l.delivered,
+		CommitTime: h.CommitTime, Transaction: h.Transaction, Columns: l.delivered, Capture: h.Capture,
 		Key: make(tideline.Key, len(l.keys)), New: span{keyEnd, newEnd}.of(b), Old: span{newEnd, len(b)}.of(b),
 	}})
 	c := &changes[len(changes)-1]

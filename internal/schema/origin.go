@@ -10,7 +10,8 @@ type Origin struct {
 	// WholeRowsDDL makes the stream capture the whole row of an update. It is
 	// empty if the stream does so already.
 	WholeRowsDDL string
-	// Watched lists each table's watched columns, in the table's order.
+	// Watched lists each table's watched columns, in the table's order. Where the
+	// stream watches a whole table that includes generated columns, which no change has.
 	Watched map[string][]string
 	// NotNull lists each table's columns that cannot be NULL.
 	NotNull map[string][]string

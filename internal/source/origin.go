@@ -21,6 +21,11 @@ func (d *Database) Origin(ctx context.Context) (schema.Origin, error) {
 		Database: d.config.Database, Stream: stream.Name, Capture: string(stream.Capture),
 		Watched: c.watched, NotNull: make(map[string][]string),
 	}
+	for table := range c.watched {
+		if c.whole[table] {
+			origin.Watched[table] = c.columns[table]
+		}
+	}
 	if !stream.Capture.HasNewRow() {
 		origin.WholeRowsDDL = stream.CaptureNewRow()
 	}

@@ -41,7 +41,9 @@ type envelope struct {
 	// keyStart and valueStart are the schemas, or empty if those are omitted.
 	keyStart, valueStart []byte
 	// These are the stretches of "source" that all the table's changes share.
-	sourceStart, database, place, capture []byte
+	sourceStart, database, place []byte
+	// capture is the stream's present type, for a change that was stored without its own.
+	capture string
 }
 
 type field struct {
@@ -77,7 +79,7 @@ func (d *debezium) envelope(ctx context.Context, table schema.Table) (*envelope,
 	e.sourceStart = members(`,"source":{`, "version", version.String(), "connector", "spanner", "name", d.connector)
 	e.database = members(",", "db", ids[5])
 	e.place = members(",", "project_id", ids[1], "instance_id", ids[3], "database_id", ids[5], "change_stream_name", origin.Stream, "table", table.Name)
-	e.capture = members(",", "value_capture_type", origin.Capture)
+	e.capture = origin.Capture
 	return e, nil
 }
 
@@ -256,7 +258,8 @@ func (e *envelope) appendSource(b []byte, c *tideline.Change) []byte {
 	b = appendJacksonString(append(b, `,"server_transaction_id":`...), t.ID)
 	b = strconv.AppendInt(append(b, `,"low_watermark":null,"read_at_timestamp":null,"number_records_in_transaction":`...), int64(t.Records), 10)
 	b = appendJacksonString(append(b, `,"transaction_tag":`...), t.Tag)
-	b = append(strconv.AppendBool(append(b, `,"system_transaction":`...), t.System), e.capture...)
+	b = strconv.AppendBool(append(b, `,"system_transaction":`...), t.System)
+	b = appendJacksonString(append(b, `,"value_capture_type":`...), cmp.Or(c.Capture, e.capture))
 	b = strconv.AppendBool(append(b, `,"partition_token":null,"mod_number":null,"is_last_record_in_transaction_in_partition":`...), t.LastInPartition)
 	b = strconv.AppendInt(append(b, `,"number_of_partitions_in_transaction":`...), int64(t.Partitions), 10)
 	return append(b, '}')

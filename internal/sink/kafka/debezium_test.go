@@ -133,6 +133,14 @@ func TestEnvelopesAreDebeziums(t *testing.T) {
 	require.Len(t, encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Omit: []string{omitTombstones}}, remove), 1)
 }
 
+func TestARecordHasTheCaptureTypeOfItsOwnCommit(t *testing.T) {
+	src := sourceOf("T Id:INT64:K")
+	change := src.change("T", tideline.Insert, `{"Id":"1"}`, "{}")
+	change.Capture = "NEW_VALUES" // the stream has NEW_ROW by now
+	records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Omit: schemaless}, change)
+	require.Contains(t, string(records[0].Value), `"value_capture_type":"NEW_VALUES"`)
+}
+
 // conforms judges a payload by its schema, as Connect's converter would.
 func conforms(t *testing.T, s connectSchema, value json.RawMessage) {
 	if string(value) == "null" {

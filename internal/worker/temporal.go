@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/contrib/envconfig"
 
+	"github.com/tideline-cdc/tideline/activities"
 	"github.com/tideline-cdc/tideline/internal/secret"
 )
 
@@ -39,6 +41,8 @@ func ClientOptions() (client.Options, error) {
 }
 
 func connect(ctx context.Context, options client.Options) (client.Client, error) {
+	dial := &options.ConnectionOptions.DialOptions
+	*dial = append(slices.Clip(*dial), activities.DialOption())
 	for deadline := time.Now().Add(connectPatience); ; time.Sleep(time.Second) {
 		c, err := client.DialContext(ctx, options)
 		if err == nil {

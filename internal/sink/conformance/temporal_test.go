@@ -27,6 +27,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/sink/temporal"
 )
 
 var temporalServer = &server{start: func(ctx context.Context) (*devstack.Server, error) {
@@ -39,7 +40,7 @@ var temporalServer = &server{start: func(ctx context.Context) (*devstack.Server,
 
 func init() { servers = append(servers, temporalServer) }
 
-// The shared promises run on signals, since a start drops the repeats that they look for.
+// The shared promises run on signals, since only those have an order.
 func TestTemporal(t *testing.T) {
 	for _, p := range slices.Concat(promises, temporalPromises) {
 		// Temporal takes one change a call, so there is nothing to split.
@@ -54,14 +55,16 @@ type call func(request any) error
 
 func (f *fixture) dialTemporal(addr string, intercept call) client.Client {
 	options := client.Options{HostPort: addr, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))}
+	dial := &options.ConnectionOptions.DialOptions
+	*dial = []grpc.DialOption{temporal.DialOption()}
 	if intercept != nil {
-		options.ConnectionOptions.DialOptions = []grpc.DialOption{grpc.WithChainUnaryInterceptor(
+		*dial = append(*dial, grpc.WithChainUnaryInterceptor(
 			func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 				if err := intercept(request); err != nil {
 					return serviceerror.ToStatus(err).Err()
 				}
 				return invoke(ctx, method, request, reply, conn, opts...)
-			})}
+			}))
 	}
 	c, err := client.DialContext(f.ctx, options)
 	require.NoError(f, err)
@@ -141,6 +144,23 @@ var temporalPromises = []promise{
 		f.fails(f.try(changes...), tideline.NeedsOperator, "may not start workflows")
 		f.write(changes...)
 		f.delivered(users, changes...)
+	}},
+	{"a signal that was given up on does not land behind a newer one", onTemporal, func(f *fixture) {
+		var late *workflowservice.SignalWithStartWorkflowExecutionRequest
+		direct := f.env.Temporal.Client
+		f.env.Temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
+			if signal, ok := request.(*workflowservice.SignalWithStartWorkflowExecutionRequest); ok && late == nil {
+				late = signal
+				return serviceerror.NewDeadlineExceeded("no answer")
+			}
+			return nil
+		})
+		older, newer := update(1, 1, user("Ann", "Oslo")), update(1, 2, user("Ann", "Bern"))
+		f.fails(f.try(older), tideline.Transient)
+		require.NoError(f, f.open().Write(f.ctx, []tideline.Change{older, newer}), "on another worker")
+		_, err := direct.WorkflowService().SignalWithStartWorkflowExecution(f.ctx, late)
+		require.NoError(f, err)
+		require.Equal(f, asJSON([]tideline.Change{older, newer}), asJSON(f.received(2)))
 	}},
 	{"a refused change is named, and holds back only its own row", onTemporal, func(f *fixture) {
 		large, other := insert(1, 1, user(strings.Repeat("<", 400_000), "")), insert(2, 1, user("Bo", "Bern")) // as \u003c

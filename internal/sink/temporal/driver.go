@@ -17,6 +17,9 @@ var Driver = sink.Driver{
 		p.Optional("sink.namespace", s.Namespace, sink.NewFormat(`[\w.-]{1,255}`, "the name of a Temporal namespace"))
 		p.Optional("sink.signal", s.Signal, nameFormat("the name of a signal"))
 		p.Optional("sink.payload", s.Payload, sink.NewFormat(`key|change`, "key or change"))
+		if s.Rate < 0 {
+			p.Fail("sink.rate", "want the most calls a second from one worker, or 0 for no limit")
+		}
 	},
 	// Workflow IDs are unique within a namespace, so only that and the
 	// workflow's type say where the changes have gone.

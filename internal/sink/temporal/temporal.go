@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
+	"github.com/google/uuid"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
@@ -31,7 +33,7 @@ const (
 	// concurrentCalls is for all writes together. Temporal has no call that
 	// starts several workflows.
 	concurrentCalls = 64
-	// maxAccepted bounds [Sink.accepted] to a few MiB.
+	// maxAccepted bounds [Sink.accepted] and [Sink.refused] to a few MiB.
 	maxAccepted = 50_000
 
 	timeLayout = "2006-01-02T15:04:05.000000000Z"
@@ -47,12 +49,16 @@ type Sink struct {
 	// borrowed is true if the client is the worker's, and so stays open.
 	borrowed bool
 	calls    *semaphore.Weighted
+	pace     *pace
 
 	mu sync.Mutex
 	// accepted has the IDs of the changes that Temporal took in writes that then
 	// failed. Their retry leaves them out. Otherwise a write too large for its
 	// timeout would repeat the same first signals for ever.
 	accepted map[string]bool
+	// refused has the rows whose last change was refused. Their workflows are
+	// looked at before the next, which may be another if that one was skipped.
+	refused map[replica.Digest]bool
 }
 
 // Open returns a sink on the worker's connection.
@@ -60,7 +66,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	s := &Sink{
 		target:   target{cmp.Or(config.Namespace, env.Temporal.Namespace), config.TaskQueue, config.Workflow},
 		pipeline: env.Pipeline, signal: config.Signal, wholeChange: config.Payload == "change",
-		client: env.Temporal.Client, calls: semaphore.NewWeighted(concurrentCalls), accepted: make(map[string]bool),
+		client: env.Temporal.Client, calls: semaphore.NewWeighted(concurrentCalls), pace: newPace(config.Rate),
+		accepted: make(map[string]bool), refused: make(map[replica.Digest]bool),
 	}
 	if s.client == nil {
 		return nil, sink.Transient(nil, "there is no connection to Temporal")
@@ -112,9 +119,10 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 			// A call under way is left to finish, so that its result is known.
 			for row.sent < len(row.changes) && sending.Err() == nil {
 				change := row.changes[row.sent]
-				switch err := s.send(ctx, row.id, change); {
+				switch err := s.send(ctx, row, change); {
 				case err == nil:
 					row.sent++
+					row.suspect = false
 				case sink.IsBadChange(err):
 					row.refusal = sink.InChange(change.ID, err)
 					return
@@ -144,6 +152,8 @@ type row struct {
 	changes []*tideline.Change
 	sent    int
 	refusal error
+	// suspect is true while the row is in [Sink.refused].
+	suspect bool
 }
 
 // byRow groups the changes that Temporal has not accepted yet.
@@ -157,7 +167,7 @@ func (s *Sink) byRow(changes []tideline.Change) (rows []*row) {
 		}
 		id := replica.DigestOf(changes[i].Table, changes[i].Key.String())
 		if byID[id] == nil {
-			byID[id] = &row{id: id}
+			byID[id] = &row{id: id, suspect: s.refused[id]}
 			rows = append(rows, byID[id])
 		}
 		byID[id].changes = append(byID[id].changes, &changes[i])
@@ -169,6 +179,16 @@ func (s *Sink) byRow(changes []tideline.Change) (rows []*row) {
 func (s *Sink) settle(changes []tideline.Change, rows []*row, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(s.refused) > maxAccepted {
+		clear(s.refused)
+	}
+	for _, row := range rows {
+		if row.refusal != nil {
+			s.refused[row.id] = true
+		} else if !row.suspect {
+			delete(s.refused, row.id)
+		}
+	}
 	if failure == nil {
 		for i := range changes {
 			delete(s.accepted, changes[i].ID)
@@ -185,20 +205,53 @@ func (s *Sink) settle(changes []tideline.Change, rows []*row, failure error) {
 	}
 }
 
-func (s *Sink) send(ctx context.Context, row replica.Digest, change *tideline.Change) error {
+func (s *Sink) send(ctx context.Context, row *row, change *tideline.Change) error {
 	payload, err := s.payload(change)
 	if err != nil {
 		return err
 	}
 	options := client.StartWorkflowOptions{TaskQueue: s.taskQueue}
-	if s.signal != "" {
-		_, err = s.client.SignalWithStartWorkflow(ctx, s.pipeline+"/row/"+hex.EncodeToString(row[:]), s.signal, payload, options, s.workflow)
+	if s.signal == "" {
+		options.ID = s.pipeline + "/change/" + change.ID
+		options.WorkflowIDReusePolicy = enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
+		return s.call(ctx, "", func(ctx context.Context) error {
+			// Unless told otherwise, the SDK takes "already started" for success.
+			_, err := s.client.ExecuteWorkflow(ctx, options, s.workflow, payload)
+			return err
+		})
+	}
+	workflowID := s.pipeline + "/row/" + hex.EncodeToString(row.id[:])
+	if row.suspect || isSampled(change.ID, len(payload)) {
+		if err := s.requireRoom(ctx, workflowID); err != nil {
+			return err
+		}
+	}
+	return s.call(ctx, s.requestID(payload), func(ctx context.Context) error {
+		_, err := s.client.SignalWithStartWorkflow(ctx, workflowID, s.signal, payload, options, s.workflow)
+		return err
+	})
+}
+
+// requestID is the same for the same signal, on any worker. A run takes an ID
+// once, so a request that was given up on cannot land behind its retry. It is a
+// UUID, which some of Temporal's stores require.
+func (s *Sink) requestID(payload []byte) string {
+	return uuid.NewSHA1(uuid.NewSHA1(uuid.Nil, []byte(s.signal)), payload).String()
+}
+
+// call makes one call of the client when the pace allows, and classes its error.
+func (s *Sink) call(ctx context.Context, requestID string, do func(context.Context) error) error {
+	if err := s.pace.wait(ctx); err != nil {
 		return s.classify(err)
 	}
-	options.ID = s.pipeline + "/change/" + change.ID
-	options.WorkflowIDReusePolicy = enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
-	// Unless told otherwise, the SDK takes "already started" for success.
-	_, err = s.client.ExecuteWorkflow(ctx, options, s.workflow, payload)
+	c := &call{pace: s.pace, requestID: requestID}
+	err := do(context.WithValue(ctx, callKey{}, c))
+	switch {
+	case err == nil:
+		s.pace.succeeded(time.Now())
+	case c.throttled: // the client gave up for its deadline, and names that
+		return s.slowDown(err)
+	}
 	return s.classify(err)
 }
 
@@ -229,10 +282,13 @@ func (s *Sink) payload(c *tideline.Change) (payload json.RawMessage, err error) 
 }
 
 // classify gives an error from Temporal a class and a hint, unless it has
-// them. A rate limit never gets here: the SDK waits it out, call by call.
+// them.
 func (s *Sink) classify(err error) error {
 	if _, classed := errors.AsType[*tideline.SinkError](err); classed || err == nil {
 		return err
+	}
+	if errors.Is(err, errPaced) || isThrottle(err) {
+		return s.slowDown(err)
 	}
 	switch serviceerror.ToStatus(err).Code() {
 	case codes.NotFound, codes.FailedPrecondition:
@@ -242,6 +298,13 @@ func (s *Sink) classify(err error) error {
 	case codes.InvalidArgument:
 		return sink.BadChange(err, "Temporal refuses the change: it is over this server's limit for a payload, or its row's workflow has had too many signals and must continue as new")
 	default:
-		return sink.Transient(err, "Temporal namespace %q is unreachable, busy or at its rate limit; delivery resumes by itself", s.namespace)
+		return sink.Transient(err, "Temporal namespace %q is unreachable or busy; delivery resumes by itself", s.namespace)
+	}
+}
+
+func (s *Sink) slowDown(err error) error {
+	return &tideline.SinkError{
+		Class: tideline.Transient, SlowDown: true, Err: err,
+		Hint: fmt.Sprintf("Temporal namespace %q is at its rate limit, or the sink at sink.rate; delivery goes on at that pace", s.namespace),
 	}
 }

@@ -2,7 +2,8 @@
 // It serves the tables API over HTTP and the default streams of the Storage
 // Write API over gRPC, and is as strict as Google's documentation: it decodes
 // every row by its writer's schema, enforces the limits, refuses a whole request
-// for one bad row, and is slow to notice a new column. It runs no SQL.
+// for one bad row, is slow to notice a new column, keeps a connection's first
+// schema for a table, rounds decimals, and applies a dataset's defaults. It runs no SQL.
 package fakebigquery
 
 import (
@@ -16,6 +17,7 @@ import (
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	rest "google.golang.org/api/bigquery/v2"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 )
 
 // maxRequestBytes is the documented limit of an AppendRowsRequest.
@@ -37,10 +39,17 @@ type Faults struct {
 	// SchemaLag is how many requests with a new column are refused before new
 	// connections know it. Those that wrote to the table before never do.
 	SchemaLag int
+	// Vague refuses those requests with a bare INVALID_ARGUMENT, and those to a
+	// table that is missing or lags with PERMISSION_DENIED.
+	Vague bool
+	// TableLag is how many requests to a new table are refused as if it were missing.
+	TableLag int
 	// ReadOnly denies every change to tables and rows.
 	ReadOnly bool
 	// Forget counts rows once they are checked, and does not keep them.
 	Forget bool
+	// Observe is given each request, with its call's headers.
+	Observe func(metadata.MD, *storagepb.AppendRowsRequest)
 	// Divert is given each request, whose rows are counted without a check.
 	Divert func(*storagepb.AppendRowsRequest)
 }
@@ -59,9 +68,10 @@ type Server struct {
 
 // A Dataset is the state of one dataset. It shares its server's lock.
 type Dataset struct {
-	mu     *sync.Mutex
-	faults Faults
-	tables map[string]*table
+	mu       *sync.Mutex
+	faults   Faults
+	defaults rest.Dataset
+	tables   map[string]*table
 }
 
 type table struct {
@@ -69,6 +79,8 @@ type table struct {
 	// visible is the schema that a new connection gets, which lags.
 	visible []*rest.TableFieldSchema
 	lag     int
+	// unknown counts the requests that will not find the table.
+	unknown int
 	updates []time.Time
 	rows    []Row
 	count   int
@@ -114,6 +126,20 @@ func (d *Dataset) SetFaults(faults Faults) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.faults = faults
+}
+
+// SetDefaults gives the dataset a default collation, and a default expiration for its tables.
+func (d *Dataset) SetDefaults(collation string, expiration time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.defaults = rest.Dataset{DefaultCollation: collation, DefaultTableExpirationMs: expiration.Milliseconds()}
+}
+
+// Amend changes a table or a view in place.
+func (d *Dataset) Amend(name string, change func(*rest.Table)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	change(&d.tables[name].Table)
 }
 
 // Put makes an empty table, in the place of any that has the name.

@@ -1,8 +1,10 @@
 package fakebigquery
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -39,15 +41,46 @@ var (
 	denied   = &refusal{http.StatusForbidden, "accessDenied", "Access Denied"}
 )
 
-// A tableBody is a request's table. The library's own type cannot tell an absent useLegacySql from false.
+// A tableBody is a request's table. The library's own type cannot tell
+// an absent useLegacySql from false, or an absent collation from an empty one.
 type tableBody struct {
-	TableReference rest.TableReference
-	Schema         *rest.TableSchema
-	Clustering     *rest.Clustering
-	View           *struct {
+	TableReference   rest.TableReference
+	Schema           *struct{ Fields []fieldBody }
+	DefaultCollation *string
+	ExpirationTime   int64 `json:",string"`
+	Labels           map[string]string
+	Clustering       *rest.Clustering
+	View             *struct {
 		Query        string
 		UseLegacySQL *bool
 	}
+}
+
+type fieldBody struct {
+	Name, Type, Mode string
+	Precision, Scale int64 `json:",string"`
+	Collation        *string
+}
+
+// schema gives the table's collation to each new STRING column that does not name its own.
+func (b tableBody) schema(old []*rest.TableFieldSchema, collation string) *rest.TableSchema {
+	if b.Schema == nil {
+		return nil
+	}
+	schema := new(rest.TableSchema)
+	for _, given := range b.Schema.Fields {
+		field := &rest.TableFieldSchema{Name: given.Name, Type: given.Type, Mode: given.Mode, Precision: given.Precision, Scale: given.Scale}
+		switch existing := findField(old, given.Name); {
+		case given.Collation != nil:
+			field.Collation = *given.Collation
+		case existing != nil:
+			field.Collation = existing.Collation
+		case given.Type == "STRING":
+			field.Collation = collation
+		}
+		schema.Fields = append(schema.Fields, field)
+	}
+	return schema
 }
 
 func (s *Server) routes() http.Handler {
@@ -75,7 +108,7 @@ func (s *Server) routes() http.Handler {
 			_ = json.NewEncoder(w).Encode(answer) // the client may have gone
 		})
 	}
-	route(http.MethodGet, "", func(*Dataset, *http.Request, tableBody) (any, *refusal) { return rest.Dataset{}, nil })
+	route(http.MethodGet, "", func(d *Dataset, _ *http.Request, _ tableBody) (any, *refusal) { return d.defaults, nil })
 	route(http.MethodGet, "/tables/{table}", (*Dataset).get)
 	route(http.MethodPost, "/tables", (*Dataset).insert)
 	route(http.MethodPatch, "/tables/{table}", (*Dataset).patch)
@@ -102,7 +135,14 @@ func (d *Dataset) permissions(r *http.Request, _ tableBody) (any, *refusal) {
 
 func (d *Dataset) insert(_ *http.Request, body tableBody) (any, *refusal) {
 	name := body.TableReference.TableId
-	t := &table{Table: rest.Table{Type: "TABLE", Etag: "0", Schema: body.Schema, Clustering: body.Clustering}}
+	collation := *cmp.Or(body.DefaultCollation, &d.defaults.DefaultCollation)
+	t := &table{unknown: d.faults.TableLag, Table: rest.Table{
+		Type: "TABLE", Etag: "0", Schema: body.schema(nil, collation), Clustering: body.Clustering,
+		Labels: body.Labels, DefaultCollation: collation, ExpirationTime: body.ExpirationTime,
+	}}
+	if t.ExpirationTime == 0 && d.defaults.DefaultTableExpirationMs > 0 {
+		t.ExpirationTime = time.Now().UnixMilli() + d.defaults.DefaultTableExpirationMs
+	}
 	switch {
 	case d.faults.ReadOnly:
 		return nil, denied
@@ -115,10 +155,10 @@ func (d *Dataset) insert(_ *http.Request, body tableBody) (any, *refusal) {
 	case body.View != nil:
 		t.Type, t.View = "VIEW", &rest.ViewDefinition{Query: body.View.Query}
 	default:
-		if refused := checkSchema(body.Schema, body.Clustering); refused != nil {
+		if refused := checkSchema(t.Schema, t.Clustering); refused != nil {
 			return nil, refused
 		}
-		t.visible = body.Schema.Fields
+		t.visible = t.Schema.Fields
 	}
 	d.tables[name] = t
 	return t.Table, nil
@@ -137,18 +177,19 @@ func checkSchema(schema *rest.TableSchema, clustering *rest.Clustering) *refusal
 		return nil
 	}
 	for i, name := range clustering.Fields {
-		if field := findField(schema.Fields, name); i >= 4 || field == nil || field.Mode == "REPEATED" || slices.Contains([]string{"FLOAT", "BYTES", "JSON"}, field.Type) {
+		if field := findField(schema.Fields, name); i >= 4 || field == nil || field.Mode == "REPEATED" || field.Collation != "" ||
+			slices.Contains([]string{"FLOAT", "BYTES", "JSON"}, field.Type) {
 			return invalid("Field %q cannot be used for clustering", name)
 		}
 	}
 	return nil
 }
 
-// patch only adds columns, at the end and not as REQUIRED.
+// patch adds labels and columns, or replaces a view's query.
 func (d *Dataset) patch(r *http.Request, body tableBody) (any, *refusal) {
 	t := d.tables[r.PathValue("table")]
 	switch match := r.Header.Get("If-Match"); {
-	case t == nil || t.Schema == nil:
+	case t == nil:
 		return nil, notFound
 	case d.faults.ReadOnly:
 		return nil, denied
@@ -157,20 +198,35 @@ func (d *Dataset) patch(r *http.Request, body tableBody) (any, *refusal) {
 	case len(t.updates) >= maxUpdates && time.Since(t.updates[len(t.updates)-maxUpdates]) < updateWindow:
 		return nil, &refusal{http.StatusForbidden, "rateLimitExceeded", "Exceeded rate limits: too many table update operations for this table"}
 	}
-	if refused := checkSchema(body.Schema, nil); refused != nil {
-		return nil, refused
+	if body.Schema != nil && t.Schema != nil {
+		schema := body.schema(t.Schema.Fields, t.DefaultCollation)
+		if refused := checkExtension(t.Schema, schema); refused != nil {
+			return nil, refused
+		}
+		t.Schema, t.lag = schema, d.faults.SchemaLag
 	}
-	old, fields := t.Schema.Fields, body.Schema.Fields
+	if body.View != nil && t.View != nil {
+		t.View = &rest.ViewDefinition{Query: body.View.Query}
+	}
+	labels := make(map[string]string)
+	maps.Copy(labels, t.Labels)
+	maps.Copy(labels, body.Labels)
+	t.updates = append(t.updates, time.Now())
+	t.Labels, t.Etag = labels, strconv.Itoa(len(t.updates))
+	return t.Table, nil
+}
+
+// checkExtension allows only new columns, at the end and not as REQUIRED.
+func checkExtension(before, after *rest.TableSchema) *refusal {
+	old, fields := before.Fields, after.Fields
 	same := func(a, b *rest.TableFieldSchema) bool {
-		return a.Name == b.Name && a.Type == b.Type && a.Mode == b.Mode
+		return a.Name == b.Name && a.Type == b.Type && a.Mode == b.Mode && a.Collation == b.Collation
 	}
 	if len(fields) < len(old) || !slices.EqualFunc(old, fields[:len(old)], same) ||
 		slices.ContainsFunc(fields[len(old):], func(f *rest.TableFieldSchema) bool { return f.Mode == "REQUIRED" }) {
-		return nil, invalid("Provided Schema does not match Table")
+		return invalid("Provided Schema does not match Table")
 	}
-	t.updates = append(t.updates, time.Now())
-	t.Schema, t.Etag, t.lag = body.Schema, strconv.Itoa(len(t.updates)), d.faults.SchemaLag
-	return t.Table, nil
+	return checkSchema(after, nil)
 }
 
 func findField(fields []*rest.TableFieldSchema, name string) *rest.TableFieldSchema {

@@ -2,6 +2,7 @@ package fakebigquery
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,15 +27,22 @@ import (
 
 var (
 	defaultStream = regexp.MustCompile(`^(projects/[^/]+/datasets/[^/]+)/tables/([^/]+)/streams/_default$`)
-	numeric       = regexp.MustCompile(`^-?\d{1,29}(\.\d{1,9})?$`)
+	// The groups are the digits that are kept.
+	decimals = map[string]*regexp.Regexp{
+		"NUMERIC":    regexp.MustCompile(`^(-?\d{1,29})(?:(\.\d{1,9})\d*)?$`),
+		"BIGNUMERIC": regexp.MustCompile(`^(-?\d{1,38})(?:(\.\d{1,38})\d*)?$`),
+	}
 )
 
 // protoKinds lists, for a column's type, the fields that this fake can read into it.
 var protoKinds = map[string][]protoreflect.Kind{
 	"BOOLEAN": {protoreflect.BoolKind}, "INTEGER": {protoreflect.Int64Kind}, "FLOAT": {protoreflect.DoubleKind},
 	"STRING": {protoreflect.StringKind}, "NUMERIC": {protoreflect.StringKind}, "JSON": {protoreflect.StringKind},
-	"BYTES": {protoreflect.BytesKind}, "DATE": {protoreflect.Int32Kind}, "TIMESTAMP": {protoreflect.Int64Kind},
+	"BIGNUMERIC": {protoreflect.StringKind},
+	"BYTES":      {protoreflect.BytesKind}, "DATE": {protoreflect.Int32Kind}, "TIMESTAMP": {protoreflect.Int64Kind},
 }
+
+var errNoTable = status.Error(codes.NotFound, "Requested entity was not found")
 
 type writeService struct {
 	storagepb.UnimplementedBigQueryWriteServer
@@ -43,15 +51,26 @@ type writeService struct {
 
 // A connection is what one call of AppendRows remembers.
 type connection struct {
-	server *Server
-	stream string
-	writer *descriptorpb.DescriptorProto
+	server  *Server
+	stream  string
+	headers metadata.MD
+	// writers has the first writer's schema of each stream. Google's guide says to reconnect for another.
+	writers map[string]*descriptorpb.DescriptorProto
+	writer  *descriptorpb.DescriptorProto
 	// schemas has each table's schema as the connection first saw it.
 	schemas map[*table][]*rest.TableFieldSchema
 }
 
+// GetWriteStream serves Google's own client, which asks where a stream is.
+func (w *writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
+	return &storagepb.WriteStream{Name: request.GetName(), Type: storagepb.WriteStream_COMMITTED, Location: "us"}, nil
+}
+
 func (w *writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
-	c := connection{server: w.server, schemas: make(map[*table][]*rest.TableFieldSchema)}
+	c := connection{
+		server: w.server, schemas: make(map[*table][]*rest.TableFieldSchema), writers: make(map[string]*descriptorpb.DescriptorProto),
+	}
+	c.headers, _ = metadata.FromIncomingContext(call.Context())
 	for {
 		request, err := call.Recv()
 		if errors.Is(err, io.EOF) {
@@ -59,8 +78,8 @@ func (w *writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer)
 		} else if err != nil {
 			return err
 		}
-		routing := metadata.ValueFromIncomingContext(call.Context(), "x-goog-request-params")
-		if c.stream == "" && !slices.Contains(routing, "write_stream="+url.QueryEscape(request.GetWriteStream())) {
+		routing := c.headers.Get("x-goog-request-params") // which Google's client for Go leaves out
+		if c.stream == "" && len(routing) > 0 && !slices.Contains(routing, "write_stream="+url.QueryEscape(request.GetWriteStream())) {
 			return status.Error(codes.InvalidArgument, "Cannot route on empty project id")
 		}
 		answer, err := c.append(request)
@@ -78,13 +97,17 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 		c.stream, c.writer = stream, nil
 	}
 	if given := request.GetProtoRows().GetWriterSchema().GetProtoDescriptor(); given != nil {
-		c.writer = given
+		c.writers[c.stream] = cmp.Or(c.writers[c.stream], given)
+		c.writer = c.writers[c.stream]
 	}
 	names, encoded := defaultStream.FindStringSubmatch(c.stream), request.GetProtoRows().GetRows().GetSerializedRows()
 	if names == nil || c.writer == nil || len(encoded) == 0 || request.Offset != nil || proto.Size(request) >= maxRequestBytes {
 		return nil, status.Error(codes.InvalidArgument, "A request needs a default stream, a schema, rows, no offset and less than 20 MB")
 	}
 	t, fields, faults, err := c.resolve(names[1], names[2])
+	if faults.Observe != nil {
+		faults.Observe(c.headers, request)
+	}
 	if err == nil && faults.Append != nil {
 		err = faults.Append(names[2])
 	}
@@ -120,13 +143,22 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
 	d := c.server.datasets[dataset]
-	if d == nil || d.tables[name] == nil || d.tables[name].Schema == nil {
-		return nil, nil, Faults{}, status.Error(codes.NotFound, "Requested entity was not found")
+	if d == nil {
+		return nil, nil, Faults{}, errNoTable
+	}
+	t := d.tables[name]
+	if t == nil || t.Schema == nil || t.unknown > 0 {
+		if t != nil {
+			t.unknown--
+		}
+		if d.faults.Vague {
+			return nil, nil, Faults{}, status.Error(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied (or it may not exist)")
+		}
+		return nil, nil, Faults{}, errNoTable
 	}
 	if d.faults.ReadOnly {
 		return nil, nil, Faults{}, status.Error(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied")
 	}
-	t := d.tables[name]
 	if t.lag == 0 {
 		t.visible = t.Schema.Fields
 	}
@@ -136,6 +168,9 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 	for _, field := range c.writer.GetField() {
 		if findField(c.schemas[t], field.GetName()) == nil {
 			t.lag = max(t.lag-1, 0)
+			if d.faults.Vague {
+				return nil, nil, Faults{}, status.Error(codes.InvalidArgument, "Request contains an invalid argument")
+			}
 			failure, err := status.New(codes.InvalidArgument, "Input schema has more fields than BigQuery schema").
 				WithDetails(&storagepb.StorageError{Code: storagepb.StorageError_SCHEMA_MISMATCH_EXTRA_FIELDS})
 			return nil, nil, Faults{}, cmp.Or(err, failure.Err())
@@ -211,8 +246,8 @@ func convert(columnType string, value protoreflect.Value) (cell any, valid bool)
 		return inRange(time.Unix(value.Int()*24*60*60, 0))
 	case "TIMESTAMP":
 		return inRange(time.UnixMicro(value.Int()))
-	case "NUMERIC":
-		return value.String(), numeric.MatchString(value.String())
+	case "NUMERIC", "BIGNUMERIC":
+		return decimals[columnType].ReplaceAllString(value.String(), "$1$2"), decimals[columnType].MatchString(value.String())
 	case "JSON":
 		return value.String(), json.Valid([]byte(value.String()))
 	case "STRING":

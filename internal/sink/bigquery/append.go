@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
+	"github.com/jackc/puddle/v2"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/sink"
@@ -39,26 +41,66 @@ type connection struct {
 	ctx    context.Context
 	close  context.CancelFunc
 	stream storagepb.BigQueryWrite_AppendRowsClient
+	// schemas has what the connection has told BigQuery of each table.
+	schemas writerSchemas
 }
+
+// writerSchemas are by stream. A table's may not change on a connection: Google's
+// guide says to reconnect, as its own clients do.
+type writerSchemas map[string]*storagepb.ProtoSchema
+
+// admit adds a changelog's schema, unless its table has another.
+func (w writerSchemas) admit(c *changelog) bool {
+	if known := w[c.stream]; known != nil && known != c.schema && !proto.Equal(known, c.schema) {
+		return false
+	}
+	w[c.stream] = c.schema
+	return true
+}
+
+// admitAll returns how many of the leading requests it admits.
+func (w writerSchemas) admitAll(requests []appendix) int {
+	for i := range requests {
+		if !w.admit(requests[i].changelog) {
+			return i
+		}
+	}
+	return len(requests)
+}
+
+// sharingAConnection returns how many of the leading requests can. That is all,
+// unless a table's columns changed in the middle of the write.
+func sharingAConnection(requests []appendix) int { return make(writerSchemas).admitAll(requests) }
 
 func newConnection(context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &connection{ctx: ctx, close: cancel}, nil
+	return &connection{ctx: ctx, close: cancel, schemas: make(writerSchemas)}, nil
+}
+
+func (s *Sink) connectionFor(ctx context.Context, requests []appendix) (*puddle.Resource[*connection], error) {
+	for {
+		lent, err := s.connections.Acquire(ctx)
+		if err != nil {
+			return nil, err
+		}
+		c := lent.Value()
+		admitted := c.schemas.admitAll(requests)
+		if admitted == len(requests) && (c.stream == nil || lent.IdleDuration() <= maxIdle) {
+			return lent, nil
+		}
+		lent.Destroy()
+	}
 }
 
 // send appends on a connection of its own.
 func (s *Sink) send(ctx context.Context, requests []appendix) error {
-	lent, err := s.connections.Acquire(ctx)
-	for err == nil && lent.Value().stream != nil && lent.IdleDuration() > maxIdle {
-		lent.Destroy()
-		lent, err = s.connections.Acquire(ctx)
-	}
+	lent, err := s.connectionFor(ctx, requests)
 	if err != nil {
 		return s.dataset.Classify(err)
 	}
 	c := lent.Value()
 	stillOpen := context.AfterFunc(ctx, c.close)
-	refusals, err := s.exchange(c, requests)
+	refusals, err := s.exchange(ctx, c, requests)
 	if stillOpen() && err == nil {
 		lent.Release()
 		return errors.Join(refusals...)
@@ -77,7 +119,7 @@ func (s *Sink) send(ctx context.Context, requests []appendix) error {
 
 // exchange sends all the requests, and reads their answers, which come in
 // order. It returns the rows that were refused; an error ends the connection.
-func (s *Sink) exchange(c *connection, requests []appendix) (refusals []error, err error) {
+func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendix) (refusals []error, err error) {
 	if c.stream == nil {
 		// The header takes the call to the table's region.
 		routed := metadata.AppendToOutgoingContext(c.ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
@@ -107,7 +149,7 @@ func (s *Sink) exchange(c *connection, requests []appendix) (refusals []error, e
 			err = status.ErrorProto(answer.GetError())
 		}
 		if err != nil {
-			return nil, s.classifyAppend(err, a)
+			return nil, s.classifyAppend(ctx, err, a)
 		}
 		for _, bad := range answer.GetRowErrors() {
 			refusal := sink.BadChange(errors.New(bad.GetMessage()), "BigQuery refuses a row of table %q; `tideline status` shows its reason", a.changelog.name)

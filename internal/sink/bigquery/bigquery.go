@@ -22,9 +22,12 @@ import (
 )
 
 const (
-	// maxRowBytes keeps a row, and the rows of a request, inside BigQuery's 10 MB
-	// for a row. With the schema a request is then far from its 20 MB.
-	maxRowBytes = 10_000_000
+	// maxRequestBytes is the limit of AppendRows. Over gRPC a row has none of its own.
+	maxRequestBytes = 20_000_000
+	// envelopeBytes covers all of a request but its schema and its row: mostly the table's name.
+	envelopeBytes = 4 << 10
+	// batchBytes is how much of several rows goes in one request. A larger row goes alone.
+	batchBytes = maxRequestBytes / 2
 	// framingBytes covers a row's tag and length in a request.
 	framingBytes = 5
 	// maxConnections is for one worker. A project may have 5,000 in a region.
@@ -46,6 +49,7 @@ type Sink struct {
 	client      *storage.BigQueryWriteClient
 	connections *puddle.Pool[*connection]
 	changelogs  *layout.Cache[*changelog]
+	lags        lags
 }
 
 // Open returns a sink that connects when it is first used.
@@ -95,11 +99,19 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	}
 	var requests []appendix
 	for _, table := range tables {
-		for _, rows := range replica.Split(table.rows, maxRowBytes, func(r row) int { return len(r.bytes) + framingBytes }) {
+		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int { return len(r.bytes) + framingBytes }) {
 			requests = append(requests, appendix{table.changelog, rows})
 		}
 	}
-	return s.send(ctx, requests)
+	var refusals sink.Refusals
+	for len(requests) > 0 {
+		n := sharingAConnection(requests)
+		if err := refusals.Add(s.send(ctx, requests[:n])); err != nil {
+			return err
+		}
+		requests = requests[n:]
+	}
+	return refusals.Err()
 }
 
 // encode returns the rows for each changelog, and names all the changes that it refuses.
@@ -123,12 +135,12 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 			slab = make([]byte, 0, max(size, min(slabBytes, size*len(changes))))
 		}
 		encoded, err := log.appendRow(slab, change, now)
-		if err == nil && len(encoded) > maxRowBytes {
-			err = sink.BadChange(nil, "a row of table %q is over BigQuery's 10 MB; exclude its large columns", change.Table)
+		if err == nil && len(encoded) > log.maxRowBytes {
+			err = sink.BadChange(nil, "a row of table %q is over BigQuery's 20 MB for a request; exclude its large columns", change.Table)
 		}
 		if err != nil {
 			refusals = append(refusals, sink.InChange(change.ID, err))
-			if errors.Is(err, errNullElement) {
+			if errors.Is(err, errNullElement) || errors.Is(err, errInexact) {
 				unfit[change.Table] = true
 			}
 			continue

@@ -34,7 +34,8 @@ const (
 )
 
 // types is the mapping of Google's Dataflow template, which has no PROTO or
-// ENUM. All else is a STRING, since PostgreSQL's numeric fits no decimal type.
+// ENUM. All else is a STRING. So is PostgreSQL's numeric, which fits no decimal
+// type, though the template makes it NUMERIC.
 var types = map[tideline.Type]string{
 	tideline.TypeBool: typeBool, tideline.TypeInt64: typeInt, tideline.TypeEnum: typeInt,
 	tideline.TypeFloat32: typeFloat, tideline.TypeFloat64: typeFloat, tideline.TypeNumeric: typeNumeric,
@@ -56,6 +57,10 @@ const (
 	partitionsColumn  = "_metadata_spanner_number_of_partitions_in_transaction"
 	arrivalColumn     = "_metadata_big_query_commit_timestamp"
 )
+
+// nanosColumn has what TIMESTAMP cuts off a key, so that the view can tell apart
+// keys within a microsecond. Only a new changelog with such a key gets it.
+const nanosColumn = "_metadata_tideline_key_nanos"
 
 var metadataFields = []*rest.TableFieldSchema{
 	{Name: modTypeColumn, Type: typeString, Mode: required},
@@ -98,6 +103,26 @@ func find(fields []*rest.TableFieldSchema, name string) *rest.TableFieldSchema {
 	return nil
 }
 
+// otherTypes are what an existing column may be instead: the template's choice
+// for numeric, and the way to keep all of jsonb's digits.
+var otherTypes = map[tideline.Type]string{tideline.TypePGNumeric: typeNumeric, tideline.TypePGJSONB: typeString}
+
+func elementOf(t tideline.Type) tideline.Type {
+	if element, ok := t.Element(); ok {
+		return element
+	}
+	return t
+}
+
+// holdsColumn reports whether an existing column can take a source column's values.
+func holdsColumn(existing *rest.TableFieldSchema, column tideline.Column) bool {
+	wanted := fieldOf(column)
+	if typeOf(existing) == otherTypes[elementOf(column.Type)] {
+		wanted.Type = typeOf(existing)
+	}
+	return holds(existing, wanted)
+}
+
 // holds reports whether an existing column can take the values of a wanted one.
 // JSON takes any array, and is the way to keep NULL elements.
 func holds(existing, wanted *rest.TableFieldSchema) bool {
@@ -131,12 +156,16 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 			if find(lacks, column.Name) == nil {
 				lacks = append(lacks, wanted)
 			}
-		case !holds(existing, wanted):
-			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; rename it there, and a new one is added", existing.Name, changelog, describe(existing), describe(wanted))
+		case !holdsColumn(existing, column):
+			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; rename it there, and add it again as that type", existing.Name, changelog, describe(existing), describe(wanted))
 		}
 	}
 	if fields == nil {
-		return append(lacks, metadataFields...), nil
+		lacks = append(lacks, metadataFields...)
+		if slices.ContainsFunc(table.KeyColumns(), func(c tideline.Column) bool { return c.Type == tideline.TypeTimestamp }) {
+			lacks = append(lacks, &rest.TableFieldSchema{Name: nanosColumn, Type: typeString, Mode: nullable})
+		}
+		return lacks, nil
 	}
 	for _, wanted := range metadataFields {
 		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) || existing != nil && !holds(existing, wanted) {
@@ -150,6 +179,35 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 		}
 	}
 	return lacks, nil
+}
+
+// schemaOf says of each STRING column that has no collation that it has none.
+// Otherwise it would get the dataset's, under which keys that differ in letter
+// case are one, and a table cannot be clustered.
+func schemaOf(fields []*rest.TableFieldSchema) *rest.TableSchema {
+	explicit := make([]*rest.TableFieldSchema, len(fields))
+	for i, field := range fields {
+		explicit[i] = new(*field)
+		if field.Type == typeString {
+			explicit[i].ForceSendFields = []string{"Collation"}
+		}
+	}
+	return &rest.TableSchema{Fields: explicit}
+}
+
+// uncollated returns a changelog for a FROM clause, without the collation of any
+// column that the view compares. A table that another tool made can have one.
+func uncollated(changelog string, key []string, fields []*rest.TableFieldSchema) string {
+	var replaced []string
+	for _, name := range slices.Concat(key, orderColumns) {
+		if field := find(fields, name); field != nil && field.Collation != "" {
+			replaced = append(replaced, fmt.Sprintf("CAST(CAST(`%[1]s` AS BYTES) AS STRING) AS `%[1]s`", name))
+		}
+	}
+	if replaced == nil {
+		return changelog
+	}
+	return "(SELECT * REPLACE (" + strings.Join(replaced, ", ") + ") FROM " + changelog + ")"
 }
 
 // clustering puts a key's changes together, which makes the view cheaper for one key.
@@ -188,6 +246,9 @@ func latestQuery(changelog string, key []string, fields []*rest.TableFieldSchema
 			except = append(except, field.Name)
 		}
 	}
+	if find(fields, nanosColumn) != nil {
+		grouped, except = append(grouped, "_change."+nanosColumn), append(except, nanosColumn)
+	}
 	groupBy := ""
 	if len(key) > 0 {
 		groupBy = "\n  GROUP BY " + strings.Join(grouped, ", ")
@@ -201,6 +262,6 @@ FROM (
   FROM %[3]s AS _change%[4]s
 )
 WHERE _latest.%[8]s != 'DELETE'`,
-		strings.Join(selected, ""), strings.Join(except, ", "), "`"+changelog+"`", groupBy,
+		strings.Join(selected, ""), strings.Join(except, ", "), changelog, groupBy,
 		commitTimeColumn, transactionColumn, sequenceColumn, modTypeColumn)
 }

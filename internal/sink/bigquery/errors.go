@@ -1,9 +1,12 @@
 package bigquery
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
+	"sync"
+	"time"
 
 	"cloud.google.com/go/bigquery/storage/apiv1/storagepb"
 	"google.golang.org/api/googleapi"
@@ -50,20 +53,29 @@ func (s *Sink) classifyAPI(err error, table string) error {
 }
 
 // classifyAppend classes the refusal of a request as a whole.
-func (s *Sink) classifyAppend(err error, a *appendix) error {
+func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error {
 	table, name := a.rows[0].change.Table, a.changelog.name
 	answer := status.Convert(err)
 	unknownColumn := slices.ContainsFunc(answer.Details(), func(detail any) bool {
 		storage, ok := detail.(*storagepb.StorageError)
 		return ok && storage.GetCode() == storagepb.StorageError_SCHEMA_MISMATCH_EXTRA_FIELDS
 	})
-	switch code := answer.Code(); {
+	code := answer.Code()
+	var mayPass bool
+	if code == codes.InvalidArgument || code == codes.FailedPrecondition || code == codes.PermissionDenied && !s.isDenied(ctx, name) {
+		mayPass = s.lags.note(name) < maxLag
+	}
+	switch {
 	case unknownColumn:
 		err = sink.Transient(err, "BigQuery does not accept a new column of table %q yet, which can take minutes; delivery resumes by itself", name)
 	case code == codes.NotFound:
 		err = sink.Transient(err, "BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
+	case code == codes.PermissionDenied && mayPass:
+		err = sink.Transient(err, "BigQuery does not let the worker write to table %q yet, which is new or was dropped; delivery resumes by itself", name)
 	case code == codes.PermissionDenied:
-		err = sink.NeedsOperator(err, "the worker may not write to BigQuery table %q; grant it %s", name, s.dataset.Role)
+		err = s.mayNotWrite(err, name)
+	case mayPass:
+		err = sink.Transient(err, "BigQuery table %q takes no rows just now (%s), as for some minutes after a change to it; delivery resumes by itself", name, code)
 	case code == codes.InvalidArgument, code == codes.FailedPrecondition:
 		err = sink.NeedsOperator(err, "BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
 	default:
@@ -73,4 +85,45 @@ func (s *Sink) classifyAppend(err error, a *appendix) error {
 	refusal := sink.Classify(err)
 	refusal.Table = table // even if it passes by itself, since the other tables need not wait
 	return refusal
+}
+
+// isDenied asks the tables API, since the Storage Write API also says
+// PERMISSION_DENIED of a table that it does not know.
+func (s *Sink) isDenied(ctx context.Context, name string) bool {
+	granted, err := s.mayWrite(ctx, name)
+	return err == nil && !granted || hasStatus(err, http.StatusForbidden)
+}
+
+func (s *Sink) mayNotWrite(cause error, name string) error {
+	return sink.NeedsOperator(cause, "the worker may not write to BigQuery table %q; grant it %s", name, s.dataset.Role)
+}
+
+// maxLag is ample for the Storage Write API to learn of a change to a table,
+// which Google says takes minutes.
+const maxLag = 10 * time.Minute
+
+// lags tells a refusal that passes by itself from one that needs an operator.
+// They have the same codes, so only time does.
+type lags struct {
+	mu      sync.Mutex
+	byTable map[string]lag
+}
+
+// A lag is a table's refusals with no long pause between them.
+type lag struct{ first, last time.Time }
+
+// note takes in a refusal, and returns how long the table's have lasted.
+func (l *lags) note(table string) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byTable == nil {
+		l.byTable = make(map[string]lag)
+	}
+	now, refusals := time.Now(), l.byTable[table]
+	if now.Sub(refusals.last) > maxLag {
+		refusals.first = now
+	}
+	refusals.last = now
+	l.byTable[table] = refusals
+	return now.Sub(refusals.first)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	rest "google.golang.org/api/bigquery/v2"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/tideline-cdc/tideline"
@@ -27,6 +29,10 @@ type changelog struct {
 	// metadata has the field number of each of [metadataFields], or zero if
 	// the table lacks it.
 	metadata []protowire.Number
+	// nanos is that of [nanosColumn].
+	nanos protowire.Number
+	// maxRowBytes is what a request has room for besides the schema.
+	maxRowBytes int
 }
 
 // A cell is how one column is written in a row's protocol buffer.
@@ -36,6 +42,19 @@ type cell struct {
 	// kind is the BigQuery type, of the elements if the cell is repeated.
 	kind     string
 	repeated bool
+	// exact, if not nil, returns a value's text as it is sent, or [errInexact].
+	exact func(text []byte) ([]byte, error)
+}
+
+func cellOf(number protowire.Number, column tideline.Column, field *rest.TableFieldSchema) cell {
+	c := cell{number: number, source: column.Type, kind: typeOf(field), repeated: field.Mode == repeated}
+	switch element := elementOf(column.Type); {
+	case element == tideline.TypePGNumeric && c.kind == typeNumeric:
+		c.exact = decimalOf(field).fit
+	case element == tideline.TypePGJSONB && c.kind == typeJSON:
+		c.exact = func(text []byte) ([]byte, error) { return text, checkNumbers(text) }
+	}
+	return c
 }
 
 // wireTypes follows BigQuery's table of supported types. The others are strings.
@@ -72,11 +91,13 @@ func newChangelog(dataset, name string, table schema.Table, fields []*rest.Table
 	}
 	for _, column := range table.Columns {
 		field := find(fields, column.Name)
-		c.cells[column.Name] = cell{declare(field), column.Type, typeOf(field), field.Mode == repeated}
+		c.cells[column.Name] = cellOf(declare(field), column, field)
 	}
 	for _, wanted := range metadataFields {
 		c.metadata = append(c.metadata, declare(find(fields, wanted.Name)))
 	}
+	c.nanos = declare(find(fields, nanosColumn))
+	c.maxRowBytes = maxRequestBytes - envelopeBytes - proto.Size(c.schema)
 	return c
 }
 
@@ -94,6 +115,9 @@ func (c *changelog) appendRow(b []byte, change *tideline.Change, now time.Time) 
 			return b, err
 		}
 	}
+	if c.nanos != 0 {
+		b = appendText(b, c.nanos, nanosOf(change.Key))
+	}
 	t, n := &change.Transaction, c.metadata
 	b = appendText(b, n[0], modTypes[change.Op])
 	b = appendText(b, n[1], change.Table)
@@ -104,6 +128,17 @@ func (c *changelog) appendRow(b []byte, change *tideline.Change, now time.Time) 
 	b = appendNumber(b, n[6], int64(t.Records))
 	b = appendNumber(b, n[7], int64(t.Partitions))
 	return appendNumber(b, n[8], now.UnixMicro()), nil
+}
+
+// nanosOf returns three digits for each timestamp of a key.
+func nanosOf(key tideline.Key) (digits string) {
+	for _, part := range key {
+		if part.Type == tideline.TypeTimestamp {
+			t, _ := time.Parse(`"`+time.RFC3339Nano+`"`, string(part.Value)) // NULL has none
+			digits += fmt.Sprintf("%03d", t.Nanosecond()%int(time.Microsecond))
+		}
+	}
+	return digits
 }
 
 var (
@@ -125,6 +160,10 @@ func (c *changelog) appendColumn(b []byte, table, column string, value []byte) (
 	}
 	if errors.Is(err, errNullElement) {
 		return b, sink.BadChange(err, "an array in column %q of table %q has a NULL element, which BigQuery cannot store; rename the column in %q, and add it again as JSON", column, table, c.name)
+	}
+	if errors.Is(err, errInexact) {
+		return b, sink.BadChange(err, "column %q of table %q has a number that BigQuery's %s cannot hold exactly; "+
+			"rename the column in %q, and add it again as STRING", column, table, cell.kind, c.name)
 	}
 	if err != nil {
 		return b, sink.BadChange(err, "a value in column %q of table %q is not a valid %s", column, table, cell.source)
@@ -160,6 +199,12 @@ func (c cell) appendScalar(b, value []byte) (_ []byte, err error) {
 			if text, err = jsontext.AppendUnquote(nil, value); err != nil {
 				return b, err
 			}
+		}
+	}
+	if c.exact != nil {
+		text, err = c.exact(text)
+		if err != nil {
+			return b, err
 		}
 	}
 	switch c.kind {

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	rest "google.golang.org/api/bigquery/v2"
@@ -23,7 +25,17 @@ const (
 	raceAttempts = 3
 
 	appendPermission = "bigquery.tables.updateData"
+
+	// ownLabel marks a changelog that Tideline made, or found with all the
+	// pipeline's columns. Only such a one is given more.
+	ownLabel, ownValue = "tideline", "changelog"
+	// viewMark is in the query of every view that Tideline has made.
+	viewMark = "ANY_VALUE(_change HAVING MAX CONCAT("
 )
+
+// never is the expiry of a table in a dataset that would give it one. The API
+// has no way to ask for none.
+var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // names returns what a source table's changelog and view are called.
 func (s *Sink) names(table string) (changelog, view string, err error) {
@@ -51,23 +63,68 @@ func (s *Sink) distinct(table string, all []schema.Table) error {
 // inspect returns a table's changelog, or nil if there is none yet, and the columns that it lacks.
 func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (existing *rest.Table, lacks []*rest.TableFieldSchema, err error) {
 	var fields []*rest.TableFieldSchema
-	switch existing, err = s.api.Tables.Get(s.project, s.datasetID, name).View("BASIC").Context(ctx).Do(); {
-	case hasStatus(err, http.StatusNotFound):
+	switch existing, err = s.get(ctx, name); {
 	case err != nil:
 		return nil, nil, err
+	case existing == nil:
 	case existing.Type != "TABLE" || existing.Schema == nil || len(existing.Schema.Fields) == 0:
 		return nil, nil, sink.NeedsOperator(nil, "%q in BigQuery is not a changelog table; set sink.changelog or sink.rename to use another name", name)
 	default:
 		fields = existing.Schema.Fields
 	}
 	switch lacks, err = missing(table, name, fields); {
-	case err != nil || !s.fixedSchema || len(lacks) == 0:
+	case err != nil || len(lacks) == 0 || existing == nil && !s.fixedSchema:
 		return existing, lacks, err
+	case !s.fixedSchema:
+		return existing, lacks, s.requireOwn(ctx, table, existing, lacks)
 	case existing == nil:
 		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q does not exist, and sink.fixedSchema is set; create it", name)
 	default:
 		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q lacks column %q, and sink.fixedSchema is set; add it as %s", name, lacks[0].Name, describe(lacks[0]))
 	}
+}
+
+// requireOwn refuses to add columns to another tool's changelog, which may lack
+// them on purpose: Google's template has ignoreFields.
+func (s *Sink) requireOwn(ctx context.Context, table schema.Table, existing *rest.Table, lacks []*rest.TableFieldSchema) error {
+	if existing.Labels[ownLabel] == ownValue {
+		return nil
+	}
+	// A changelog can lose its label, or be older than that.
+	name, viewName, _ := s.names(table.Name)
+	view, err := s.get(ctx, viewName)
+	if err != nil {
+		return err
+	}
+	if query := queryOf(view); strings.Contains(query, viewMark) && strings.Contains(query, s.quoted(name)) {
+		return nil
+	}
+	var columns []string
+	for _, field := range lacks {
+		columns = append(columns, field.Name+" "+describe(field))
+	}
+	return sink.NeedsOperator(nil, "BigQuery table %q, which Tideline did not make, lacks columns of table %q: %s; "+
+		"exclude them in source.columns if they were left out on purpose, or else add them", name, table.Name, strings.Join(columns, ", "))
+}
+
+// get returns nil if nothing has the name.
+func (s *Sink) get(ctx context.Context, name string) (*rest.Table, error) {
+	table, err := s.api.Tables.Get(s.project, s.datasetID, name).View("BASIC").Context(ctx).Do()
+	if hasStatus(err, http.StatusNotFound) {
+		return nil, nil
+	}
+	return table, err
+}
+
+func queryOf(table *rest.Table) string {
+	if table == nil || table.View == nil {
+		return ""
+	}
+	return table.View.Query
+}
+
+func (s *Sink) quoted(table string) string {
+	return "`" + s.project + "." + s.datasetID + "." + table + "`"
 }
 
 // setUp makes a table's changelog and view, or adds the columns that it lacks.
@@ -86,7 +143,7 @@ func (s *Sink) setUp(ctx context.Context, table schema.Table) (*changelog, error
 		}
 	}
 	if err == nil && !s.fixedSchema {
-		err = s.createView(ctx, view, latestQuery(s.project+"."+s.datasetID+"."+name, table.PrimaryKey, fields))
+		err = s.createView(ctx, view, name, table.PrimaryKey, fields)
 	}
 	if err != nil {
 		return nil, s.classifyAPI(err, table.Name)
@@ -99,36 +156,61 @@ func (s *Sink) extend(ctx context.Context, table schema.Table, name string) ([]*
 	if err != nil {
 		return nil, err
 	}
+	labels := map[string]string{ownLabel: ownValue}
 	if existing == nil {
-		_, err := s.api.Tables.Insert(s.project, s.datasetID, &rest.Table{
-			TableReference: s.reference(name), Schema: &rest.TableSchema{Fields: lacks}, Clustering: clustering(table),
-		}).Context(ctx).Do()
-		return lacks, err
+		return lacks, s.create(ctx, name, &rest.Table{
+			Schema: schemaOf(lacks), Clustering: clustering(table), Labels: labels, ForceSendFields: []string{"DefaultCollation"},
+		})
 	}
 	fields := slices.Concat(existing.Schema.Fields, lacks)
-	if len(lacks) > 0 {
-		patch := s.api.Tables.Patch(s.project, s.datasetID, name, &rest.Table{Schema: &rest.TableSchema{Fields: fields}})
-		patch.Header().Set("If-Match", existing.Etag)
-		_, err = patch.Context(ctx).Do()
+	switch {
+	case len(lacks) > 0:
+		err = s.patch(ctx, name, existing, &rest.Table{Schema: schemaOf(fields), Labels: labels})
+	case existing.Labels[ownLabel] != ownValue && !s.fixedSchema:
+		// Rows can be written without it, and the view usually says the same.
+		_ = s.patch(ctx, name, existing, &rest.Table{Labels: labels})
 	}
 	return fields, err
 }
 
-// createView leaves alone whatever has the name, since it may be the user's own.
-func (s *Sink) createView(ctx context.Context, name, query string) error {
-	_, err := s.api.Tables.Get(s.project, s.datasetID, name).View("BASIC").Context(ctx).Do()
-	if hasStatus(err, http.StatusNotFound) {
-		view := &rest.ViewDefinition{Query: query, UseLegacySql: false, ForceSendFields: []string{"UseLegacySql"}} // whose default is true
-		_, err = s.api.Tables.Insert(s.project, s.datasetID, &rest.Table{TableReference: s.reference(name), View: view}).Context(ctx).Do()
+// create makes a table or a view that stays, whatever the dataset's default expiration.
+func (s *Sink) create(ctx context.Context, name string, table *rest.Table) error {
+	dataset, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do()
+	if err != nil {
+		return err
 	}
-	if hasStatus(err, http.StatusConflict) {
-		return nil
+	if dataset.DefaultTableExpirationMs > 0 {
+		table.ExpirationTime = never.UnixMilli()
 	}
+	table.TableReference = &rest.TableReference{ProjectId: s.project, DatasetId: s.datasetID, TableId: name}
+	_, err = s.api.Tables.Insert(s.project, s.datasetID, table).Context(ctx).Do()
 	return err
 }
 
-func (s *Sink) reference(table string) *rest.TableReference {
-	return &rest.TableReference{ProjectId: s.project, DatasetId: s.datasetID, TableId: table}
+func (s *Sink) patch(ctx context.Context, name string, existing, change *rest.Table) error {
+	call := s.api.Tables.Patch(s.project, s.datasetID, name, change)
+	call.Header().Set("If-Match", existing.Etag)
+	_, err := call.Context(ctx).Do()
+	return err
+}
+
+// createView leaves alone whatever has the name, since it may be the user's own,
+// unless that is Tideline's view, and obeys a collation.
+func (s *Sink) createView(ctx context.Context, name, changelog string, key []string, fields []*rest.TableFieldSchema) error {
+	query := latestQuery(uncollated(s.quoted(changelog), key, fields), key, fields)
+	view := &rest.Table{View: &rest.ViewDefinition{Query: query, UseLegacySql: false, ForceSendFields: []string{"UseLegacySql"}}} // whose default is true
+	existing, err := s.get(ctx, name)
+	switch {
+	case err != nil:
+	case existing == nil:
+		err = s.create(ctx, name, view)
+	case queryOf(existing) != query && queryOf(existing) == latestQuery(s.quoted(changelog), key, fields):
+		err = s.patch(ctx, name, existing, view)
+	}
+	if hasStatus(err, http.StatusConflict) || hasStatus(err, http.StatusPreconditionFailed) { // another worker was first
+		return nil
+	}
+	return err
 }
 
 // Prepare implements [sink.Preparer].
@@ -154,17 +236,24 @@ func (s *Sink) Check(ctx context.Context) error {
 	if origin.WholeRowsDDL != "" {
 		return sink.NeedsOperator(nil, "a BigQuery changelog needs the whole row of an update, and stream %q captures %s; run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
 	}
-	dataset, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do()
-	if err != nil {
+	if _, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do(); err != nil {
 		return s.classifyAPI(err, "")
 	}
 	tables, err := s.changelogs.Read(ctx)
 	if err != nil {
 		return err
 	}
-	err = each(tables, func(table schema.Table) error { return s.classifyAPI(s.checkTable(ctx, table, tables), table.Name) })
-	if err == nil && dataset.DefaultTableExpirationMs > 0 && !s.fixedSchema {
-		return sink.Warning(fmt.Sprintf("BigQuery dataset %q has a default table expiration, so the changelogs that Tideline creates will be deleted", s.dataset.Name))
+	var expiring atomic.Pointer[sink.Warning]
+	err = each(tables, func(table schema.Table) error {
+		err := s.checkTable(ctx, table, tables)
+		if warning, ok := errors.AsType[sink.Warning](err); ok {
+			expiring.Store(&warning)
+			return nil
+		}
+		return s.classifyAPI(err, table.Name)
+	})
+	if warning := expiring.Load(); err == nil && warning != nil {
+		return *warning
 	}
 	return err
 }
@@ -178,11 +267,24 @@ func (s *Sink) checkTable(ctx context.Context, table schema.Table, all []schema.
 	if existing == nil || err != nil {
 		return err
 	}
-	granted, err := s.api.Tables.TestIamPermissions(s.dataset.Name+"/tables/"+name, &rest.TestIamPermissionsRequest{Permissions: []string{appendPermission}}).Context(ctx).Do()
-	if err == nil && len(granted.Permissions) == 0 {
-		return sink.NeedsOperator(nil, "the worker may not write to BigQuery table %q; grant it %s", name, s.dataset.Role)
+	granted, err := s.mayWrite(ctx, name)
+	switch expiry := time.UnixMilli(existing.ExpirationTime).UTC(); {
+	case err != nil:
+		return err
+	case !granted:
+		return s.mayNotWrite(nil, name)
+	case existing.ExpirationTime > 0 && expiry.Before(never):
+		return sink.Warning(fmt.Sprintf("BigQuery will delete table %q on %s; to keep it, run ALTER TABLE %s SET OPTIONS (expiration_timestamp = NULL)",
+			name, expiry.Format(time.DateOnly), s.quoted(name)))
+	default:
+		return nil
 	}
-	return err
+}
+
+func (s *Sink) mayWrite(ctx context.Context, name string) (bool, error) {
+	request := &rest.TestIamPermissionsRequest{Permissions: []string{appendPermission}}
+	granted, err := s.api.Tables.TestIamPermissions(s.dataset.Name+"/tables/"+name, request).Context(ctx).Do()
+	return err == nil && len(granted.Permissions) > 0, err
 }
 
 func each(tables []schema.Table, do func(schema.Table) error) error {

@@ -35,6 +35,7 @@ func TestBigQuery(t *testing.T) {
 	// BigQuery's types and names are narrower than JSON's, so these have cases of their own.
 	own := map[string]func(warehouse){"every type arrives exactly": mapsEveryType, "awkward names stay text": keepsNamesApart}
 	maps.Copy(own, bigQueryPromises)
+	maps.Copy(own, bigQueryServicePromises)
 	for _, p := range promises {
 		if slices.Contains(p.backends, "bigquery") && own[p.name] == nil {
 			own[p.name] = func(w warehouse) { p.run(w.fixture) }
@@ -105,11 +106,14 @@ func (w warehouse) columns(table string) (columns []string) {
 	return columns
 }
 
+// put takes columns as "name TYPE MODE", and perhaps a collation.
 func (w warehouse) put(table string, columns ...string) {
 	var fields []*bigquery.TableFieldSchema
 	for _, column := range columns {
 		words := strings.Fields(column)
-		fields = append(fields, &bigquery.TableFieldSchema{Name: words[0], Type: words[1], Mode: words[2]})
+		field := &bigquery.TableFieldSchema{Name: words[0], Type: words[1], Mode: words[2]}
+		field.Collation = strings.Join(words[3:], "")
+		fields = append(fields, field)
 	}
 	w.Put(table, fields...)
 }
@@ -152,12 +156,12 @@ var bigQueryPromises = map[string]func(warehouse){
 	},
 	"a table that the template made is carried on": func(w warehouse) {
 		w.config.Changelog = "cdc_{table}"
-		theirs := slices.Concat([]string{"name STRING NULLABLE", "ID INTEGER REQUIRED", "Theirs DATE NULLABLE"}, templateColumns[:5])
+		theirs := slices.Concat([]string{"name STRING NULLABLE", "ID INTEGER REQUIRED", "Theirs DATE NULLABLE", "City STRING NULLABLE"}, templateColumns[:5])
 		w.put("cdc_Users", theirs...)
 		w.put("Users_latest", "Mine STRING NULLABLE")
 		require.NoError(w, w.check())
 		w.write(insert(1, 1, user("Ann", "Oslo")))
-		require.Equal(w, append(theirs, "City STRING NULLABLE"), w.columns("cdc_Users"))
+		require.Equal(w, theirs, w.columns("cdc_Users"))
 		require.Subset(w, w.Rows("cdc_Users")[0], fakebigquery.Row{"ID": int64(1), "name": "Ann", "City": "Oslo"})
 		require.Equal(w, []string{"Mine STRING NULLABLE"}, w.columns("Users_latest"))
 	},

@@ -28,10 +28,18 @@ func viewIsRight(w warehouse) {
 	random := rand.New(rand.NewPCG(seed, 0))
 
 	pairs, single := tableOf("Pairs", 2, "Order", "STRING", "F", "FLOAT64", "V", "STRING"), tableOf("Single", 0, "V", "STRING")
-	w.source.tables = []schema.Table{pairs, single}
+	timed, theirs := tableOf("Timed", 1, "T", "TIMESTAMP", "V", "STRING"), tableOf("Theirs", 1, "K", "STRING", "V", "STRING")
+	w.source.tables = []schema.Table{pairs, single, timed, theirs}
+	w.put("Theirs_changelog", append([]string{"K STRING NULLABLE und:ci", "V STRING NULLABLE"}, templateColumns...)...)
+	var withinAMicrosecond []tideline.Key
+	for nanos := range 8 {
+		withinAMicrosecond = append(withinAMicrosecond, keyOf(timed, fmt.Sprintf(`"2026-12-01T00:00:00.00000000%dZ"`, nanos)))
+	}
 	for table, keys := range map[*schema.Table][]tideline.Key{
 		&pairs:  {keyOf(pairs, `"a"`, "0.5"), keyOf(pairs, `"a"`, "1"), keyOf(pairs, "null", "1"), keyOf(pairs, `""`, "1"), keyOf(pairs, `"b"`, `"NaN"`), keyOf(pairs, `"c"`, "null")},
 		&single: {nil},
+		&timed:  withinAMicrosecond,
+		&theirs: {keyOf(theirs, `"a"`), keyOf(theirs, `"A"`), keyOf(theirs, "null")},
 	} {
 		changes, want := randomHistory(random, *table, keys)
 		changes = append(changes, changes[:len(changes)/2]...)

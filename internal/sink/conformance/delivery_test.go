@@ -32,6 +32,10 @@ var deliveryPromises = []promise{
 		change := insert(1, 1, user("Ann", "Oslo"))
 		f.write(change)
 		require.NoError(f, f.open().Write(f.ctx, []tideline.Change{change}))
+		if f.on("temporal") { // whose server drops it by that ID
+			f.delivered(users, change)
+			return
+		}
 		f.delivered(users, change, change)
 	}},
 	{"concurrent writes from two workers all arrive", onAll, func(f *fixture) {
@@ -112,6 +116,8 @@ func badChangeFailsAlone(f *fixture) {
 		value, reason = value[:1<<20], "1 MiB"
 	case "webhook":
 		value, reason = planted, "422"
+	case "bigquery":
+		value, reason = value+value, "20 MB"
 	case "temporal":
 		reason = "2 MB"
 	case "kafka":

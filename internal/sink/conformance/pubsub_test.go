@@ -103,10 +103,11 @@ var pubsubPromises = []promise{
 			require.NoError(f, err)
 			return f.check()
 		}
+		f.fails(check(&pubsubpb.Topic{}), tideline.NeedsOperator, "no subscription")
+		f.fails(check(&pubsubpb.Topic{SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_JSON}}), tideline.NeedsOperator)
+		f.subscribe("typed")
 		var warning sink.Warning
-		require.ErrorAs(f, check(&pubsubpb.Topic{}), &warning)
-		require.Contains(f, warning, "no subscription")
-		require.ErrorAs(f, check(&pubsubpb.Topic{SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_JSON}}), &warning)
+		require.ErrorAs(f, f.check(), &warning)
 		require.Contains(f, warning, "has a schema")
 		f.fails(check(&pubsubpb.Topic{SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_BINARY}}), tideline.NeedsOperator, "schema")
 	}},

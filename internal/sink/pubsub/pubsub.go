@@ -112,20 +112,18 @@ func (s *Sink) checkSettings(ctx context.Context, topic *pubsubpb.Topic) error {
 	if topic.GetSchemaSettings().GetEncoding() == pubsubpb.Encoding_BINARY {
 		return sink.NeedsOperator(nil, "topic %q has a schema with binary encoding, and changes are JSON; use a topic without a schema", s.topic.Name)
 	}
-	var warnings []string
-	if topic.GetSchemaSettings() != nil {
-		warnings = append(warnings, fmt.Sprintf("topic %q has a schema, and refuses every change unless that describes Tideline's JSON", s.topic.Name))
-	}
 	_, err := s.client.ListTopicSubscriptions(ctx, &pubsubpb.ListTopicSubscriptionsRequest{Topic: s.topic.Name, PageSize: 1}).Next()
-	if errors.Is(err, iterator.Done) && topic.GetMessageRetentionDuration() == nil {
-		warnings = append(warnings, fmt.Sprintf("topic %q has no subscription, so Pub/Sub drops every message; create one before you start", s.topic.Name))
-	} else if err != nil && !errors.Is(err, iterator.Done) {
+	switch none := errors.Is(err, iterator.Done); {
+	case err != nil && !none:
 		return s.topic.ClassifyCheck(err)
+	case none && topic.GetMessageRetentionDuration() == nil:
+		return sink.NeedsOperator(nil, "topic %q has no subscription, so Pub/Sub would drop every change; "+
+			"create one with message ordering, or give the topic a message retention", s.topic.Name)
+	case topic.GetSchemaSettings() != nil:
+		return sink.Warning(fmt.Sprintf("topic %q has a schema, and refuses every change unless that describes Tideline's JSON", s.topic.Name))
+	default:
+		return nil
 	}
-	if len(warnings) > 0 {
-		return sink.Warning(strings.Join(warnings, ". Also, "))
-	}
-	return nil
 }
 
 // Write implements [tideline.Sink]. It publishes nothing if a change is over a limit.

@@ -98,6 +98,18 @@ func TestEqualKeysAreOneRow(t *testing.T) {
 	}
 }
 
+func TestABoolKeyInQuotesGivesTheSameChange(t *testing.T) {
+	for _, word := range []string{"true", "false"} {
+		bare, err := encode("BOOL", header, tideline.Filter{}, `{"k":`+word+`}`, `{}`)
+		require.NoError(t, err)
+		quoted, err := encode("BOOL", header, tideline.Filter{}, `{"k":"`+word+`"}`, `{}`)
+		require.NoError(t, err)
+		require.Equal(t, bare, quoted, "with its ID, and the row's, of which the key's hash is made")
+	}
+	_, err := encode("BOOL", header, tideline.Filter{}, `{"k":"yes"}`, `{}`)
+	require.Error(t, err)
+}
+
 func TestExcludedColumnsLeaveNoTrace(t *testing.T) {
 	filter, update := tideline.Filter{Exclude: []string{"W", "k"}}, header
 	update.Op, update.Partial = tideline.Update, true

@@ -61,7 +61,9 @@ func appendScalar(b []byte, f form, value jsontext.Value) ([]byte, bool) {
 	case kind == 'n':
 		return append(b, value...), true
 	case f == formBool:
-		return append(b, value...), kind == 't' || kind == 'f'
+		// Spanner may spell any part of a key as a string.
+		word := bytes.Trim(value, `"`)
+		return append(b, word...), string(word) == "true" || string(word) == "false"
 	case f == formInteger:
 		digits := value
 		if kind == '"' {

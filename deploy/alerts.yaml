@@ -1,7 +1,7 @@
 # Prometheus alert rules for Tideline. docs/metrics.md describes the metrics.
 #
-# Several workers can report one pipeline, so the rules take the worst value. None
-# fires for a pipeline that is paused, stopped or completed.
+# Several workers can report one pipeline, so the rules take the worst value. Only
+# TidelineIdleRetentionRunningOut fires for a pipeline that is paused or stopped.
 groups:
   - name: tideline
     rules:
@@ -31,6 +31,22 @@ groups:
         annotations:
           summary: "{{ $labels.pipeline }} loses unread changes in {{ $value | humanizeDuration }}"
           description: "Raise the change stream's retention_period now. Then run `tideline status {{ $labels.pipeline }}`."
+
+      - record: pipeline:retention_deadline_seconds:last
+        # No worker reports a stopped pipeline for long, so this repeats its last report until a day past the deadline.
+        expr: >-
+          min by (pipeline) (tideline_retention_deadline_seconds)
+          or on (pipeline) last_over_time(pipeline:retention_deadline_seconds:last[1d]) > time() - 86400 < +Inf
+
+      - alert: TidelineIdleRetentionRunningOut
+        # Someone has to notice and start it, so this warns earlier than for a pipeline that runs.
+        expr: pipeline:retention_deadline_seconds:last - time() < 12 * 3600 unless on (pipeline) max by (pipeline) (tideline_running) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.pipeline }} is not running, and loses unread changes in {{ $value | humanizeDuration }}"
+          description: "Resume or start it, or raise the change stream's retention_period. If it was deleted, silence this."
 
       - alert: TidelinePipelineSilent
         # It was running when it was last reported.

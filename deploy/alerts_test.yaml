@@ -36,6 +36,31 @@ tests:
               summary: orders loses unread changes in 5h 50m 0s
               description: "Raise the change stream's retention_period now. Then run `tideline status orders`."
 
+  - name: retention that runs out under a paused or stopped pipeline is critical, long after its last report
+    interval: 1m
+    input_series:
+      - {series: 'tideline_running{pipeline="paused"}', values: 0x200}
+      - {series: 'tideline_retention_deadline_seconds{pipeline="paused"}', values: 50400x200}
+      - {series: 'tideline_running{pipeline="stopped"}', values: 1x5 0x10 stale}
+      - {series: 'tideline_retention_deadline_seconds{pipeline="stopped"}', values: 50400x16 stale}
+      - {series: 'tideline_running{pipeline="completed"}', values: 1x5 0x10 stale}
+      - {series: 'tideline_retention_deadline_seconds{pipeline="completed"}', values: 50400x5 +Inf +Inf +Inf stale}
+      - {series: 'tideline_running{pipeline="running"}', values: 1x200}
+      - {series: 'tideline_retention_deadline_seconds{pipeline="running"}', values: 50400x200}
+    alert_rule_test:
+      - {alertname: TidelineIdleRetentionRunningOut, eval_time: 1h}
+      - alertname: TidelineIdleRetentionRunningOut
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {pipeline: paused, severity: critical}
+            exp_annotations:
+              summary: paused is not running, and loses unread changes in 11h 0m 0s
+              description: "Resume or start it, or raise the change stream's retention_period. If it was deleted, silence this."
+          - exp_labels: {pipeline: stopped, severity: critical}
+            exp_annotations:
+              summary: stopped is not running, and loses unread changes in 11h 0m 0s
+              description: "Resume or start it, or raise the change stream's retention_period. If it was deleted, silence this."
+
   - name: a pipeline that no worker reports on is critical
     interval: 1m
     input_series:
@@ -144,7 +169,7 @@ tests:
               summary: The sink of orders refuses 1 of its tables
               description: "Other tables flow. `tideline status orders` names the tables and the cause."
 
-  - name: a paused pipeline raises nothing, and nor does one that was stopped
+  - name: a paused pipeline raises nothing else, and nor does one that was stopped
     interval: 1m
     input_series:
       - {series: 'tideline_running{pipeline="paused"}', values: 0x40}

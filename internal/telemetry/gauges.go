@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -43,6 +44,16 @@ func flag(read func(protocol.Status) bool) reading {
 	}
 }
 
+// retentionDeadline is a time and not a span, so it stays true once no worker reports the pipeline.
+func retentionDeadline(s protocol.Status, observe func(float64, ...attribute.KeyValue)) {
+	switch {
+	case s.RetentionLeft != nil:
+		observe(float64(s.At.Add(time.Duration(*s.RetentionLeft)).Unix()))
+	case s.State != protocol.Running: // it has completed, or was deleted
+		observe(math.Inf(1))
+	}
+}
+
 func problemAges(s protocol.Status, observe func(float64, ...attribute.KeyValue)) {
 	ages := make(map[protocol.Kind]float64)
 	for _, cause := range s.Causes {
@@ -77,6 +88,8 @@ func ObserveStatuses(provider metric.MeterProvider, statuses func() []protocol.S
 	gauge("catch_up_seconds", "How long a pipeline that is behind needs at its present pace.", span(func(s protocol.Status) *tideline.Duration { return s.CatchUp }))
 	gauge("retention_headroom_seconds", "Time until the stream drops changes that are still unread.",
 		span(func(s protocol.Status) *tideline.Duration { return s.RetentionLeft }))
+	gauge("retention_deadline_seconds", "The Unix time at which the stream drops changes that are still unread.",
+		retentionDeadline)
 	gauge("held_keys", "Keys whose oldest change the sink does not take.", figure(func(s protocol.Status) float64 { return float64(s.HeldKeys) }))
 	gauge("held_tables", "Tables of which the sink takes nothing.", figure(func(s protocol.Status) float64 { return float64(len(s.HeldTables)) }))
 	gauge("queued_changes", "Changes in stored queues.", figure(func(s protocol.Status) float64 { return float64(s.QueuedChanges) }))

@@ -37,11 +37,9 @@ func (a *app) readPipeline(path, name string) (settings tideline.Pipeline, err e
 	if err != nil {
 		return settings, failf(exitBadInput, "%w", err)
 	}
-	settings, warning, err := pipelinefile.Expand(data, os.LookupEnv)
+	settings, err = pipelinefile.Expand(data, os.LookupEnv)
 	if err != nil {
 		return settings, failf(exitBadInput, "%s is not a valid pipeline:\n%w", file.Name(), err)
-	} else if warning != nil {
-		a.notef("Warning: %v", warning)
 	}
 	settings.Name = cmp.Or(name, settings.Name, base)
 	if err := pipelinefile.ValidateName(settings.Name); err != nil {

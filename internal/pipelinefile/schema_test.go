@@ -116,7 +116,7 @@ func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(append(page, shaping...), -1)
 	require.NotEmpty(t, examples)
 	for _, example := range examples {
-		p, _, err := Expand(example[1], func(string) (string, bool) { return "my-project", true })
+		p, err := Expand(example[1], func(string) (string, bool) { return "my-project", true })
 		require.NoError(t, err)
 		require.NoError(t, shape.New(p.Source, nil).Err())
 	}

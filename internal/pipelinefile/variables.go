@@ -11,7 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/secret"
 )
 
-// variablesField turns expansion on or off. It is no part of a pipeline, so a
+// variablesField can turn expansion off. It is no part of a pipeline, so a
 // worker refuses it as unknown.
 const variablesField = "variables"
 
@@ -27,50 +27,40 @@ type Environment func(name string) (string, bool)
 // Expand is Parse for a file in which ${NAME} in a value stands for a variable.
 // Only the command line may call it: on a worker, it would give the environment
 // to whoever can start a workflow.
-//
-// A file name or a header may hold a literal ${NAME}, so a file that is valid as
-// written is expanded only if it says so. The warning then names such a field.
-func Expand(data []byte, env Environment) (p tideline.Pipeline, warning *Error, err error) {
+func Expand(data []byte, env Environment) (tideline.Pipeline, error) {
 	root, err := readDocument(data)
 	if err != nil {
-		return p, nil, err
+		return tideline.Pipeline{}, err
 	}
-	wanted, given, err := takeVariablesField(root)
+	wanted, err := takeVariablesField(root)
 	if err != nil {
-		return p, nil, err
+		return tideline.Pipeline{}, err
 	}
 	var values []fieldValue
-	collectReferences(root, "", &values)
-	if !wanted {
-		if p, err = parseTree(root); given || len(values) == 0 {
-			return p, nil, err
-		} else if err == nil {
-			return p, &Error{Line: values[0].node.Line, Field: values[0].field,
-				Cause: "${...} is taken as written; add `variables: true` to expand it, or `variables: false` to keep it"}, nil
-		}
+	if wanted {
+		collectReferences(root, "", &values)
 	}
 	r := &reader{budget: MaxBytes}
 	for _, value := range values {
 		r.expand(value, env)
 	}
 	if len(r.problems) > 0 {
-		return tideline.Pipeline{}, nil, r.err()
+		return tideline.Pipeline{}, r.err()
 	}
-	p, err = parseTree(root)
-	return p, nil, err
+	return parseTree(root)
 }
 
-func takeVariablesField(root *yaml.Node) (wanted, given bool, err error) {
+func takeVariablesField(root *yaml.Node) (wanted bool, err error) {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; key.Value == variablesField {
 			if wanted, err = parseBool(trim(value.Value)); err != nil {
-				return false, false, &Error{Line: key.Line, Field: variablesField, Cause: err.Error()}
+				return false, &Error{Line: key.Line, Field: variablesField, Cause: err.Error()}
 			}
 			root.Content = slices.Delete(root.Content, i, i+2)
-			return wanted, true, nil
+			return wanted, nil
 		}
 	}
-	return false, false, nil
+	return true, nil
 }
 
 type fieldValue struct {
@@ -120,7 +110,7 @@ func (r *reader) expand(value fieldValue, env Environment) {
 		text, set := env(name)
 		// An empty value would select the field's default, such as every table.
 		if !set || text == "" {
-			return fail("the variable %s is not set, or is empty", name)
+			return fail("the variable %s is not set, or is empty; for the text itself write $${, or set `variables: false`", name)
 		}
 		if r.budget -= len(text); r.budget < 0 {
 			return fail("variables expand the pipeline past the limit of %d KiB", MaxBytes>>10)

@@ -26,7 +26,7 @@ func someVariables(name string) (string, bool) {
 }
 
 func TestVariablesFillValuesAndStayText(t *testing.T) {
-	p, warning, err := pipelinefile.Expand([]byte(variableSource+`  tables: {include: ["${TABLE}"]} # ${UNSET}
+	p, err := pipelinefile.Expand([]byte(variableSource+`  tables: {include: ["${TABLE}"]} # ${UNSET}
 resumeDuration: ${PAUSE}
 sink:
   type: mine
@@ -36,7 +36,6 @@ sink:
     kept: $PROJECT $$ $${PROJECT}
 `), someVariables)
 	require.NoError(t, err)
-	require.Nil(t, warning)
 	odd, _ := someVariables("ODD")
 	require.Equal(t, "projects/shop/instances/i/databases/d", p.Source.Database)
 	require.Equal(t, []string{"Orders"}, p.Source.Tables.Include)
@@ -54,18 +53,19 @@ sink:
 	require.ErrorContains(t, err, "variables: unknown field", "a worker cannot be asked to expand")
 }
 
-func TestAFileThatIsValidAsWrittenIsExpandedOnlyIfItSaysSo(t *testing.T) {
-	for first, c := range map[string]struct {
-		path   string
-		warned bool
-	}{"": {"${TABLE}.jsonl", true}, "variables: false": {"${TABLE}.jsonl", false}, "variables: true": {"Orders.jsonl", false}} {
-		p, warning, err := pipelinefile.Expand([]byte(first+"\n"+literalSource+"sink: {type: jsonl, path: '${TABLE}.jsonl'}"), someVariables)
+func TestVariablesExpandUnlessTheFileSaysNoAndNeverOnAWorker(t *testing.T) {
+	const file = literalSource + "sink: {type: jsonl, path: '${TABLE}.jsonl'}"
+	for first, path := range map[string]string{
+		"": "Orders.jsonl", "variables: true": "Orders.jsonl", "variables: false": "${TABLE}.jsonl",
+	} {
+		p, err := pipelinefile.Expand([]byte(first+"\n"+file), someVariables)
 		require.NoError(t, err)
-		require.Equal(t, c.path, p.Sink.Path)
-		if require.Equal(t, c.warned, warning != nil); c.warned {
-			require.Regexp(t, "^line 3: sink.path: .*variables: true", warning.Error())
-		}
+		require.Equal(t, path, p.Sink.Path)
 	}
+	t.Setenv("TABLE", "the-workers-own")
+	onWorker, err := pipelinefile.Parse([]byte(file))
+	require.NoError(t, err)
+	require.Equal(t, "${TABLE}.jsonl", onWorker.Sink.Path)
 }
 
 func TestAVariableThatCannotBeUsedIsNamed(t *testing.T) {
@@ -75,7 +75,7 @@ func TestAVariableThatCannotBeUsedIsNamed(t *testing.T) {
 		"${TIDELINE_SECRET_KEY}": "would be stored in Temporal", "${TEMPORAL_API_KEY}": "would be stored in Temporal",
 		"${LARGE}${LARGE}${LARGE}": "past the limit",
 	} {
-		_, _, err := pipelinefile.Expand([]byte(variableSource+"sink:\n  type: jsonl\n  path: "+value), someVariables)
+		_, err := pipelinefile.Expand([]byte(variableSource+"sink:\n  type: jsonl\n  path: "+value), someVariables)
 		require.ErrorContains(t, err, "line 6: sink.path: ", value)
 		require.ErrorContains(t, err, cause)
 		require.NotContains(t, err.Error(), "hunter2")
@@ -83,11 +83,14 @@ func TestAVariableThatCannotBeUsedIsNamed(t *testing.T) {
 }
 
 func FuzzExpandKeepsWhatAFileMeant(f *testing.F) {
+	f.Add(literalSource + "sink: {type: mine, options: {a: '$TABLE $$ {$}'}}")
 	f.Add(literalSource + "sink: {type: mine, options: {a: '${TABLE} $${ ${'}}")
 	f.Add("variables: true\n" + variableSource + "sink: {type: jsonl, path: x}")
 	f.Fuzz(func(t *testing.T, file string) {
-		expanded, _, err := pipelinefile.Expand([]byte(file), someVariables)
-		if written, invalid := pipelinefile.Parse([]byte(file)); invalid == nil {
+		expanded, err := pipelinefile.Expand([]byte(file), someVariables)
+		written, invalid := pipelinefile.Parse([]byte(file))
+		text, _ := json.Marshal(written) // as it was parsed from text, it marshals
+		if invalid == nil && !strings.Contains(file+string(text), "${") {
 			require.NoError(t, err)
 			require.Equal(t, written, expanded)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
@@ -54,18 +55,18 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 	require.Contains(t, o.run(ok, "check", o.File(), "--name", "from-flag"), "pipeline from-flag,")
 }
 
-func TestCheckWarnsThatARoleCanLeaveAReplicaIncomplete(t *testing.T) {
+func TestARoleThatCannotSeeTheWholeSchemaIsRefusedWithTheGrant(t *testing.T) {
 	o := newOperator(t)
 	o.CreateSource(spannerdb.GoogleSQL, "CREATE CHANGE STREAM changes FOR ALL")
 	o.startWorker()
 	o.Settings.Source.Role = "reader"
-	require.NotRegexp(t, "warning +coverage", o.run(ok, "check", o.File()), "an event sink delivers what the stream has")
+	o.Simulator.SetMemberships(o.Source)
+	const grant = "GRANT ROLE spanner_info_reader TO ROLE reader"
+	require.Contains(t, o.run(unhealthy, "check", o.File()), grant)
+	require.Contains(t, o.run(badInput, "start", o.File()), grant)
 
-	o.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: o.Database("target")}
-	require.Regexp(t, "warning +coverage .*spanner_info_reader", o.run(ok, "check", o.File()))
-
-	o.Settings.Source.Snapshot = true
-	require.Regexp(t, "FAILED +position .*role reader sees no table", o.run(unhealthy, "check", o.File()))
+	o.Simulator.SetMemberships(o.Source, simulator.Membership{Role: "spanner_info_reader", Grantee: "reader"})
+	o.run(ok, "start", o.File())
 }
 
 func TestMistakesOnTheCommandLineAreNamed(t *testing.T) {

@@ -132,8 +132,9 @@ func checkWatched(ctx context.Context, db *source.Database, config tideline.Sour
 		return nil
 	}
 	origin, err := db.Origin(ctx)
-	// A role may read a stream and yet see none of its tables.
-	if err != nil || len(origin.Watched) == 0 && config.Role != "" {
+	if _, hidden := errors.AsType[*source.HiddenSchemaError](err); hidden {
+		return nil // a role may read a stream and yet see none of its tables
+	} else if err != nil {
 		return explainSource(config, err)
 	}
 	tables := slices.Sorted(maps.Keys(origin.Watched))

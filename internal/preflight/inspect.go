@@ -40,6 +40,9 @@ func Explain(field, database string, err error) error {
 	if errors.Is(err, metadata.ErrIncompatible) {
 		return invalid("%s: %v", field, err)
 	}
+	if hidden, ok := errors.AsType[*source.HiddenSchemaError](err); ok {
+		return invalid("source.role: %v", hidden)
+	}
 	switch spanner.ErrCode(err) {
 	case codes.OK:
 		return nil
@@ -81,7 +84,11 @@ func Inspect(ctx context.Context, settings tideline.Pipeline) (*Inspection, erro
 		return nil, invalid("source.database: %v", err)
 	}
 	in := &Inspection{Source: db}
-	stream, err := db.Stream(ctx)
+	var stream source.Stream
+	err = db.CheckRole(ctx) // first, since the stream may be among what is hidden
+	if err == nil {
+		stream, err = db.Stream(ctx)
+	}
 	if err == nil {
 		in.Now, err = db.Now(ctx)
 	}
@@ -129,9 +136,6 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 	tables, err := in.Source.TablesAt(ctx, origin.Start, "")
 	if source.IsTooOld(err) {
 		return origin, invalid("source.start: a snapshot at %s is older than the database's version_retention_period", stamp(origin.Start))
-	}
-	if err == nil && len(tables) == 0 && config.Role != "" {
-		return origin, invalid("source.snapshot: role %s sees no table to copy; grant it spanner_info_reader, and SELECT on the tables", config.Role)
 	}
 	origin.Tasks = snapshot.Tasks(in.Settings, tables, origin.Start)
 	return origin, Explain("source.snapshot", config.Database, err)

@@ -11,15 +11,9 @@ import (
 )
 
 func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
-	replicates := builtin.IsTable(settings.Sink.Type)
-	if replicates && len(stream.Omits) > 0 {
+	if builtin.IsTable(settings.Sink.Type) && len(stream.Omits) > 0 {
 		texts = append(texts, fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
 			"unless that is meant, use a stream without those options", stream.Name, strings.Join(stream.Omits, ", ")))
-	}
-	// Spanner hides what a role may not read, so the lack of a grant cannot be seen from here.
-	if role := settings.Source.Role; role != "" && (replicates || settings.Source.Snapshot) {
-		texts = append(texts, fmt.Sprintf("snapshots, repairs and verify cover only the tables and columns that role %s can see; "+
-			"make sure that it has been granted spanner_info_reader, which shows it all of them", role))
 	}
 	return texts
 }

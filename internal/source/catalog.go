@@ -150,6 +150,9 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	if c.dialect, err = d.getDialect(ctx); err != nil {
 		return c, err
 	}
+	if err := d.CheckRole(ctx); err != nil {
+		return c, err
+	}
 	var group errgroup.Group
 	// ask begins a query. In its rows the first two cells, a schema and a table, are joined.
 	ask := func(rows *[][]string, sql string, args ...string) {

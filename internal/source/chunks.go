@@ -42,7 +42,8 @@ func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time)
 		return nil, err
 	}
 	defer txn.Close()
-	partitions, err := txn.PartitionReadWithOptions(ctx, table.Name, spanner.AllKeys(), columnsToRead(table), spanner.PartitionOptions{}, *d.readOptions())
+	partitions, err := txn.PartitionReadWithOptions(ctx, table.Name, spanner.AllKeys(), columnsToRead(table),
+		spanner.PartitionOptions{}, spanner.ReadOptions{RequestTag: requestTag})
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -24,7 +25,45 @@ const (
 )
 
 func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error) {
-	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(releaseRows)))
+	interceptors := grpc.WithChainStreamInterceptor(releaseRows, prioritize(changestream.Priority(config.Priority)))
+	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(interceptors))
+}
+
+// prioritize gives every query and read the pipeline's priority, so that none can
+// be forgotten. Spanner takes a request without one for HIGH.
+func prioritize(priority spannerpb.RequestOptions_Priority) grpc.StreamClientInterceptor {
+	return func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+		open grpc.Streamer, options ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
+		stream, err := open(ctx, desc, conn, method, options...)
+		if err != nil {
+			return nil, err
+		}
+		return prioritizedStream{stream, priority}, nil
+	}
+}
+
+type prioritizedStream struct {
+	grpc.ClientStream
+	priority spannerpb.RequestOptions_Priority
+}
+
+func (s prioritizedStream) SendMsg(message any) error {
+	switch request := message.(type) {
+	case *spannerpb.ExecuteSqlRequest:
+		request.RequestOptions = s.prioritized(request.GetRequestOptions())
+	case *spannerpb.ReadRequest:
+		request.RequestOptions = s.prioritized(request.GetRequestOptions())
+	}
+	return s.ClientStream.SendMsg(message)
+}
+
+func (s prioritizedStream) prioritized(options *spannerpb.RequestOptions) *spannerpb.RequestOptions {
+	if options == nil {
+		options = new(spannerpb.RequestOptions)
+	}
+	options.Priority = s.priority
+	return options
 }
 
 func releaseRows(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {

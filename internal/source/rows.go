@@ -10,7 +10,6 @@ import (
 	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
@@ -42,8 +41,7 @@ func (d *Database) Count(ctx context.Context, table string) (count int64, err er
 		return 0, err
 	}
 	query := spanner.NewStatement("SELECT COUNT(*) FROM " + dialect.Quote(table))
-	err = d.db.Single().QueryWithOptions(ctx, query, spanner.QueryOptions{Priority: d.readOptions().Priority}).
-		Do(func(row *spanner.Row) error { return row.Columns(&count) })
+	err = d.db.Single().Query(ctx, query).Do(func(row *spanner.Row) error { return row.Columns(&count) })
 	return count, err
 }
 
@@ -76,8 +74,7 @@ func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.Ke
 		return at, err
 	}
 	txn := d.db.Snapshot(at)
-	options := d.readOptions()
-	options.Limit = limit
+	options := &spanner.ReadOptions{RequestTag: requestTag, Limit: limit}
 	rows := txn.ReadWithOptions(ctx, table.Name, keys, columnsToRead(table), options)
 	if err := visitRows(rows, table, txn.Timestamp, visit); err != nil {
 		return at, err
@@ -86,9 +83,8 @@ func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.Ke
 	return at.UTC(), err
 }
 
-func (d *Database) readOptions() *spanner.ReadOptions {
-	return &spanner.ReadOptions{Priority: changestream.Priority(d.config.Priority), RequestTag: "tideline"}
-}
+// requestTag names Tideline's reads in Spanner's statistics.
+const requestTag = "tideline"
 
 func columnsToRead(table schema.Table) []string {
 	names := table.ColumnNames()

@@ -107,6 +107,10 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 		}
 	}
 
+	if memberships, asked := s.membershipsFor(database, name, request); asked {
+		return answerMemberships(call, memberships)
+	}
+
 	outage := s.count(database, name)
 	if outage == nil && meddler != nil {
 		outage = meddler(call.Context(), name, request)

@@ -45,6 +45,8 @@ type Server struct {
 	calls   map[string]map[string]int // by database and method
 	outages []*Outage
 	meddler Meddler
+	// memberships are by database.
+	memberships map[string][]Membership
 }
 
 // writeBufferBytes lets one system call carry a few batches.
@@ -68,6 +70,7 @@ func Start(options Options) (*Server, error) {
 	s := &Server{
 		Addr: listener.Addr().String(), upstream: upstream,
 		streams: map[string]*Stream{}, roles: map[string]string{}, calls: map[string]map[string]int{},
+		memberships: map[string][]Membership{},
 	}
 	streams := uint32(maxStreamsAConnection)
 	if options.UnlimitedStreams {

@@ -133,6 +133,6 @@ func field(name string, code spannerpb.TypeCode) *spannerpb.StructType_Field {
 	return &spannerpb.StructType_Field{Name: name, Type: &spannerpb.Type{Code: code}}
 }
 
-func metadataOf(column *spannerpb.StructType_Field) *spannerpb.ResultSetMetadata {
-	return &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: []*spannerpb.StructType_Field{column}}}
+func metadataOf(fields ...*spannerpb.StructType_Field) *spannerpb.ResultSetMetadata {
+	return &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: fields}}
 }

@@ -81,7 +81,7 @@ func openPostgres(r *run) target {
 	}
 	_, err = pool.Exec(r.T.Context(), ddl)
 	require.NoError(r.T, err)
-	r.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: server.URL}
+	r.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: server.URL, AllowTriggers: []string{"remember", "misbehave"}}
 	return &postgres{pool: pool, tables: r.plan.tables()}
 }
 

@@ -32,6 +32,7 @@ func (s Sinks) Open(ctx context.Context, pipeline string, settings tideline.Pipe
 	env := sink.Env{
 		Pipeline: pipeline, FileRoot: s.FileRoot, Source: source, Temporal: s.Temporal, Hooks: hooks,
 		Transactional: settings.Sequencing == tideline.SequencingTransaction,
+		CutsColumns:   len(settings.Source.Columns) > 0,
 	}
 	if open, ok := s.Own[config.Type]; ok {
 		return naming.Open(ctx, env, settings.Sink, func(ctx context.Context, _ sink.Env, config tideline.SinkConfig) (tideline.Sink, error) {

@@ -28,6 +28,8 @@ type Env struct {
 	// must apply each in one commit. A write of snapshot rows is the exception:
 	// those come concurrently, in no order between tables.
 	Transactional bool
+	// CutsColumns is true if source.columns may leave out columns that the stream watches.
+	CutsColumns bool
 	// Temporal has no Client where there is no connection.
 	Temporal Temporal
 	Hooks
@@ -69,6 +71,8 @@ type Source interface {
 	ReadRowsAt(ctx context.Context, table string, keys []tideline.Key, at time.Time) ([]tideline.Change, error)
 	// Origin describes the change stream, before any filter.
 	Origin(ctx context.Context) (schema.Origin, error)
+	// Links returns the foreign keys and interleavings that the source enforces.
+	Links(ctx context.Context) ([]schema.Link, error)
 }
 
 // A Checker can test its destination without writing a change.

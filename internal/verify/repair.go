@@ -37,7 +37,7 @@ func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
 		case Unchecked:
 			wrong[i].Reason = "the repair is queued, but " + v.Reason
 		default:
-			wrong[i].Reason = "still wrong after the repair; check that the pipeline runs, and look for a dead letter"
+			wrong[i].Reason = "still wrong after the repair; check that the pipeline runs, and look for a dead letter, or for something else that writes to the replica"
 		}
 	}
 	return err

@@ -24,6 +24,16 @@ type Postgres struct {
 
 // StartPostgres starts a server on a new, empty cluster.
 func StartPostgres(ctx context.Context) (*Postgres, error) {
+	return startPostgres(ctx, "initdb", "-U", "postgres", "--auth=trust", "--encoding=UTF8", "--no-locale")
+}
+
+// StartStandby starts a read-only server that follows this one.
+func (p *Postgres) StartStandby(ctx context.Context) (*Postgres, error) {
+	return startPostgres(ctx, "pg_basebackup", "-d", p.URL, "--write-recovery-conf", "--checkpoint=fast")
+}
+
+// startPostgres starts a server on the data directory that a program of PostgreSQL's makes.
+func startPostgres(ctx context.Context, maker string, args ...string) (*Postgres, error) {
 	bin, err := findPostgres()
 	if err != nil {
 		return nil, err
@@ -36,8 +46,8 @@ func StartPostgres(ctx context.Context) (*Postgres, error) {
 	owner, err := postgresOwner(server.Dir)
 	if err == nil {
 		err = local.Run(ctx, Command{
-			Path: filepath.Join(bin, "initdb"), Dir: server.Dir, User: owner,
-			Args: []string{"-D", data, "-U", "postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"},
+			Path: filepath.Join(bin, maker), Dir: server.Dir, User: owner,
+			Args: append([]string{"-D", data, "--no-sync"}, args...),
 		})
 	}
 	if err != nil {

@@ -98,6 +98,9 @@ func (s *Sink) writeRow(ctx context.Context, key string, row *replica.Row, store
 	if write.Action == replica.SoftDelete && !s.exists(stored) {
 		write.Cells = nil
 	}
+	if write.Action == replica.Replace && len(stored[dataFamily]) == 0 {
+		write.Resets = true // there is nothing to keep, and this takes half the mutations
+	}
 	mutation, err := mutate(row, write)
 	if err != nil {
 		return false, err
@@ -123,9 +126,12 @@ func mutate(row *replica.Row, write replica.Write) (*bigtable.Mutation, error) {
 	mutation := bigtable.NewMutation()
 	mutation.DeleteCellsInColumn(liveFamily, versionColumn)
 	mutation.DeleteCellsInColumn(deletedFamily, versionColumn)
-	whole := write.Action == replica.Replace || write.Action == replica.Delete
+	whole := write.Resets || write.Action == replica.Delete
 	if whole {
 		mutation.DeleteCellsInFamily(dataFamily)
+	}
+	for _, name := range write.Clears {
+		mutation.DeleteCellsInColumn(dataFamily, name)
 	}
 	family, cells := liveFamily, write.Cells
 	switch write.Action {
@@ -133,6 +139,9 @@ func mutate(row *replica.Row, write replica.Write) (*bigtable.Mutation, error) {
 		family = deletedFamily
 	case replica.Replace:
 		// An empty qualifier keeps a row whose columns are all NULL in existence.
+		if !whole {
+			mutation.DeleteCellsInColumn(dataFamily, "")
+		}
 		mutation.Set(dataFamily, "", bigtable.ServerTime, nil)
 		cells = slices.Concat(row.Key, cells)
 	}

@@ -76,7 +76,11 @@ func preparePostgres(f *fixture) {
 }
 
 func (f *fixture) postgres(database string) *pgx.Conn {
-	conn, err := pgx.Connect(f.ctx, postgresURL("postgres", postgresServer.await(f.T).Addr, database))
+	return f.connect(postgresServer.await(f.T).Addr, database)
+}
+
+func (f *fixture) connect(addr, database string) *pgx.Conn {
+	conn, err := pgx.Connect(f.ctx, postgresURL("postgres", addr, database))
 	require.NoError(f, err)
 	f.Cleanup(func() { _ = conn.Close(f.ctx) })
 	return conn

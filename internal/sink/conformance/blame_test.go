@@ -96,6 +96,9 @@ var blamePromises = []promise{
 			require.NotContains(f, failure.Hint, "appProfile")
 		}
 	}},
+	{"an error that does not pass by itself is no outage", onGoogle, func(f *fixture) {
+		f.fails(f.refusedWith(status.New(codes.DataLoss, "damaged")), tideline.NeedsOperator, "DataLoss")
+	}},
 	{"a topic that refuses valid messages needs an operator", []string{"pubsub"}, func(f *fixture) {
 		f.fails(f.refusedWith(status.New(codes.InvalidArgument, "Message failed schema validation")), tideline.NeedsOperator, "schema")
 	}},

@@ -93,10 +93,13 @@ type source struct {
 	// past has rows as they were, each at its CommitTime. Other times are too old.
 	past   []tideline.Change
 	origin schema.Origin
+	links  []schema.Link
 	reads  atomic.Int64
 }
 
 func (s *source) Origin(context.Context) (schema.Origin, error) { return s.origin, nil }
+
+func (s *source) Links(context.Context) ([]schema.Link, error) { return s.links, nil }
 
 func (s *source) ReadRowsAt(ctx context.Context, table string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
 	then := source{rows: slices.DeleteFunc(slices.Clone(s.past), func(row tideline.Change) bool { return !row.CommitTime.Equal(at) })}

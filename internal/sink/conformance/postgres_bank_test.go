@@ -105,6 +105,7 @@ func keepsBank(onDelete string) func(*fixture) {
 		const accounts, writes = 40, 25
 		seed := uint64(time.Now().UnixNano())
 		f.Log("seed", seed)
+		f.source.links = []schema.Link{{Child: "Cards", Columns: []string{"Account"}, Parent: "Accounts"}}
 		f.transactional(fmt.Sprintf(pgBankTables, onDelete), pgAccounts, pgCards)
 		bank := &pgBank{random: rand.New(rand.NewPCG(seed, 0)), accounts: make(map[int]*pgAccount)}
 		for number := range accounts {

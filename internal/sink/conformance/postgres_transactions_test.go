@@ -57,6 +57,7 @@ func TestPostgresTransactions(t *testing.T) {
 			f.delivered(table)
 		},
 		"a parent that is deleted and made again keeps its children": func(f *fixture) {
+			f.source.links = []schema.Link{cartsOfUsers}
 			f.transactional(strings.Replace(pgShopTables, `REFERENCES "Users"`, `REFERENCES "Users" ON DELETE CASCADE`, 1), users, pgCarts)
 			kept := pgCart(1, 1, `"1"`)
 			f.write(kept, insert(1, 1, user("Ann", "Oslo")))

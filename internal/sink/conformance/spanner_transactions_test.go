@@ -24,6 +24,10 @@ var (
 
 func (f *fixture) createFamily() {
 	f.env.Transactional, f.source.tables = true, []schema.Table{users, petsOfUsers, toysOfPets, workers}
+	f.source.links = []schema.Link{
+		{Child: "Pets", Columns: []string{"Id"}, Parent: "Users"},
+		{Child: "Workers", Columns: []string{"Account"}, Parent: "Users"},
+	}
 	f.createUsers("")
 	f.exec(
 		f.pick("CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",

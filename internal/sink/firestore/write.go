@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"cloud.google.com/go/firestore/apiv1/firestorepb"
 	"google.golang.org/grpc/codes"
@@ -176,9 +177,26 @@ func (s *Sink) plan(row *replica.Row, stored map[string]*firestorepb.Document) (
 	if documentSize(replica.Escape(row.Target), row.Path, values) > maxDocumentBytes {
 		return plan{}, row.Blame(sink.BadChange(nil, "a row of table %q is over Firestore's 1 MiB for a document; exclude its large columns", row.Table))
 	}
-	if p.document = put(name, values); write.Action != replica.Replace {
+	p.document = put(name, values)
+	switch {
+	case write.Action != replica.Replace:
 		// Or it would undo what someone else wrote to its other fields meanwhile.
 		p.document = ifUnchanged(p.document, stored[name])
+	case !write.Resets:
+		p.document.UpdateMask = maskOf(values, write.Clears)
 	}
 	return p, nil
+}
+
+var pathEscaper = strings.NewReplacer(`\`, `\\`, "`", "\\`")
+
+// maskOf confines a write to its values, and to the fields that it is to remove.
+func maskOf(values fields, removed []string) *firestorepb.DocumentMask {
+	names := slices.AppendSeq(slices.Clone(removed), maps.Keys(values))
+	slices.Sort(names)
+	names = slices.Compact(names)
+	for i, name := range names {
+		names[i] = "`" + pathEscaper.Replace(name) + "`"
+	}
+	return &firestorepb.DocumentMask{FieldPaths: names}
 }

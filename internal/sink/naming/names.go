@@ -58,6 +58,7 @@ func (n *names) definition(table schema.Table) schema.Table {
 	table.Name, table.Columns = n.table(table.Name), respellColumns(table.Columns, n.column)
 	table.PrimaryKey, table.Descending = n.each(table.PrimaryKey, n.column), n.each(table.Descending, n.column)
 	table.References = n.each(table.References, n.table)
+	table.Reads = respellColumns(table.Reads, n.column)
 	return table
 }
 

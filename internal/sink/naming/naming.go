@@ -162,6 +162,18 @@ func (s respeltSource) Origin(ctx context.Context) (schema.Origin, error) {
 	return origin, err
 }
 
+func (s respeltSource) Links(ctx context.Context) ([]schema.Link, error) {
+	links, err := s.names.source.Links(ctx)
+	links = slices.Clone(links)
+	for i := range links {
+		link := &links[i]
+		link.Child, link.Parent = s.names.table(link.Child), s.names.table(link.Parent)
+		link.Columns = s.names.each(link.Columns, s.names.column)
+		link.ParentColumns = s.names.each(link.ParentColumns, s.names.column)
+	}
+	return links, err
+}
+
 func (s respeltSource) ReadRows(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
 	return s.read(ctx, table, keys, s.names.source.ReadRows)
 }

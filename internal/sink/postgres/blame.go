@@ -46,7 +46,7 @@ func (s *Sink) search(ctx context.Context, failure *pgconn.PgError, entries []*e
 		for i, e := range entries {
 			rows[i] = e.Row
 		}
-		t, err := s.newTransaction(ctx, rows, plan{trial: true})
+		t, err := s.newTransaction(ctx, rows, plan{trial: true, reread: true})
 		if err == nil {
 			_, err = t.run(ctx)
 		}

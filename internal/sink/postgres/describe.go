@@ -40,28 +40,41 @@ ORDER BY array_position(current_schemas(false), n.nspname) LIMIT 1`
 // An identity outside the key cannot be updated, so it gets a type that holds nothing.
 const identitySuffix = " generated always as identity"
 
-// A domain is described by its base type. A trigger may fill any column.
+// layers unwraps the type of a column a, through domains and arrays, and has a row for each step.
+const layers = `layers(depth, oid, typmod, arrays, filled, defaulted) AS (
+  SELECT 0, a.atttypid, a.atttypmod, 0, a.attnotnull, a.atthasdef OR a.attidentity <> ''
+  UNION ALL SELECT l.depth + 1, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END, greatest(l.typmod, t.typtypmod),
+    l.arrays + (t.typtype <> 'd')::int, l.filled OR l.arrays = 0 AND t.typnotnull, l.defaulted OR l.arrays = 0 AND t.typdefaultbin IS NOT NULL
+  FROM layers l JOIN pg_type t ON t.oid = l.oid WHERE t.typtype = 'd' OR t.typcategory = 'A' AND t.typelem <> 0)`
+
+// A domain is described by its base type. A trigger before each row's insert may fill any column.
 const describeColumns = `
-SELECT a.attname::text, format_type(b.oid, NULL) || CASE WHEN a.attidentity = 'a' AND NOT m.key THEN '` + identitySuffix + `' ELSE '' END,
+SELECT a.attname::text,
+  format_type(b.oid, NULL) || repeat('[]', m.arrays) || CASE WHEN a.attidentity = 'a' AND NOT k.key THEN '` + identitySuffix + `' ELSE '' END,
   CASE WHEN m.typmod < 0 THEN $2::int
-    WHEN b.oid IN ('numeric'::regtype, 'numeric[]'::regtype) THEN (((m.typmod - 4) & 2047) # 1024) - 1024
-    WHEN b.oid IN ('timestamptz'::regtype, 'timestamptz[]'::regtype) THEN m.typmod
+    WHEN b.oid = 'numeric'::regtype THEN (((m.typmod - 4) & 2047) # 1024) - 1024
+    WHEN b.oid = 'timestamptz'::regtype THEN m.typmod
     ELSE $2::int END,
-  CASE WHEN m.typmod >= 0 AND b.oid IN ('varchar'::regtype, 'varchar[]'::regtype) THEN m.typmod - 4 ELSE 0 END,
-  m.key, NOT m.filled, a.attgenerated <> '' OR a.attidentity = 'a',
-  m.filled AND NOT a.atthasdef AND a.attidentity = '' AND t.typdefaultbin IS NULL
-    AND NOT EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = a.attrelid AND g.tgtype & 7 = 7) -- before each row's insert
-FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
-  JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END,
-  LATERAL (SELECT greatest(a.atttypmod, t.typtypmod) AS typmod, a.attnotnull OR t.typnotnull AS filled,
-    EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'p' AND a.attnum = ANY (k.conkey)) AS key) m
-WHERE a.attrelid = $1::oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`
+  CASE WHEN m.typmod >= 0 AND b.oid = 'varchar'::regtype THEN m.typmod - 4 ELSE 0 END,
+  k.key, NOT m.filled, a.attgenerated <> '' OR a.attidentity = 'a',
+  m.filled AND NOT m.defaulted AND NOT EXISTS (SELECT FROM ` + firingTriggers + ` g WHERE g.tgtype & 7 = 7),
+  CASE b.typtype WHEN 'e' THEN array(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = b.oid) END,
+  b.typtype = 'b' AND b.typname = 'citext'
+FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid,
+  LATERAL (WITH RECURSIVE ` + layers + ` SELECT * FROM layers ORDER BY depth DESC LIMIT 1) m JOIN pg_type b ON b.oid = m.oid,
+  LATERAL (SELECT EXISTS (SELECT FROM pg_constraint p WHERE p.conrelid = c.oid AND p.contype = 'p' AND a.attnum = ANY (p.conkey)) AS key) k
+WHERE c.oid = $1::oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`
 
 const describeCouplings = `
-SELECT CASE contype WHEN 'f' THEN 'foreign key' ELSE 'exclusion constraint' END, conname::text FROM pg_constraint
-WHERE contype IN ('f', 'x') AND $1::oid IN (conrelid, confrelid)
-UNION SELECT 'unique index', c.relname::text FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-WHERE i.indrelid = $1::oid AND i.indisunique AND NOT i.indisprimary ORDER BY 1, 2`
+SELECT CASE k.contype WHEN 'f' THEN 'foreign key' ELSE 'exclusion constraint' END, k.conname::text
+FROM pg_class c, ` + constraintsOfFamily + ` k WHERE c.oid = $1::oid AND k.contype IN ('f', 'x')
+UNION SELECT 'unique index', x.relname::text FROM pg_class c, pg_index i JOIN pg_class x ON x.oid = i.indexrelid
+WHERE c.oid = $1::oid AND i.indrelid = ANY (` + family + `) AND i.indisunique AND NOT i.indisprimary
+  AND (i.indrelid = c.oid OR NOT x.relispartition)
+ORDER BY 1, 2`
+
+// describeSettings spares a compilation that takes far longer than the queries, whose cost the planner overrates.
+const describeSettings = `SELECT set_config('jit', 'off', true)`
 
 // describeFlaws gives keys of [flaws], each with the name that it is about.
 const describeFlaws = `
@@ -71,6 +84,8 @@ SELECT 'kind', relname::text FROM pg_class WHERE oid = $1::oid AND relkind NOT I
 UNION SELECT 'unlogged', relname::text FROM pg_class
   WHERE oid = ANY ($1::oid || array(SELECT relid::oid FROM pg_partition_tree($1::oid))) AND relpersistence <> 'p'
 UNION SELECT 'rule', rulename::text FROM pg_rewrite WHERE ev_class = $1::oid AND ev_type <> '1'
+UNION SELECT 'trigger', g.tgname::text FROM pg_class c, ` + firingTriggers + ` g
+  WHERE c.oid = $1::oid AND g.own AND g.tgname::text <> ALL (coalesce($3::text[], '{}'))
 UNION SELECT 'policy', current_user::text FROM pg_class c WHERE oid = $1::oid AND ` + hidesRows + `
 UNION SELECT 'deferrable', name FROM key WHERE condeferrable
 UNION SELECT 'generated', name FROM key WHERE attgenerated <> ''
@@ -81,15 +96,17 @@ ORDER BY 1, 2`
 
 // flaws say why a table cannot be a replica, whatever the source's columns. Each follows the table's name.
 var flaws = map[string]string{
-	"kind":       "cannot be made, since %q is an index, a view or the like; rename that, or use sink.rename",
-	"unlogged":   "would be emptied by a crash, since %q is UNLOGGED; use ALTER TABLE to SET LOGGED",
-	"rule":       "has rule %q, which rewrites what is written; drop it, or use a trigger",
+	"kind":     "cannot be made, since %q is an index, a view or the like; rename that, or use sink.rename",
+	"unlogged": "would be emptied by a crash, since %q is UNLOGGED; use ALTER TABLE to SET LOGGED",
+	"rule":     "has rule %q, which rewrites what is written; drop it",
+	"trigger": "has trigger %q, which could change or remove what is written; " +
+		"disable it, or if it leaves the source's columns and rows alone, name it in sink.allowTriggers",
 	"policy":     "has row-level security that can hide rows from user %q; give that user a policy FOR ALL USING (true), or BYPASSRLS",
 	"deferrable": "has column %q in a DEFERRABLE primary key, which upserts cannot use; make the key NOT DEFERRABLE",
 	"generated":  "has a generated key column %q, which cannot take the source's key; make it a plain column",
 	"collation":  "has a collation on key column %q under which different keys are equal; use a deterministic one",
-	"cascade": "has foreign key %q, which cascades from columns outside the primary key, and so could hit the children of a value's next owner; " +
-		"make it NO ACTION, or set sink.allowConstraints",
+	"caseless":   "has key column %q of type citext, under which different keys are equal; make it text",
+	"cascade":    catalog.OffKeyCascade,
 }
 
 func refuse(table, flaw string) error {
@@ -113,12 +130,18 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	var batch pgx.Batch
 	var c catalog.Column
 	var kind, subject string
-	batch.Queue(describeColumns, oid, anyScale).Query(each(func() { table.Columns = append(table.Columns, c) },
-		&c.Name, &c.Type, &c.Scale, &c.Length, &c.Key, &c.Nullable, &c.Generated, &c.Required))
+	batch.Queue(describeSettings)
+	queueReactions(&batch, oid, table)
+	batch.Queue(describeColumns, oid, anyScale).Query(each(func() {
+		table.Columns = append(table.Columns, c)
+		if c.Key && c.Caseless {
+			table.Refusals = append(table.Refusals, fmt.Sprintf(flaws["caseless"], c.Name))
+		}
+	}, &c.Name, &c.Type, &c.Scale, &c.Length, &c.Key, &c.Nullable, &c.Generated, &c.Required, &c.Labels, &c.Caseless))
 	batch.Queue(describeCouplings, oid).Query(each(func() {
 		table.Couplings = append(table.Couplings, fmt.Sprintf("%s %q", kind, subject))
 	}, &kind, &subject))
-	batch.Queue(describeFlaws, oid, d.judgesCascades).Query(each(func() {
+	batch.Queue(describeFlaws, oid, d.judgesCascades, d.allowedTriggers).Query(each(func() {
 		table.Refusals = append(table.Refusals, fmt.Sprintf(flaws[kind], subject))
 	}, &kind, &subject))
 	if err := d.pool.SendBatch(ctx, &batch).Close(); err != nil {

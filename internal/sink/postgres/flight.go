@@ -22,6 +22,8 @@ type query struct {
 	row func(values [][]byte)
 	// table is the source table to blame if the query cannot run, if there is just one.
 	table string
+	// guards is true for a query that fails on purpose, if a table is not as it was described.
+	guards bool
 }
 
 // send runs the queries in one round trip, as far as the first that fails.
@@ -44,10 +46,31 @@ func send(ctx context.Context, conn *pgxpool.Conn, queries ...query) error {
 		}
 	}
 	err := results.Close()
-	if hasCode(err, schemaClass, "0A", unreadyObject) && done < len(queries) && queries[done].table != "" {
-		return sink.InTable(queries[done].table, classify(err))
+	if done == len(queries) {
+		return err
 	}
-	return err
+	switch failed := queries[done]; {
+	case failed.guards && hasCode(err, invalidText):
+		return errOutdated
+	case failed.table != "" && (hasCode(err, schemaClass, "0A", unreadyObject) || hasCode(err, routineClasses...)):
+		return sink.InTable(failed.table, classify(err))
+	default:
+		return err
+	}
+}
+
+// finish releases a connection whose transaction was to write, and ended with err.
+//
+// A read-only connection stays so, though its address may lead to the primary
+// by now. The pool closes one that comes back inside a transaction, and a pooler
+// then closes the server's end too. The pool's others are likely to be as bad.
+func (d *database) finish(ctx context.Context, conn *pgxpool.Conn, err error) {
+	if !hasCode(err, readOnly) {
+		release(ctx, conn)
+		return
+	}
+	conn.Release()
+	d.pool.Reset()
 }
 
 // release ends an open transaction. If it cannot, the pool drops the connection.

@@ -3,9 +3,11 @@ package postgres
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
@@ -48,12 +50,11 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, sink.NeedsOperator(err, "the pool settings in sink.url are not valid")
 	}
-	target := &database{pool: pool, judgesCascades: env.Transactional && !config.AllowConstraints}
-	config.AllowConstraints = config.AllowConstraints || env.Transactional
+	target := &database{pool: pool, judgesCascades: env.Transactional && !config.AllowConstraints, allowedTriggers: config.AllowTriggers}
 	return &Sink{
 		env: env, rules: replica.NewRules(env, config), rename: config.Rename, softDelete: config.SoftDelete,
 		pool: pool, writers: semaphore.NewWeighted(int64(settings.MaxConns)),
-		database: target, catalog: catalog.New(target, env.Source, config),
+		database: target, catalog: catalog.New(target, env, config),
 	}, nil
 }
 
@@ -82,6 +83,10 @@ func poolConfig(config tideline.SinkConfig) (*pgxpool.Config, error) {
 	if !address.Query().Has("pool_max_conns") {
 		settings.MaxConns = defaultConnections
 	}
+	if hasSeveralHosts(&settings.ConnConfig.Config) && !address.Query().Has("target_session_attrs") {
+		// Or every connection would go to the first that answers, though it be a standby.
+		settings.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	}
 	if settings.ConnConfig.ConnectTimeout == 0 {
 		settings.ConnConfig.ConnectTimeout = defaultConnectTimeout
 	}
@@ -94,6 +99,12 @@ func poolConfig(config tideline.SinkConfig) (*pgxpool.Config, error) {
 	return settings, nil
 }
 
+func hasSeveralHosts(config *pgconn.Config) bool {
+	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
+		return other.Host != config.Host || other.Port != config.Port
+	})
+}
+
 // Close implements [io.Closer].
 func (s *Sink) Close() error {
 	s.sweeper.Stop()
@@ -104,12 +115,12 @@ func (s *Sink) Close() error {
 
 // Check implements [sink.Checker].
 func (s *Sink) Check(ctx context.Context) error {
-	var readOnly string
-	if err := s.pool.QueryRow(ctx, "SHOW transaction_read_only").Scan(&readOnly); err != nil {
+	var setting string
+	if err := s.pool.QueryRow(ctx, "SHOW transaction_read_only").Scan(&setting); err != nil {
 		return classify(err)
 	}
-	if readOnly == "on" {
-		return sink.NeedsOperator(nil, "the PostgreSQL database is read-only; point sink.url at the primary")
+	if setting == "on" {
+		return sink.NeedsOperator(nil, isReadOnly)
 	}
 	return s.catalog.Check(ctx, s.database.probe)
 }

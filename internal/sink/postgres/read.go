@@ -142,7 +142,7 @@ func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalo
 		if err != nil {
 			return nil, err
 		}
-		order = append(order, "t."+quote(column.Name))
+		order = append(order, operand(column))
 		if last != nil {
 			value, err := converter(column).Convert(table.Name, last[i])
 			if err != nil {

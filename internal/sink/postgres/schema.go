@@ -35,6 +35,8 @@ type database struct {
 	pool *pgxpool.Pool
 	// judgesCascades refuses the foreign keys that even whole transactions do not make safe.
 	judgesCascades bool
+	// allowedTriggers is sink.allowTriggers.
+	allowedTriggers []string
 	// policed is set once a table is seen to have row-level security for this user.
 	policed atomic.Bool
 }
@@ -51,6 +53,9 @@ func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
 	element, storesArray := strings.CutSuffix(column.Type, "[]")
 	if element == timestampType && column.Scale < timestampDigits {
 		return false
+	}
+	if replica.Scalar(t) == tideline.TypeString && (element == uuidType || column.Labels != nil || column.Caseless) {
+		return isArray == storesArray && !strings.HasSuffix(element, "[]")
 	}
 	return isArray == storesArray && slices.Contains(typesFor(replica.Scalar(t)), element)
 }
@@ -121,10 +126,15 @@ func define(prefix string, columns []tideline.Column) string {
 const beforeChange = "SELECT pg_advisory_xact_lock(x'746964656c696e65'::bigint); SET LOCAL lock_timeout = '5s'; "
 
 // change sends one message, which runs as one transaction, so a worker that
-// freezes holds no lock.
+// freezes holds no lock. A failure leaves that transaction open, as [database.finish] wants it.
 func (d *database) change(ctx context.Context, statements string) error {
-	_, err := d.pool.Exec(ctx, beforeChange+statements)
-	const lockNotAvailable, deadlock, duplicateTable = "55P03", "40P01", "42P07"
+	conn, err := d.pool.Acquire(ctx)
+	if err != nil {
+		return classify(err)
+	}
+	_, err = conn.Exec(ctx, "BEGIN; "+beforeChange+statements+"; COMMIT")
+	d.finish(ctx, conn, err)
+	const deadlock, duplicateTable = "40P01", "42P07"
 	if hasCode(err, lockNotAvailable, deadlock, duplicateTable, duplicateKey) {
 		return errors.Join(catalog.ErrRace, err)
 	}

@@ -71,9 +71,17 @@ func (c *command) ifGiven(f *field, value string) string {
 func (s *statement) match() string {
 	terms := []string{alive(s.table, s.live)}
 	for i := range s.keys {
-		terms = append(terms, "t."+quote(s.fields[i].column.Name)+" = "+s.value(i))
+		terms = append(terms, operand(s.fields[i].column)+" = "+s.value(i))
 	}
 	return strings.Join(terms, " AND ")
+}
+
+// operand returns a column of t for a comparison. A domain over an enum has no operators.
+func operand(column *catalog.Column) string {
+	if column.Labels != nil {
+		return "t." + quote(column.Name) + "::" + column.Type
+	}
+	return "t." + quote(column.Name)
 }
 
 // alive is the condition that a row of t is not soft-deleted.
@@ -102,16 +110,20 @@ func (c *command) add(s *statement) {
 		c.reinsert(s, input)
 	case s.action != replica.Replace:
 		c.update(s, input)
+	case s.reinserts:
+		c.insert(s, input, notIn(c.reinsert(s, input)))
 	// A table without a key has nothing to conflict on.
-	case s.reinserts || s.keys == 0:
-		c.delete(s, input, "")
-		c.insert(s, input, "")
+	case s.keys == 0:
+		c.insert(s, input, notIn(c.update(s, input)))
 	case s.fresh:
 		c.insert(s, input, "")
 	default:
-		c.insert(s, input, onConflict(s.table))
+		c.insert(s, input, s.onConflict())
 	}
 }
+
+// notIn leaves out the rows of u that a part has found.
+func notIn(part string) string { return " WHERE u.n NOT IN (SELECT n FROM " + part + ")" }
 
 func (c *command) delete(s *statement, input, returning string) (part string) {
 	part = c.part("DELETE FROM %s t USING %s WHERE %s RETURNING u.n%s", s.table.Stored, input, s.match(), returning)
@@ -120,31 +132,39 @@ func (c *command) delete(s *statement, input, returning string) (part string) {
 }
 
 // find reads which of the rows exist.
-func (c *command) find(s *statement, input string) {
-	c.updates = append(c.updates, c.read(s, c.part("SELECT u.n FROM %s t, %s WHERE %s", s.table.Stored, input, s.match())))
+func (c *command) find(s *statement, input string) (part string) {
+	part = c.part("SELECT u.n FROM %s t, %s WHERE %s", s.table.Stored, input, s.match())
+	c.updates = append(c.updates, c.read(s, part))
+	return part
 }
 
-func (c *command) update(s *statement, input string) {
+func (c *command) update(s *statement, input string) (part string) {
 	var sets []string
 	for i := s.keys; i < len(s.fields); i++ {
 		if f := s.fields[i]; !f.column.Generated {
 			sets = append(sets, quote(f.column.Name)+" = "+c.ifGiven(f, s.value(i)))
 		}
 	}
-	if len(sets) == 0 {
-		c.find(s, input)
-		return
+	for i, column := range s.table.Columns {
+		if s.defaults(&s.table.Columns[i]) {
+			sets = append(sets, quote(column.Name)+" = DEFAULT")
+		}
 	}
-	part := c.part("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n", s.table.Stored, strings.Join(sets, ", "), input, s.match())
+	if len(sets) == 0 {
+		return c.find(s, input)
+	}
+	part = c.part("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n", s.table.Stored, strings.Join(sets, ", "), input, s.match())
 	c.updates = append(c.updates, c.read(s, part))
+	return part
 }
 
-// reinsert patches rows by deleting them and inserting them again.
-func (c *command) reinsert(s *statement, input string) {
+// reinsert updates rows by deleting them and inserting them again. It returns the part that deletes.
+func (c *command) reinsert(s *statement, input string) (part string) {
 	var names, values []string
 	var returning strings.Builder
-	for _, column := range s.table.Columns {
-		if column.Generated && !column.Key && !strings.HasSuffix(column.Type, identitySuffix) {
+	for n, column := range s.table.Columns {
+		computed := column.Generated && !column.Key && !strings.HasSuffix(column.Type, identitySuffix)
+		if computed || s.defaults(&s.table.Columns[n]) {
 			continue
 		}
 		value := "t." + quote(column.Name)
@@ -154,17 +174,19 @@ func (c *command) reinsert(s *statement, input string) {
 		fmt.Fprintf(&returning, ", %s c%d", value, len(names))
 		names, values = append(names, column.Name), append(values, fmt.Sprint("c", len(names)))
 	}
-	c.insertFrom(s.table, names, values, c.delete(s, input, returning.String()))
+	part = c.delete(s, input, returning.String())
+	c.insertFrom(s.table, names, values, part)
+	return part
 }
 
-func (c *command) insert(s *statement, input, onConflict string) {
+func (c *command) insert(s *statement, input, clause string) {
 	var names, values []string
 	for i, f := range s.fields {
 		if f.column.Key || !f.column.Generated {
 			names, values = append(names, f.column.Name), append(values, s.value(i))
 		}
 	}
-	c.insertFrom(s.table, names, values, input+onConflict)
+	c.insertFrom(s.table, names, values, input+clause)
 }
 
 func (c *command) insertFrom(table *catalog.Table, names, values []string, from string) {
@@ -175,13 +197,13 @@ func (c *command) insertFrom(table *catalog.Table, names, values []string, from 
 	c.part("INSERT INTO %s AS t %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", table.Stored, columns, strings.Join(values, ", "), from)
 }
 
-// onConflict sets every column, so those that a change lacks go back to their defaults, as in a new row.
-func onConflict(table *catalog.Table) string {
+// onConflict makes an insert an upsert. The row that was not inserted has the defaults too.
+func (s *statement) onConflict() string {
 	var key, sets []string
-	for _, column := range table.Columns {
+	for i, column := range s.table.Columns {
 		if name := quote(column.Name); column.Key {
 			key = append(key, name)
-		} else if !column.Generated {
+		} else if !column.Generated && s.fieldOf(column.Name) >= 0 || s.defaults(&s.table.Columns[i]) {
 			sets = append(sets, name+" = excluded."+name)
 		}
 	}

@@ -22,6 +22,9 @@ type statement struct {
 	action replica.Action
 	// fresh rows are taken to be new, and live ones must not be soft-deleted.
 	fresh, live bool
+	// resets and clears are as in a [replica.Write].
+	resets bool
+	clears []string
 	// keys is how many of the fields, from the first, are the key's.
 	keys   int
 	fields []*field
@@ -74,8 +77,16 @@ func (s *statement) field(position int, cell replica.Cell) (*field, error) {
 // fits reports whether the entry can join. Whole rows must have the same
 // columns, since those that they lack take their defaults.
 func (s *statement) fits(e *entry) bool {
-	return s.table == e.table && s.action == e.write.Action && s.fresh == e.fresh && (s.action != replica.Replace ||
-		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool { return f.source == c.Column }))
+	if s.table != e.table || s.action != e.write.Action || s.fresh != e.fresh {
+		return false
+	}
+	return s.action != replica.Replace || s.resets == e.write.Resets && slices.Equal(s.clears, e.write.Clears) &&
+		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool { return f.source == c.Column })
+}
+
+// defaults reports whether the statement sets a column, for which it has no values, back to its default.
+func (s *statement) defaults(column *catalog.Column) bool {
+	return !column.Key && !column.Generated && s.fieldOf(column.Name) < 0 && (s.resets || s.table.Among(s.clears, column))
 }
 
 // addKey begins a row, or on an error changes nothing.
@@ -103,7 +114,8 @@ func (s *statement) addKey(key tideline.Key) error {
 
 func (s *statement) add(e *entry) error {
 	if err := s.addKey(e.Key); e.write.Deletes() && sink.IsBadChange(err) {
-		return nil // the target cannot have that key
+		e.unfitKey = true
+		return nil
 	} else if err != nil {
 		return e.Blame(err)
 	}
@@ -190,6 +202,7 @@ func tableStatements(entries []*entry, softDelete bool, refused *sink.Refusals) 
 				return nil, err
 			}
 			s.fresh, s.live = e.fresh, softDelete && s.action != replica.Replace
+			s.resets, s.clears = e.write.Resets, e.write.Clears
 			i, statements = len(statements), append(statements, s)
 		}
 		if err := refused.Add(statements[i].add(e)); err != nil {

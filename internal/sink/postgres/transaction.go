@@ -41,6 +41,8 @@ type plan struct {
 	tangle error
 	// trial writes the rows only to see whether that fails.
 	trial bool
+	// reread is true once the tables have been described anew for this write.
+	reread bool
 }
 
 // An entry is a row with what is to be written for it.
@@ -51,6 +53,8 @@ type entry struct {
 	write replica.Write
 	// fresh is true if the row is to be inserted without an upsert.
 	fresh bool
+	// unfitKey is true for a delete that is left out, as the table cannot have its key.
+	unfitKey bool
 }
 
 // A transaction is one attempt to write rows, each with its version.
@@ -94,7 +98,7 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	if t.conn, err = t.sink.pool.Acquire(ctx); err != nil {
 		return false, err
 	}
-	defer release(ctx, t.conn)
+	defer func() { t.sink.database.finish(ctx, t.conn, err) }()
 	queries, err := t.begin(ctx)
 	if err != nil {
 		return false, err
@@ -107,6 +111,10 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	statements, err := statementsOf(t.entries, t.sink.softDelete)
 	if err != nil {
 		return false, err
+	}
+	// The key's type may have been widened since it was described, and another worker may have written the row.
+	if !t.reread && slices.ContainsFunc(t.entries, func(e *entry) bool { return e.unfitKey }) {
+		return false, errOutdated
 	}
 	// Until an update finds it, a row that must exist counts as missing.
 	for _, e := range t.entries {
@@ -121,7 +129,7 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	queries = append(queries, rows...)
+	queries = append(append(queries, rows...), t.guard())
 	if t.trial || t.lacksRows() {
 		if err := send(ctx, t.conn, queries...); err != nil || t.trial || t.lacksRows() {
 			return false, err
@@ -135,6 +143,16 @@ func (t *transaction) lacksRows() bool {
 	return slices.ContainsFunc(t.entries, func(e *entry) bool { return e.Missing })
 }
 
+// tables returns an entry for each table.
+func (t *transaction) tables() (firsts []*entry) {
+	for i, e := range t.entries {
+		if i == 0 || e.table != t.entries[i-1].table {
+			firsts = append(firsts, e)
+		}
+	}
+	return firsts
+}
+
 // begin returns the queries that begin the transaction. Where policies apply to
 // the user, it first makes sure that they still let it reach every row.
 func (t *transaction) begin(ctx context.Context) ([]query, error) {
@@ -143,7 +161,7 @@ func (t *transaction) begin(ctx context.Context) ([]query, error) {
 	if !policed {
 		return begin, nil
 	}
-	tables := slices.CompactFunc(slices.Clone(t.entries), func(a, b *entry) bool { return a.table == b.table })
+	tables := t.tables()
 	names := newArray(pgtype.TextOID, len(tables), 0)
 	for _, e := range tables {
 		add(&names, e.table.Stored)

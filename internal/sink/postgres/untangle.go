@@ -13,12 +13,13 @@ import (
 
 // describeUniques gives the columns that an immediate unique index or exclusion
 // constraint uses: whether each refers to a row, or is referred to, and whether
-// a delete from the table sets off a foreign key's action.
+// a delete from the table sets off a foreign key's action or a trigger.
 const describeUniques = `
 SELECT a.attname::text,
   EXISTS (SELECT FROM pg_constraint k WHERE k.contype = 'f' AND k.conrelid = a.attrelid AND a.attnum = ANY (k.conkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND a.attnum = ANY (k.confkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND k.confdeltype <> 'a')
+    OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers + ` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
 FROM pg_attribute a WHERE a.attrelid = to_regclass($1::text) AND a.attnum > 0 AND EXISTS (
   SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate AND NOT i.indisprimary
     AND (a.attnum = ANY (i.indkey) OR EXISTS (SELECT FROM pg_depend d
@@ -42,8 +43,8 @@ type uniques struct {
 // A parent may be missing that a repair would bring, so it looks for the
 // patches' rows first. And PostgreSQL checks a unique index row by row, so rows
 // that hand values to each other must all let go of the old ones first. They are
-// deleted and inserted again. Where that would set off a cascade, they are
-// instead given stand-in values.
+// deleted and inserted again. Where that would set off a cascade or a
+// trigger, they are instead given stand-in values.
 func (t *transaction) untangle(ctx context.Context, statements []*statement) error {
 	var finds, parking []query
 	tables := make(map[*catalog.Table]*uniques)
@@ -123,9 +124,9 @@ func (c uniqueColumn) standIn(n string) string {
 		return ""
 	case bits > 0:
 		return fmt.Sprintf("%d - %s", uint64(1)<<(bits-1)-1, n)
-	case c.Type == "uuid":
+	case c.Type == uuidType:
 		return "gen_random_uuid()"
-	case c.Type == "text" || c.Type == "character varying":
+	case c.Type == "text" || c.Type == "character varying" || c.Caseless && !strings.HasSuffix(c.Type, "[]"):
 		// The old value stays in front, for the sake of a CHECK on its form.
 		old := "t." + quote(c.Name)
 		if c.Length > 0 {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,6 +23,7 @@ import (
 
 const (
 	timestampType   = "timestamp with time zone"
+	uuidType        = "uuid"
 	timestampDigits = 6
 	// anyScale is the Scale of a column that sets no limit. -1 is taken, by numeric(p, -1).
 	anyScale = math.MaxInt32
@@ -50,7 +52,7 @@ func typesFor(t tideline.Type) []string {
 	case tideline.TypeTimestamp:
 		return []string{timestampType}
 	case tideline.TypeUUID:
-		return []string{"uuid", "text", "character varying"}
+		return []string{uuidType, "text", "character varying"}
 	default:
 		return []string{"text", "character varying"}
 	}
@@ -81,6 +83,10 @@ func input(column *catalog.Column, t tideline.Type, text string) (string, error)
 			return "", replica.Refusal("PostgreSQL keeps microseconds, so this key could collide with another")
 		}
 		return cut.Format(time.RFC3339Nano), err
+	case tideline.TypeString:
+		if strings.TrimSuffix(column.Type, "[]") == uuidType {
+			return text, replica.CheckUUID(text)
+		}
 	}
 	return text, fit(column, text)
 }
@@ -95,6 +101,8 @@ func fit(column *catalog.Column, text string) error {
 		return replica.Refusal(fmt.Sprintf("it is longer than the column's %d characters", column.Length))
 	case column.Scale != anyScale && rounds(text, column.Scale):
 		return replica.Refusal("the column's scale would round it")
+	case column.Labels != nil && !slices.Contains(column.Labels, text):
+		return replica.Refusal("it is no label of the enum " + strings.TrimSuffix(column.Type, "[]") + "; add it with ALTER TYPE")
 	case bits > 0:
 		if _, err := strconv.ParseInt(text, 10, bits); errors.Is(err, strconv.ErrRange) {
 			return replica.Refusal("it is out of the range of " + column.Type)
@@ -118,7 +126,9 @@ func verbatim(column *catalog.Column, t tideline.Type) bool {
 	switch t {
 	case tideline.TypeInt64, tideline.TypeEnum:
 		return column.Type == "bigint"
-	case tideline.TypeString, tideline.TypeDate, tideline.TypeUUID, tideline.TypeNumeric, tideline.TypePGNumeric:
+	case tideline.TypeString:
+		return column.Length == 0 && column.Labels == nil && column.Type != uuidType
+	case tideline.TypeDate, tideline.TypeUUID, tideline.TypeNumeric, tideline.TypePGNumeric:
 		return column.Length == 0 && column.Scale == anyScale
 	default:
 		return false

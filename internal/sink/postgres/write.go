@@ -85,7 +85,7 @@ func sizeOf(changes []tideline.Change) (size int) {
 // cheapest way first, and each failure that a dearer way can cure rules that way out.
 func (s *Sink) commit(ctx context.Context, rows []*replica.Row, whole bool) (done bool, err error) {
 	plan := plan{newVersions: !s.versionExisted.within(collisionPause), newRows: !s.rowExisted.within(collisionPause)}
-	for reread := false; ; {
+	for reconnected := false; ; {
 		t, err := s.newTransaction(ctx, rows, plan)
 		if err != nil {
 			return false, err
@@ -104,9 +104,11 @@ func (s *Sink) commit(ctx context.Context, rows []*replica.Row, whole bool) (don
 			plan.newRows = false
 		case t.joined && plan.tangle == nil && len(rows) > 1 && hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
 			plan.newVersions, plan.newRows, plan.tangle = false, false, err
-		case !reread && s.mayBeOutdated(err):
+		case !reconnected && hasCode(err, readOnly):
+			reconnected = true
+		case !plan.reread && s.mayBeOutdated(err):
 			s.catalog.Forget()
-			reread = true
+			plan.reread = true
 		default:
 			return false, s.blame(ctx, t, classify(err), whole)
 		}

@@ -16,7 +16,7 @@ type Action int
 const (
 	// Skip leaves row and version alone: no change is new.
 	Skip Action = iota
-	// Replace makes the row hold Cells and nothing else.
+	// Replace gives the row all of the source's values, and makes it if it is missing.
 	Replace
 	// Patch sets Cells in a row that must exist.
 	Patch
@@ -40,6 +40,12 @@ type Write struct {
 	// Cells are non-key columns. They must not be modified.
 	Cells   []Cell
 	Version Version
+
+	// Resets is true for a Replace by a new row, which is to hold nothing but Cells.
+	// Any other write leaves alone the columns that only the target has.
+	Resets bool
+	// Clears names the source's columns that a Replace empties, unless Cells sets them.
+	Clears []string
 }
 
 // Lacks reports whether the write needs a row that is not there.
@@ -53,6 +59,9 @@ func (r *Row) Fold(stored Version) Write {
 	write := Write{Version: stored}
 	// deleted is the write as of the delete that ended the row, if no insert came since.
 	var deleted Write
+	// A row that was inserted or removed is another than the one that the target has.
+	var isAnother bool
+	var clears []string
 	for _, s := range r.steps {
 		var isNew bool
 		if write.Version, isNew = write.Version.Advance(s.Change); !isNew {
@@ -64,8 +73,11 @@ func (r *Row) Fold(stored Version) Write {
 				deleted = write.thenDelete(s.cells)
 			}
 			write.Action, write.Cells = deleted.Action, deleted.Cells
+			isAnother = isAnother || deleted.Action == Delete
 		case s.Op == tideline.Insert || !s.Partial:
 			write.Action, write.Cells, deleted = Replace, s.cells, Write{}
+			isAnother = isAnother || s.Op == tideline.Insert && !s.Snapshot
+			clears = append(clears, s.clears...)
 		case deleted.Action != Skip:
 			write.Action, write.Cells = Rebuild, nil
 		case write.Action == Skip:
@@ -73,6 +85,11 @@ func (r *Row) Fold(stored Version) Write {
 		default:
 			write.Cells = overlay(write.Cells, s.cells)
 		}
+	}
+	if write.Action == Replace && isAnother {
+		write.Resets = true
+	} else if write.Action == Replace {
+		write.Clears = clears
 	}
 	return write
 }

@@ -28,6 +28,24 @@ func (c content) values() tideline.Values {
 	return encoded
 }
 
+// ownColumn is one that only the target has.
+const ownColumn = "Own"
+
+// after returns the row as a sink leaves it after a write that is no Delete.
+func (c content) after(write Write) content {
+	row := content{}
+	if !write.Resets {
+		maps.Copy(row, c)
+	}
+	for _, name := range write.Clears {
+		delete(row, name)
+	}
+	for _, cell := range write.Cells {
+		row[cell.Name] = cell.Value
+	}
+	return row
+}
+
 // naive applies changes one at a time, and remembers every one that it applied.
 type naive struct {
 	row     content
@@ -48,7 +66,11 @@ func (n *naive) apply(change tideline.Change) {
 	case change.Op == tideline.Delete:
 		n.row, n.lacking = nil, false
 	case !change.Partial:
+		own, hadOwn := n.row[ownColumn]
 		n.row, n.lacking = content(maps.Collect(change.New.All())), false
+		if hadOwn && (change.Op == tideline.Update || change.Snapshot) {
+			n.row[ownColumn] = own
+		}
 	case n.row == nil:
 		n.lacking = true
 	default:
@@ -77,11 +99,8 @@ func (s *target) attempt(_ context.Context, rows []*Row) ([]*Row, error) {
 	switch write.Action {
 	case Delete:
 		s.row = nil
-	case Replace:
-		s.row = content{}
-	}
-	for _, cell := range write.Cells {
-		s.row[cell.Name] = cell.Value
+	case Replace, Patch:
+		s.row = s.row.after(write)
 	}
 	s.version = write.Version.String()
 	return nil, nil
@@ -151,6 +170,9 @@ func TestFoldingEqualsApplyingOneByOne(t *testing.T) {
 			require.NoError(t, Rules{env: sink.Env{Source: source}}.Apply(context.Background(), batch, folded.attempt))
 			require.Equal(t, model.row, folded.row)
 			require.Equal(t, reads, source.reads)
+			if model.row != nil {
+				model.row[ownColumn], folded.row[ownColumn] = Null, Null
+			}
 		}
 	})
 }
@@ -177,15 +199,9 @@ func TestASoftDeleteFoldsAsItsChangesDoOneByOne(t *testing.T) {
 			if write.Lacks(live) || write.Action == SoftDelete && !live {
 				return row, !write.Lacks(live)
 			}
-			if row = maps.Clone(row); write.Action == Replace {
-				row = content{}
-			}
-			for _, cell := range write.Cells {
-				row[cell.Name] = cell.Value
-			}
-			return row, true
+			return row.after(write), true
 		}
-		start := rapid.SampledFrom([]content{nil, {"A": Null}, {DeletedAt.Name: json.RawMessage(`"2001-01-01T00:00:00Z"`)}}).Draw(t, "stored")
+		start := rapid.SampledFrom([]content{nil, {"A": Null, ownColumn: Null}, {DeletedAt.Name: json.RawMessage(`"2001-01-01T00:00:00Z"`)}}).Draw(t, "stored")
 		want := start
 		for i := range history {
 			history[i].Snapshot = false

@@ -27,11 +27,17 @@ type Rules struct {
 	env        sink.Env
 	rename     Rename
 	softDelete bool
+	// leftOut is nil if the pipeline delivers every column.
+	leftOut *leftOut
 }
 
 // NewRules returns the rules of a sink.
 func NewRules(env sink.Env, config tideline.SinkConfig) Rules {
-	return Rules{env: env, rename: config.Rename, softDelete: config.SoftDelete}
+	rules := Rules{env: env, rename: config.Rename, softDelete: config.SoftDelete}
+	if env.CutsColumns {
+		rules.leftOut = &leftOut{source: env.Source}
+	}
+	return rules
 }
 
 // An Attempt writes rows, each atomically with its version, and returns those
@@ -42,7 +48,7 @@ type Attempt func(ctx context.Context, rows []*Row) (left []*Row, err error)
 
 // Apply writes changes through attempt, and repairs the rows that it finds missing.
 func (r Rules) Apply(ctx context.Context, changes []tideline.Change, attempt Attempt) error {
-	rows, err := r.Group(changes)
+	rows, err := r.rowsOf(ctx, changes)
 	for n := 1; len(rows) > 0 && err == nil; n++ {
 		if n > maxAttempts {
 			return sink.Transient(nil, "another writer keeps changing the same rows of table %q", rows[0].Target)
@@ -51,7 +57,7 @@ func (r Rules) Apply(ctx context.Context, changes []tideline.Change, attempt Att
 		switch outdated, isOutdated := errors.AsType[*Outdated](err); {
 		case isOutdated: // versions make it harmless to begin again
 			changes = outdated.convert(changes)
-			rows, err = r.Group(changes)
+			rows, err = r.rowsOf(ctx, changes)
 		case err != nil || len(rows) == 0:
 		case slices.ContainsFunc(rows, func(row *Row) bool { return row.Missing }):
 			err = r.repairMissing(ctx, changes, rows)
@@ -60,6 +66,14 @@ func (r Rules) Apply(ctx context.Context, changes []tideline.Change, attempt Att
 		}
 	}
 	return err
+}
+
+func (r Rules) rowsOf(ctx context.Context, changes []tideline.Change) ([]*Row, error) {
+	rows, err := r.Group(changes)
+	if err != nil || r.leftOut == nil {
+		return rows, err
+	}
+	return rows, r.leftOut.clearIn(ctx, rows)
 }
 
 // repairMissing reads a table's rows together: without a snapshot, the first

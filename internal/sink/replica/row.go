@@ -27,6 +27,8 @@ type Row struct {
 type step struct {
 	*tideline.Change
 	cells []Cell
+	// clears names the source's columns for which a whole row has no value.
+	clears []string
 }
 
 // Group sorts changes by row, keeping their order.
@@ -85,7 +87,8 @@ func (p *parser) parse(change *tideline.Change, left int) (step, error) {
 		if !p.soft {
 			return step{Change: change}, nil
 		}
-		return step{change, []Cell{{Column: DeletedAt, Value: FromText(DeletedAt.Type, change.CommitTime.Format(time.RFC3339Nano))}}}, nil
+		mark := Cell{Column: DeletedAt, Value: FromText(DeletedAt.Type, change.CommitTime.Format(time.RFC3339Nano))}
+		return step{Change: change, cells: []Cell{mark}}, nil
 	case tideline.Insert, tideline.Update:
 	default:
 		return step{}, sink.BadChange(nil, "operation %q on table %q is unknown", change.Op, change.Table)
@@ -112,11 +115,27 @@ func (p *parser) parse(change *tideline.Change, left int) (step, error) {
 	if !s.Done() {
 		return step{}, sink.BadChange(nil, "the new values of a change of table %q are not a JSON object", change.Table)
 	}
-	if p.soft && (change.Op == tideline.Insert || !change.Partial) {
+	whole := change.Op == tideline.Insert || !change.Partial
+	var clears []string
+	if whole && len(change.Key)+len(cells) < len(columns) {
+		clears = absent(change, cells)
+	}
+	if whole && p.soft {
 		cells = append(cells, Cell{Column: DeletedAt, Value: Null})
 	}
 	p.slab = cells[len(cells):]
-	return step{change, slices.Clip(cells)}, nil
+	return step{change, slices.Clip(cells), clears}, nil
+}
+
+// absent names the columns of a change that are neither in its key nor among its cells.
+func absent(change *tideline.Change, cells []Cell) (names []string) {
+	for _, column := range change.Columns {
+		named := func(cell Cell) bool { return cell.Name == column.Name }
+		if !slices.ContainsFunc(cells, named) && !slices.ContainsFunc(change.Key, named) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
 }
 
 // First returns the row's first change.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -63,6 +64,17 @@ func Refuse(table string, column tideline.Column, err error) error {
 		return sink.BadChange(nil, "the target cannot hold a value of column %q of table %q: %s", column.Name, table, reason)
 	}
 	return sink.BadChange(err, "a value of column %q of table %q is not a valid %s", column.Name, table, column.Type)
+}
+
+var plainUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// CheckUUID refuses a string that a UUID column would refuse or spell otherwise.
+// Two spellings of one UUID are two values in the source, and can be two keys.
+func CheckUUID(text string) error {
+	if !plainUUID.MatchString(text) {
+		return Refusal("it is not a UUID in lower case with hyphens; to keep any other spelling, give the column a text type")
+	}
+	return nil
 }
 
 // Text returns a scalar that is not NULL without its JSON quoting.

@@ -108,13 +108,16 @@ func (b *batch) mutate(table *catalog.Table, row *replica.Row, key []*structpb.V
 	if isUpdate(write) {
 		return spanner.Update(table.Stored, names, values), nil
 	}
-	if len(table.Couplings) == 0 && !b.mayHaveChildren {
+	if write.Resets && len(table.Couplings) == 0 && !b.mayHaveChildren {
 		return spanner.Replace(table.Stored, names, values), nil
 	}
-	// Replace would delete the row's children.
-	for i, column := range table.Columns {
-		if column.Nullable && !slices.Contains(names, column.Name) {
-			set(&table.Columns[i], structpb.NewNullValue())
+	// Replace would delete the row's children, and the values of the target's own columns.
+	// No mutation sets a column to its default, but a new row takes that by itself.
+	for i := range table.Columns {
+		column := &table.Columns[i]
+		empties := write.Resets && !column.Defaulted || table.Among(write.Clears, column)
+		if empties && column.Nullable && !slices.Contains(names, column.Name) {
+			set(column, structpb.NewNullValue())
 		}
 	}
 	return spanner.InsertOrUpdate(table.Stored, names, values), nil

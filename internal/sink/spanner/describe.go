@@ -103,13 +103,46 @@ func (d *database) Describe(ctx context.Context, name string) (table *catalog.Ta
 	if err == nil {
 		table, err = c.describe(ctx, name)
 	}
+	if table != nil && len(table.Couplings) > 0 {
+		err = d.describeCascades(ctx, c, table)
+	}
 	if status.Code(err) == codes.NotFound {
 		d.retire(c)
 		if !d.fixed {
 			return nil, nil
 		}
 	}
-	return table, d.ClassifyCheck(err)
+	if err != nil {
+		return nil, d.ClassifyCheck(err)
+	}
+	return table, nil
+}
+
+func (d *database) describeCascades(ctx context.Context, c *connection, table *catalog.Table) error {
+	links, err := c.Links(ctx, c.dialect, table.Stored)
+	for _, link := range links {
+		if !link.Cascades || link.Parent != table.Stored && link.Child != table.Stored {
+			continue
+		}
+		name := "an interleaving"
+		if link.Name != "" {
+			name = fmt.Sprintf("foreign key %q", link.Name)
+		}
+		table.Cascades = append(table.Cascades, catalog.Cascade{
+			Name: name, Parent: c.end(link.Parent), Child: c.end(link.Child), Columns: link.Columns,
+		})
+		outsideKey := func(column string) bool { return !slices.Contains(table.KeyOrder, column) }
+		if d.judgesCascades && link.Parent == table.Stored && slices.ContainsFunc(link.ParentColumns, outsideKey) {
+			table.Refusals = append(table.Refusals, fmt.Sprintf(catalog.OffKeyCascade, link.Name))
+		}
+	}
+	return err
+}
+
+func (c *connection) end(stored string) catalog.End {
+	return catalog.End{Name: stored, Is: func(target string) bool {
+		return replica.Place(c.spell(target)) == replica.Place(stored)
+	}}
 }
 
 func (c *connection) describe(ctx context.Context, name string) (*catalog.Table, error) {
@@ -125,7 +158,7 @@ func (c *connection) describe(ctx context.Context, name string) (*catalog.Table,
 		case "column":
 			table.Columns = append(table.Columns, catalog.Column{
 				Name: name, Type: string(parseType(c.dialect, detail)), Scale: -1, Nullable: row[3] == "YES", Generated: row[4] == "ALWAYS",
-				Required: row[3] != "YES" && row[4] != "ALWAYS" && row[5] == "",
+				Required: row[3] != "YES" && row[4] != "ALWAYS" && row[5] == "", Defaulted: row[5] != "",
 			})
 		case "key":
 			table.KeyOrder = append(table.KeyOrder, name)

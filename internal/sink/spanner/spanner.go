@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"cloud.google.com/go/iam/apiv1/iampb"
-	admin "cloud.google.com/go/spanner/admin/database/apiv1"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -39,12 +38,12 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 		Resource: cloud.Resource{Kind: "Spanner database", Name: config.Database, Role: "roles/spanner.databaseUser"},
 		fixed:    config.FixedSchema,
 		turn:     make(chan struct{}, 1),
+
+		judgesCascades: env.Transactional && !config.AllowConstraints,
 	}
-	// Whole transactions in commit order satisfy the constraints that the source has.
-	config.AllowConstraints = config.AllowConstraints || env.Transactional
 	return &Sink{
 		env: env, rename: config.Rename, rules: replica.NewRules(env, config), softDelete: config.SoftDelete,
-		database: d, catalog: catalog.New(d, env.Source, config),
+		database: d, catalog: catalog.New(d, env, config),
 	}, nil
 }
 
@@ -75,6 +74,8 @@ func (s *Sink) Check(ctx context.Context) error {
 type database struct {
 	cloud.Resource
 	fixed bool
+	// judgesCascades refuses the foreign keys that even whole transactions do not make safe.
+	judgesCascades bool
 
 	turn    chan struct{} // guards what follows
 	current *connection
@@ -133,7 +134,7 @@ func (d *database) close() {
 }
 
 func (d *database) checkAccess(ctx context.Context, changesSchema bool) error {
-	client, err := admin.NewDatabaseAdminClient(ctx)
+	client, err := spannerdb.Admin(ctx)
 	if err != nil {
 		return d.NoClient(err)
 	}

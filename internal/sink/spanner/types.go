@@ -32,6 +32,8 @@ func holders(t tideline.Type) []tideline.Type {
 		return []tideline.Type{tideline.TypeJSON, tideline.TypePGJSONB, tideline.TypeString}
 	case tideline.TypeUUID:
 		return []tideline.Type{t, tideline.TypeString}
+	case tideline.TypeString:
+		return []tideline.Type{t, tideline.TypeUUID}
 	default:
 		return []tideline.Type{t}
 	}
@@ -41,7 +43,7 @@ func holders(t tideline.Type) []tideline.Type {
 func declare(dialect spannerdb.Dialect, t tideline.Type, key bool) string {
 	_, isArray := t.Element()
 	candidates := holders(replica.Scalar(t))
-	if candidates[0] == tideline.TypeUUID && spannerdb.EmulatorOptions() != nil { // the emulator has no UUID
+	if candidates[0] == tideline.TypeUUID && spannerdb.OnEmulator() { // the emulator has no UUID
 		candidates = candidates[1:]
 	}
 	name := string(candidates[0])

@@ -76,6 +76,10 @@ func encodeScalar(source, stored tideline.Type, text string) (*structpb.Value, e
 		if source == tideline.TypePGJSONB && !numbersFitJSON(text) {
 			return nil, replica.Refusal("JSON would round one of its numbers; make the target column a STRING")
 		}
+	case tideline.TypeUUID:
+		if source == tideline.TypeString {
+			return structpb.NewStringValue(text), replica.CheckUUID(text)
+		}
 	case tideline.TypeString:
 		if len(text) > maxStringRunes && utf8.RuneCountInString(text) > maxStringRunes {
 			return nil, replica.Refusal("it is over Spanner's 2,621,440 characters for a string")

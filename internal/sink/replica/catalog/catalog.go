@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -55,6 +56,10 @@ type Catalog struct {
 	database Database
 	source   sink.Source
 	config   tideline.SinkConfig
+	// transactional is true if the target passes only through states that the source had.
+	transactional bool
+	// relations is the latest answer of [Catalog.sourceRelations].
+	relations atomic.Pointer[relations]
 
 	// life outlasts any one write, so that a timeout does not undo a schema change.
 	life    context.Context
@@ -69,9 +74,9 @@ type Catalog struct {
 }
 
 // New returns an empty catalog. It does no I/O.
-func New(database Database, source sink.Source, config tideline.SinkConfig) *Catalog {
+func New(database Database, env sink.Env, config tideline.SinkConfig) *Catalog {
 	c := &Catalog{
-		database: database, source: source, config: config,
+		database: database, source: env.Source, config: config, transactional: env.Transactional,
 		tables: make(map[string]*Table), changes: make(map[string]chan struct{}),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
@@ -146,6 +151,9 @@ func (c *Catalog) Prepare(ctx context.Context) error {
 	return nil
 }
 
+// Whole transactions in commit order satisfy the constraints that the source has.
+func (c *Catalog) allowsConstraints() bool { return c.config.AllowConstraints || c.transactional }
+
 func (c *Catalog) target(table schema.Table) string {
 	return replica.Rename(c.config.Rename).Target(table.Name)
 }
@@ -164,7 +172,7 @@ func (c *Catalog) ready(ctx context.Context, name string, need *schema.Table) (*
 		cached := c.tables[name]
 		c.mu.Unlock()
 		if cached != nil && time.Since(cached.described) < maxAge &&
-			(need == nil || len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.config.AllowConstraints) == nil) {
+			(need == nil || len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.allowsConstraints()) == nil) {
 			return cached, nil
 		}
 		done, own := c.start(name, need)

@@ -35,7 +35,7 @@ func (*existing) Holds(*Column, tideline.Type) bool { return true }
 func TestAConstraintAddedToATableInUseIsNoticed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		target := new(existing)
-		tables := New(target, nil, tideline.SinkConfig{})
+		tables := New(target, sink.Env{}, tideline.SinkConfig{})
 		defer tables.Close()
 		key := tideline.Key{{Column: tideline.Column{Name: "Id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)}}
 		rows, err := replica.Rules{}.Group([]tideline.Change{{Table: "T", Op: tideline.Delete, Key: key}})
@@ -92,7 +92,7 @@ func TestManyTablesAreMadeInOneBatch(t *testing.T) {
 			Name: fmt.Sprint("T", i), Columns: []tideline.Column{{Name: "Id", Type: tideline.TypeInt64}}, PrimaryKey: []string{"Id"},
 		})
 	}
-	tables := New(target, target, tideline.SinkConfig{})
+	tables := New(target, sink.Env{Source: target}, tideline.SinkConfig{})
 	defer tables.Close()
 	require.NoError(t, tables.Prepare(t.Context()))
 	require.Len(t, target.made, 200)

@@ -48,7 +48,7 @@ func (c *Catalog) check(ctx context.Context, name string, need *schema.Table, pr
 	if err := checkName(name); need != nil && err != nil {
 		return err
 	}
-	table, err := c.Describe(ctx, name)
+	table, err := c.inspect(ctx, name)
 	if err != nil {
 		return err
 	}

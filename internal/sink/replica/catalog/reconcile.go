@@ -34,7 +34,7 @@ func (c *Catalog) reconcile(ctx context.Context, name string, need *schema.Table
 
 // step returns the table if it is ready, and otherwise makes one change to it.
 func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*Table, error) {
-	table, err := c.Describe(ctx, name)
+	table, err := c.inspect(ctx, name)
 	switch {
 	case err != nil:
 		return nil, err
@@ -89,7 +89,7 @@ func (c *Catalog) judge(name string, table *Table, need *schema.Table) error {
 	if table == nil || need == nil {
 		return nil
 	}
-	if err := table.accepts(*need, c.config.AllowConstraints); err != nil {
+	if err := table.accepts(*need, c.allowsConstraints()); err != nil {
 		return err
 	}
 	if missing := table.missing(need.Columns); len(missing) > 0 && c.config.FixedSchema {

@@ -22,6 +22,10 @@ type Table struct {
 	KeyOrder []string
 	// Couplings names each foreign key, cascade and secondary unique index.
 	Couplings []string
+	// Cascades are those from and to the table.
+	Cascades []Cascade
+	// Fingerprint is for a target that can test, in a write, that what reacts to the write is as described.
+	Fingerprint string
 	// Parent is the Stored name of the table that this one is interleaved in.
 	Parent string
 	// Refusals say why the table cannot be a replica, each as a clause with its
@@ -46,9 +50,15 @@ type Column struct {
 	// Generated columns cannot be written.
 	Generated bool
 	// Required is true if an insert must give the column a value.
-	Required bool `db:"-"`
+	Required bool
 	// Length is how many characters the type keeps, or 0 if it sets no limit.
-	Length int `db:"-"`
+	Length int
+	// Defaulted is true if the column has a default, for a target that needs to know.
+	Defaulted bool
+	// Labels are the values of an enum, and nil for any other type.
+	Labels []string
+	// Caseless is true for a type of text that compares without letter case.
+	Caseless bool
 }
 
 // Column returns the column that stores a source column, or nil. Letter case
@@ -62,6 +72,11 @@ func (t *Table) Column(source string) *Column {
 		return &t.Columns[i]
 	}
 	return nil
+}
+
+// Among reports whether a column of the table stores one of the source's columns.
+func (t *Table) Among(sources []string, column *Column) bool {
+	return slices.ContainsFunc(sources, func(source string) bool { return t.Column(source) == column })
 }
 
 // Place returns the column that stores a source column, or why there is none.

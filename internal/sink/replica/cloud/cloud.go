@@ -97,11 +97,15 @@ func (r Resource) Classify(err error) error {
 			Class: tideline.Transient, SlowDown: true, RetryAfter: retryDelay(err), Err: err,
 			Hint: fmt.Sprintf("%s %q is limiting its rate; delivery goes on more slowly, until you raise its quota or capacity", r.Kind, r.Name),
 		}
-	default:
+	// An error with no status, such as a timeout of the client's own, is Unknown.
+	case codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Canceled, codes.Internal, codes.Unknown:
 		return &tideline.SinkError{
 			Class: tideline.Transient, RetryAfter: retryDelay(err), Err: err,
 			Hint: fmt.Sprintf("%s %q is unreachable or busy; delivery resumes by itself", r.Kind, r.Name),
 		}
+	default:
+		return sink.NeedsOperator(err, "%s %q fails with %s, which does not pass by itself; `tideline status` shows its error",
+			r.Kind, r.Name, code)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
+	"github.com/tideline-cdc/tideline/internal/dev/frontend"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
@@ -57,7 +58,9 @@ type Bed struct {
 	Source, Metadata string
 	// Simulator is the workers' way to Spanner, simulated stream or not.
 	Simulator *simulator.Server
-	Sink      *Receiver
+	// FrontEnd is nil until ThroughFrontEnd puts it before the simulator.
+	FrontEnd *frontend.Server
+	Sink     *Receiver
 	// Settings is the pipeline that Start starts: stream "changes" into Sink,
 	// with short timers.
 	Settings tideline.Pipeline
@@ -114,6 +117,7 @@ func (b *Bed) remove() {
 	if b.store != nil {
 		b.store.Close()
 	}
+	b.stopFrontEnd()
 	b.Simulator.Stop()
 	b.Sink.Close()
 	_ = b.Spanner.DropDatabase(ctx, b.Source)
@@ -155,9 +159,12 @@ func (b *Bed) EndAt(t time.Time) { b.Settings.Source.End = tideline.Moment{Time:
 
 // Env is the environment of this test's workers and CLI.
 func (b *Bed) Env() []string {
-	return slices.Concat(b.Spanner.Env(), b.Temporal.Env(), []string{
-		"SPANNER_EMULATOR_HOST=" + b.Simulator.Addr, "TIDELINE_TASK_QUEUE=" + b.Name, "TIDELINE_FILE_ROOT=" + b.Dir,
-	})
+	toSpanner := append(b.Spanner.Env(), "SPANNER_EMULATOR_HOST="+b.Simulator.Addr, spannerdb.EndpointVariable+"=")
+	if b.FrontEnd != nil {
+		toSpanner = b.FrontEnd.Env()
+	}
+	own := []string{"TIDELINE_TASK_QUEUE=" + b.Name, "TIDELINE_FILE_ROOT=" + b.Dir}
+	return slices.Concat(toSpanner, b.Temporal.Env(), own)
 }
 
 // StartWorker starts a worker process with further environment variables.
@@ -171,8 +178,14 @@ func (b *Bed) StartWorker(env ...string) *devstack.Process {
 // StartProgram is StartWorker for a worker of another build.
 func (b *Bed) StartProgram(path string, env ...string) *devstack.Process {
 	b.T.Helper()
+	return b.StartProgramWith(path, nil, env...)
+}
+
+// StartProgramWith is StartProgram with flags.
+func (b *Bed) StartProgramWith(path string, flags []string, env ...string) *devstack.Process {
+	b.T.Helper()
 	worker, err := devstack.Start(devstack.Command{
-		Path: path, Env: append(b.Env(), env...), Dir: b.Dir, LogFile: b.workerLog(len(b.workers)),
+		Path: path, Args: flags, Env: append(b.Env(), env...), Dir: b.Dir, LogFile: b.workerLog(len(b.workers)),
 	})
 	require.NoError(b.T, err)
 	b.workers = append(b.workers, worker)

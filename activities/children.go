@@ -17,6 +17,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/partition"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/reshape"
 	"github.com/tideline-cdc/tideline/internal/session"
 	"github.com/tideline-cdc/tideline/internal/supervisor"
 	"github.com/tideline-cdc/tideline/internal/wait"
@@ -49,7 +50,10 @@ func (a *activities) acquire(ctx context.Context, ref protocol.Ref) (*session.Se
 // read runs a reader's activity until it returns, the session ends or the worker stops.
 func (a *activities) read(ctx context.Context, ref protocol.Ref, run func(context.Context, *session.Session) (protocol.PartitionResult, error)) (protocol.PartitionResult, error) {
 	s, err := a.acquire(ctx, ref)
-	if errors.Is(err, session.ErrHalted) {
+	if refusal, refused := errors.AsType[reshape.KeyError](err); refused {
+		// Another worker may have the key, and a wait is tried again sooner than a failure.
+		return protocol.PartitionResult{Outcome: protocol.Waiting, Detail: refusal.Error()}, nil
+	} else if errors.Is(err, session.ErrHalted) {
 		return protocol.PartitionResult{Outcome: protocol.Halted}, nil
 	} else if err != nil {
 		return protocol.PartitionResult{}, err

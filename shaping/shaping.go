@@ -35,7 +35,7 @@ type Shaper struct {
 func New(options Options) (*Shaper, error) {
 	for table, masks := range options.Mask {
 		for column, mask := range masks {
-			if mask != tideline.MaskRedact && mask != tideline.MaskHash {
+			if mask != tideline.MaskRedact && mask != tideline.MaskHash && mask != tideline.MaskPass {
 				return nil, fmt.Errorf("the mask of %s.%s is %q; want redact or hash", table, column, mask)
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/reshape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 )
 
@@ -22,7 +23,10 @@ const applyHelp = `Make a pipeline match a file, or standard input for "-": crea
 settings, or start it if it is stopped. A paused pipeline stays paused.
 
 The file is checked before anything is stopped, with this shell's credentials. If a
-worker refuses it all the same, the pipeline goes on with the settings that it had.`
+worker refuses it all the same, the pipeline goes on with the settings that it had.
+
+If this shell has another mask key than the pipeline, that key takes the old one's
+place. The workers must have it too.`
 
 const applyExample = `  tideline apply orders.yaml --dry-run
   tideline apply orders.yaml
@@ -60,6 +64,8 @@ type applier struct {
 	stored *pipeline
 	in     *preflight.Inspection
 	plan   plan
+	// rotation is nil unless the mask key changes.
+	rotation *reshape.Rotation
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -91,6 +97,9 @@ func (ap *applier) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer ap.in.Source.Close()
+	if err := ap.planRotation(checking); err != nil {
+		return err
+	}
 	if err := ap.makePlan(checking); err != nil {
 		return err
 	}
@@ -163,6 +172,9 @@ func (ap *applier) compare() error {
 	p, stored := ap.stored, ap.stored.survey.Pipeline
 	was, now := stored.Settings.Source, ap.in.Settings.Source
 	ap.plan.Differences = differences(stored.Settings, ap.in.Settings)
+	if ap.rotation != nil {
+		ap.plan.Differences = append(ap.plan.Differences, difference{Field: keyDifference})
+	}
 	newStart := !now.Start.IsZero() && slices.ContainsFunc(ap.plan.Differences, func(d difference) bool { return d.Field == "source.start" })
 	switch {
 	case was.Database != now.Database || was.Stream != now.Stream:
@@ -217,13 +229,16 @@ func (ap *applier) carryOut(ctx context.Context) error {
 			return fmt.Errorf("%w\nRun the same command again to finish the change", err)
 		}
 	}
-	err := ap.beginAs(ctx, ap.in.Definition, state)
+	err := ap.rotate(ctx, (*reshape.Rotation).Do)
+	if err == nil {
+		err = ap.beginAs(ctx, ap.in.Definition, state)
+	}
 	if err == nil || p.survey == nil || codeOf(err) == exitUnhealthy { // the last may yet begin
 		return err
 	}
 	old := p.survey.Pipeline.Definition
 	old.Settings.Name = p.name
-	undone := ap.point(ctx, old)
+	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.point(ctx, old))
 	if wasOpen {
 		undone = ap.beginAs(ctx, old, state)
 	}

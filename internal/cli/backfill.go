@@ -77,6 +77,9 @@ func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err er
 		return err
 	}
 	defer b.db.Close()
+	if err := b.checkMaskKey(ctx, p, b.db); err != nil {
+		return err
+	}
 	b.p = p
 	if err := b.order(ctx, names); err != nil {
 		return err

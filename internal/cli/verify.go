@@ -52,6 +52,9 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 		return fmt.Errorf("source.database: %w", err)
 	}
 	defer job.Source.Close()
+	if err := a.checkMaskKey(ctx, p, job.Source); err != nil {
+		return err
+	}
 	target, err := preflight.Sinks{}.Open(ctx, p.name, settings, job.Source, sink.Hooks{})
 	if err != nil {
 		return fmt.Errorf("sink: %w", err)

@@ -8,6 +8,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
@@ -21,19 +22,10 @@ func (q *Queues) decode(item metadata.Item) (*rowcodec.Change, error) {
 	if err != nil {
 		return nil, sink.NeedsOperator(err, "a change in the metadata database is damaged")
 	}
-	row, keep := rowcodec.RowOf(change.Table, change.Key.String()), true
-	if !item.Repair {
-		change, keep = q.selection.Trim(change)
-	}
-	if !keep {
+	if shape.IsWithdrawn(&change) && !item.Repair {
 		return nil, nil
 	}
-	if !item.Repair && q.Source != nil { // a mask may have been added while it waited
-		if change, err = q.Source.Shape().Remask(change); err != nil {
-			return nil, err
-		}
-	}
-	return &rowcodec.Change{Change: change, Row: row}, nil
+	return &rowcodec.Change{Change: change, Row: rowcodec.RowOf(change.Table, change.Key.String())}, nil
 }
 
 // resolve gives each attempt the changes of its leading items, as far as they can be had.

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -49,27 +50,20 @@ func addDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipe
 		return nil
 	}
 	var mutations []*spanner.Mutation
-	var firstPieces []spanner.Key
 	added := make(map[string]bool)
 	for _, letter := range letters {
 		change, err := letter.Item.Change()
 		if err != nil {
 			return err
 		}
-		added[change.ID], firstPieces = true, append(firstPieces, spanner.Key{pipeline, change.ID, 0})
-		mutations = append(mutations, spanner.Delete(deadLettersTable, spanner.Key{pipeline, change.ID}.AsPrefix()))
-		for i, piece := range slices.Collect(slices.Chunk(letter.Item.Data, pieceSize)) {
-			mutations = append(mutations, spanner.InsertOrUpdateMap(deadLettersTable, cells{
-				"Pipeline": pipeline, "ChangeId": change.ID, "Piece": i, "TableName": change.Table, "KeyJson": change.Key.String(),
-				"CommitTimestamp": letter.Item.CommitTime, "Reason": letter.Reason, "Error": clip(letter.Cause),
-				"CreatedAt": spanner.CommitTimestamp, "Data": piece,
-			}))
-		}
+		added[change.ID] = true
+		mutations = storedLetter{DeadLetter{
+			ID: change.ID, Table: change.Table, KeyJSON: change.Key.String(), CommitTime: letter.Item.CommitTime,
+			Reason: letter.Reason, Error: letter.Cause, CreatedAt: spanner.CommitTimestamp,
+		}, letter.Item.Data}.replace(mutations, pipeline)
 	}
 	// A change that was read twice can be set aside twice.
-	existing, err := all[struct {
-		ID string `spanner:"ChangeId"`
-	}](ctx, txn, deadLettersTable, spanner.KeySetFromKeys(firstPieces...))
+	existing, err := existingDeadLetters(ctx, txn, pipeline, slices.Collect(maps.Keys(added)))
 	if err != nil {
 		return err
 	}
@@ -77,6 +71,42 @@ func addDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipe
 		return err
 	}
 	return write(txn, mutations...)
+}
+
+// A storedLetter is a dead letter with its change.
+type storedLetter struct {
+	DeadLetter
+	Data []byte
+}
+
+// replace appends the mutations that put the letter in place of any with its ID.
+func (l storedLetter) replace(mutations []*spanner.Mutation, pipeline string) []*spanner.Mutation {
+	mutations = append(mutations, spanner.Delete(deadLettersTable, spanner.Key{pipeline, l.ID}.AsPrefix()))
+	for i, piece := range slices.Collect(slices.Chunk(l.Data, pieceSize)) {
+		mutations = append(mutations, spanner.InsertOrUpdateMap(deadLettersTable, cells{
+			"Pipeline": pipeline, "ChangeId": l.ID, "Piece": i, "TableName": l.Table, "KeyJson": l.KeyJSON,
+			"CommitTimestamp": l.CommitTime, "Reason": l.Reason, "Error": clip(l.Error), "CreatedAt": l.CreatedAt, "Data": piece,
+		}))
+	}
+	return mutations
+}
+
+func existingDeadLetters(ctx context.Context, txn reader, pipeline string, ids []string) (existing []string, err error) {
+	type row struct {
+		ID string `spanner:"ChangeId"`
+	}
+	var firstPieces []spanner.Key
+	for _, id := range ids {
+		firstPieces = append(firstPieces, spanner.Key{pipeline, id, 0})
+	}
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	err = each(ctx, txn, deadLettersTable, spanner.KeySetFromKeys(firstPieces...), 0, func(r row) error {
+		existing = append(existing, r.ID)
+		return nil
+	})
+	return existing, err
 }
 
 // countDeadLetters keeps a total, so that status need not scan the table.
@@ -102,11 +132,7 @@ func (s *Store) DeadLetter(ctx context.Context, pipeline, id string) (DeadLetter
 }
 
 func readDeadLetter(ctx context.Context, txn reader, pipeline, id string) (letter DeadLetter, item Item, err error) {
-	type row struct {
-		DeadLetter
-		Data []byte
-	}
-	err = each(ctx, txn, deadLettersTable, spanner.Key{pipeline, id}.AsPrefix(), 0, func(r row) error {
+	err = each(ctx, txn, deadLettersTable, spanner.Key{pipeline, id}.AsPrefix(), 0, func(r storedLetter) error {
 		letter, item.CommitTime, item.Data = r.DeadLetter, r.CommitTime, append(item.Data, r.Data...)
 		return nil
 	})

@@ -50,16 +50,21 @@ func Begin(ctx context.Context, w supervisor.Workflows, input protocol.BeginInpu
 	if err := in.CheckMaskKey(); err != nil {
 		return nil, err
 	}
-	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
-		return nil, err
-	}
 	store, err := openStore(ctx, settings.Metadata.Database)
 	if err != nil {
 		return nil, Explain("metadata.database", settings.Metadata.Database, err)
 	}
-	return within(ctx, func(ctx context.Context) (*Began, error) {
-		origin, err := in.Plan(ctx, store, input.Pipeline)
-		if err != nil {
+	origin, err := within(ctx, func(ctx context.Context) (metadata.Origin, error) { return in.Plan(ctx, store, input.Pipeline) })
+	if err != nil {
+		return nil, err
+	}
+	// Only now is it known which new columns are withheld, and so need no place in the sink.
+	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
+		return nil, err
+	}
+	var overlap time.Duration
+	began, err := within(ctx, func(ctx context.Context) (_ *Began, err error) {
+		if overlap, err = in.prepareShape(ctx, store, input.Pipeline); err != nil {
 			return nil, err
 		}
 		// The checks take time. An execution that was ended meanwhile must not
@@ -76,6 +81,10 @@ func Begin(ctx context.Context, w supervisor.Workflows, input protocol.BeginInpu
 		}
 		return &Began{p, in.Warnings}, Explain("metadata.database", settings.Metadata.Database, err)
 	})
+	if err != nil {
+		return nil, err
+	}
+	return began, in.applyShape(ctx, store, began.Pipeline, overlap)
 }
 
 func within[T any](ctx context.Context, fn func(context.Context) (T, error)) (T, error) {

@@ -67,6 +67,10 @@ func (p *Pool) open(ctx context.Context, key name) error {
 	if err != nil {
 		return err
 	}
+	if err := p.ensureShape(store, pipeline, db); err != nil {
+		db.Close()
+		return err
+	}
 	driver, _ := builtin.Find(pipeline.Settings.Sink)
 	s := &Session{
 		Pipeline: pipeline, IsReplica: driver.Replica, Worker: p.Worker, TaskQueue: detector.GetTaskQueue(), Workflows: p.Workflows,

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -76,21 +77,9 @@ func hashType(t tideline.Type) tideline.Type {
 	return tideline.TypeString
 }
 
-// Remask masks a change that may have been stored before its mask was set.
-func (s *Shape) Remask(c tideline.Change) (tideline.Change, error) {
-	t := s.table(c.Table)
-	if t == nil || IsUndecided(&c) { // deciding it will
-		return c, nil
-	}
-	w := s.works.Get().(*work)
-	defer s.release(w)
-	err := s.mask(w, t, &c, true)
-	return c, err
-}
-
 // mask gives the change new values and columns, and leaves the old ones' memory
-// alone. With again, what looks like a hash is taken to be one.
-func (s *Shape) mask(w *work, t *table, c *tideline.Change, again bool) (err error) {
+// alone. The columns in masked are not plain, and so are not hashed again.
+func (s *Shape) mask(w *work, t *table, c *tideline.Change, masked []string) (err error) {
 	if len(t.rules) == 0 {
 		return nil
 	}
@@ -99,10 +88,10 @@ func (s *Shape) mask(w *work, t *table, c *tideline.Change, again bool) (err err
 			return err
 		}
 	}
-	if c.New, err = s.maskValues(w, t, c.Columns, c.New, again); err != nil {
+	if c.New, err = s.maskValues(w, t, c.Columns, c.New, masked); err != nil {
 		return err
 	}
-	if c.Old, err = s.maskValues(w, t, c.Columns, c.Old, again); err != nil {
+	if c.Old, err = s.maskValues(w, t, c.Columns, c.Old, masked); err != nil {
 		return err
 	}
 	if string(c.Old) == "{}" {
@@ -132,12 +121,12 @@ func (t *table) checkKey(column string) error {
 
 // maskValues copies the members between masked ones in runs, and values that
 // have none not at all.
-func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values tideline.Values, again bool) (tideline.Values, error) {
+func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values tideline.Values, masked []string) (tideline.Values, error) {
 	var out []byte
 	copied := 0
 	for m := walk(values); m.next(); {
 		mask := t.maskOf(m.name())
-		if mask == "" {
+		if mask == "" || mask == tideline.MaskHash && len(masked) > 0 && schema.Among(masked, string(m.name())) {
 			continue
 		}
 		if out == nil {
@@ -152,7 +141,7 @@ func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values 
 			if err := s.loadKey(w); err != nil {
 				return nil, err
 			}
-			out = w.appendHash(append(out, values[copied:start]...), m.value, isDecimal(columns, m.name()), again)
+			out = w.appendHash(append(out, values[copied:start]...), m.value, isDecimal(columns, m.name()))
 		default:
 			out = append(append(out, values[copied:start]...), "null"...)
 		}
@@ -168,20 +157,27 @@ func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values 
 	return out, nil
 }
 
-// loadKey keeps the first key that it gets: hashes under two would not join.
+// Key returns the key of hashes. It stays the first one that was read: hashes under two would not join.
+func (s *Shape) Key() (string, error) {
+	if s.key.Load() == nil {
+		key, err := s.secret()
+		if err != nil {
+			return "", sink.NeedsOperator(nil, "source.mask needs a key to hash with: %s", sink.Classify(err).Hint)
+		}
+		s.key.CompareAndSwap(nil, &key)
+	}
+	return *s.key.Load(), nil
+}
+
 func (s *Shape) loadKey(w *work) error {
 	if w.mac != nil {
 		return nil
 	}
-	if s.key.Load() == nil {
-		key, err := s.secret()
-		if err != nil {
-			return sink.NeedsOperator(nil, "source.mask needs a key to hash with: %s", sink.Classify(err).Hint)
-		}
-		s.key.CompareAndSwap(nil, &key)
+	key, err := s.Key()
+	if err == nil {
+		w.mac = hmac.New(sha256.New, []byte(key))
 	}
-	w.mac = hmac.New(sha256.New, []byte(*s.key.Load()))
-	return nil
+	return err
 }
 
 func isDecimal(columns []tideline.Column, name []byte) bool {
@@ -199,8 +195,8 @@ func isDecimal(columns []tideline.Column, name []byte) bool {
 
 // appendHash appends the HMAC-SHA256 of a value's text. Sinks store hashes and
 // users compute them, so this must not change.
-func (w *work) appendHash(b, value []byte, decimal, again bool) []byte {
-	if isNull(value) || again && looksHashed(value) {
+func (w *work) appendHash(b, value []byte, decimal bool) []byte {
+	if isNull(value) {
 		return append(b, value...)
 	}
 	if value[0] == '[' {
@@ -209,7 +205,7 @@ func (w *work) appendHash(b, value []byte, decimal, again bool) []byte {
 			if !first {
 				b = append(b, ',')
 			}
-			b = w.appendHash(b, m.value, decimal, again)
+			b = w.appendHash(b, m.value, decimal)
 		}
 		return append(b, ']')
 	}
@@ -221,8 +217,4 @@ func (w *work) appendHash(b, value []byte, decimal, again bool) []byte {
 	w.mac.Write(text)
 	w.scratch = w.mac.Sum(w.scratch[:0])
 	return append(hex.AppendEncode(append(b, '"'), w.scratch), '"')
-}
-
-func looksHashed(value []byte) bool {
-	return len(value) == hashBytes && value[0] == '"' && len(bytes.Trim(unquote(value), "0123456789abcdef")) == 0
 }

@@ -78,7 +78,9 @@ func New(source tideline.Source, secret func() (string, error)) *Shape {
 	for name, masks := range source.Mask {
 		t := named(name)
 		for _, column := range slices.Sorted(maps.Keys(masks)) {
-			t.rules = append(t.rules, rule{[]byte(column), masks[column]})
+			if masks[column] != tideline.MaskPass {
+				t.rules = append(t.rules, rule{[]byte(column), masks[column]})
+			}
 		}
 	}
 	return s
@@ -165,7 +167,7 @@ func (s *Shape) Read(row *tideline.Change) error {
 		return err
 	}
 	row.Op, row.New = tideline.Delete, nil
-	return s.mask(w, s.table(row.Table), row, false)
+	return s.mask(w, s.table(row.Table), row, nil)
 }
 
 // release keeps a pooled work from holding a large row alive.
@@ -184,11 +186,11 @@ func (s *Shape) apply(w *work, c *tideline.Change, replica bool) (keep bool, err
 	if failure == nil && !keep {
 		return false, nil
 	}
-	if err := s.mask(w, t, c, false); err != nil {
+	if err := s.mask(w, t, c, nil); err != nil {
 		return false, err
 	}
 	if failure != nil {
-		t.markUndecided(c)
+		markUndecided(c, s.Record(c.Table).Masked)
 	}
 	return true, nil
 }

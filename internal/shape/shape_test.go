@@ -133,12 +133,6 @@ func TestMasksCoverNewAndOldValuesAndEqualValuesHashAlike(t *testing.T) {
 	require.Equal(t, `{"Email":null,"N":null,"State":`+hashOf42+`}`, string(got.Old))
 	require.Contains(t, got.Columns, tideline.Column{Name: "N", Type: tideline.TypeString})
 	require.Equal(t, before, string(c.AppendJSON(nil)), "shared memory is left alone")
-
-	for _, stored := range []tideline.Change{c, got} {
-		again, err := s.Remask(stored)
-		require.NoError(t, err)
-		require.Equal(t, got, again)
-	}
 }
 
 func TestMaskingFailsClosed(t *testing.T) {
@@ -288,7 +282,7 @@ func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
 		}
 		require.Equal(t, maps.Collect(values.All()), got)
 
-		masked, err := new(Shape).maskValues(nil, &table{rules: []rule{{[]byte("a"), omit}, {[]byte("b"), tideline.MaskRedact}}}, nil, values, false)
+		masked, err := new(Shape).maskValues(nil, &table{rules: []rule{{[]byte("a"), omit}, {[]byte("b"), tideline.MaskRedact}}}, nil, values, nil)
 		require.NoError(t, err)
 		require.True(t, values == nil || json.Valid(masked), "%s", masked)
 		maps.DeleteFunc(got, func(name string, _ json.RawMessage) bool { return name == "a" || name == "A" })

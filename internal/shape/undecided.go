@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -24,13 +25,27 @@ const (
 // IsUndecided reports whether the filter failed on a change. No sink may get it.
 func IsUndecided(c *tideline.Change) bool { return strings.HasPrefix(string(c.Op), undecidedPrefix) }
 
-func (t *table) markUndecided(c *tideline.Change) {
-	c.Op, c.Columns = undecidedPrefix+c.Op, slices.Clone(c.Columns)
-	for i, column := range c.Columns {
-		if mask := t.maskOf([]byte(column.Name)); mask != "" && mask != omit {
-			c.Columns[i].Type = maskedPrefix + column.Type
+func markUndecided(c *tideline.Change, masked []string) {
+	c.Op, c.Columns = undecidedPrefix+c.Op, marked(c.Columns, masked)
+}
+
+func marked(columns []tideline.Column, masked []string) []tideline.Column {
+	columns = slices.Clone(columns)
+	for i, column := range columns {
+		if schema.Among(masked, column.Name) {
+			columns[i].Type = maskedPrefix + column.Type
 		}
 	}
+	return columns
+}
+
+func markedNames(columns []tideline.Column) (names []string) {
+	for _, column := range columns {
+		if strings.HasPrefix(string(column.Type), maskedPrefix) {
+			names = append(names, column.Name)
+		}
+	}
+	return names
 }
 
 func unmarked(columns []tideline.Column) []tideline.Column {
@@ -122,7 +137,7 @@ func (s *Shape) decide(ctx context.Context, c *tideline.Change, replica bool, hi
 		return false, t.refusal(c, failure)
 	}
 	c.Columns = unmarked(c.Columns)
-	return keep, s.mask(w, t, c, true)
+	return keep, nil
 }
 
 // siftInSource applies the filter to the row as the source had it.
@@ -152,7 +167,7 @@ func (s *Shape) siftInSource(ctx context.Context, w *work, t *table, c *tideline
 		return false, failure
 	}
 	if c.Partial {
-		if err := s.mask(w, t, &row, false); err != nil {
+		if err := s.mask(w, t, &row, nil); err != nil {
 			return false, err
 		}
 		c.New, c.Partial, c.Columns = row.New, false, merge(row.Columns, c.Columns)

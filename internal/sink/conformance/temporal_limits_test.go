@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,13 +25,13 @@ import (
 )
 
 // onLimitedTemporal returns a fixture on a server of its own, with no worker.
-func onLimitedTemporal(t *testing.T, limits ...string) *fixture {
+func onLimitedTemporal(t *testing.T, limit string, observe call) *fixture {
 	return newFixture(t, backend{"temporal", func(f *fixture) {
-		server, err := devstack.StartTemporal(f.ctx, devstack.TemporalOptions{Settings: limits})
+		server, err := devstack.StartTemporal(f.ctx, devstack.TemporalOptions{Settings: []string{limit}})
 		require.NoError(f, err)
 		f.Cleanup(server.Stop)
 		f.env.Pipeline = f.id
-		f.env.Temporal = sink.Temporal{Client: f.dialTemporal(server.Addr, nil), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
+		f.env.Temporal = sink.Temporal{Client: f.dialTemporal(server.Addr, observe), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
 		f.config = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: f.id, Signal: "changed", Payload: "change"}
 	}})
 }
@@ -54,7 +55,7 @@ func (f *fixture) fromRefused(changes []tideline.Change, err error) []tideline.C
 
 func TestARowIsHeldBeforeTemporalTerminatesItsWorkflow(t *testing.T) {
 	t.Parallel()
-	f := onLimitedTemporal(t, fmt.Sprint("limit.historySize.error=", 8<<20))
+	f := onLimitedTemporal(t, fmt.Sprint("limit.historySize.error=", 8<<20), nil)
 	all := largeUpdates()
 	err := f.try(all...)
 	f.fails(err, tideline.BadChange, "not handling its signals", f.id)
@@ -88,7 +89,7 @@ func TestARowIsHeldBeforeTemporalTerminatesItsWorkflow(t *testing.T) {
 
 func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 	t.Parallel()
-	f := onLimitedTemporal(t, fmt.Sprint("limit.historySize.error=", 500_000))
+	f := onLimitedTemporal(t, fmt.Sprint("limit.historySize.error=", 500_000), nil)
 	all := largeUpdates()[:15]
 	err := f.try(all...)
 	f.fails(err, tideline.BadChange)
@@ -98,7 +99,20 @@ func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 	t.Parallel()
 	const limit = 20
-	f := onLimitedTemporal(t, fmt.Sprint("frontend.namespaceRPS=", limit))
+	var (
+		tried           sync.Map
+		starts, retries atomic.Int64
+	)
+	f := onLimitedTemporal(t, fmt.Sprint("frontend.namespaceRPS=", limit), func(request any) error {
+		if start, ok := request.(*workflowservice.StartWorkflowExecutionRequest); ok {
+			if _, again := tried.LoadOrStore(start.GetWorkflowId(), true); again {
+				retries.Add(1)
+			} else {
+				starts.Add(1)
+			}
+		}
+		return nil
+	})
 	f.config.Signal = ""
 	next := 0
 	backlog := func(n int) (changes []tideline.Change) {
@@ -108,7 +122,11 @@ func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 		}
 		return changes
 	}
-	require.NoError(t, f.persist(f.sink(), backlog(3*limit)...)) // which uses up the server's burst
+	for retries.Load() == 0 { // until the server's burst is used up
+		require.NoError(t, f.persist(f.sink(), backlog(3*limit)...))
+	}
+	starts.Store(0)
+	retries.Store(0)
 
 	busy, stop := context.WithCancel(f.ctx)
 	var writing sync.WaitGroup
@@ -120,11 +138,11 @@ func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 		}
 	})
 
-	// With its priority a poll gets through only if the sink is well under the limit.
+	// A poll gets only what the sink leaves of the limit.
 	poll := &workflowservice.PollWorkflowTaskQueueRequest{
 		Namespace: client.DefaultNamespace, TaskQueue: &taskqueue.TaskQueue{Name: f.id, Kind: enums.TASK_QUEUE_KIND_NORMAL},
 	}
-	for tasks := 0; tasks < 2*limit; {
+	for tasks := 0; tasks < 2*limit || starts.Load() < 4*limit; {
 		require.NoError(t, f.ctx.Err(), "%d polls got a task", tasks)
 		ctx, cancel := context.WithTimeout(f.ctx, time.Minute)
 		task, err := f.env.Temporal.Client.WorkflowService().PollWorkflowTaskQueue(ctx, poll)
@@ -135,4 +153,5 @@ func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 			tasks++
 		}
 	}
+	require.Less(t, retries.Load(), starts.Load()/2, "the sink keeps running into the limit")
 }

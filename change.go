@@ -42,7 +42,7 @@ type Change struct {
 	// between changes.
 	Columns []Column
 	// Capture is the value_capture_type that the stream had at the commit. It
-	// is empty for a row that was read from its table, and is not in the JSON.
+	// is empty for a row that was read from its table. [Change.AppendJSON] leaves it out.
 	Capture string
 }
 
@@ -130,6 +130,7 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 		CommitTime  time.Time   `json:"commitTime"`
 		Transaction Transaction `json:"transaction"`
 		Types       Values      `json:"types"`
+		Capture     string      `json:"capture"` // only where Tideline has stored the change
 	}
 	if err := json.Unmarshal(data, &wire, asEncodingJSON); err != nil {
 		return err
@@ -137,7 +138,7 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 	*c = Change{
 		ID: wire.ID, Table: wire.Table, Op: wire.Op, New: wire.New, Old: wire.Old,
 		Partial: wire.Partial, Snapshot: wire.Snapshot,
-		CommitTime: wire.CommitTime, Transaction: wire.Transaction,
+		CommitTime: wire.CommitTime, Transaction: wire.Transaction, Capture: wire.Capture,
 	}
 	types := make(map[string]Type)
 	for name, text := range wire.Types.All() {

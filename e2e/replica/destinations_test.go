@@ -66,6 +66,31 @@ func TestAShapedSnapshotAndItsChangesReachKafkaAsDebeziumWould(t *testing.T) {
 	require.Regexp(t, "^rrr[cud]{4}$", ops)
 }
 
+// Under `workflow` each change is stored on its way.
+func TestDebeziumsRecordsHaveTheCaptureTypeOfTheirOwnCommit(t *testing.T) {
+	t.Parallel()
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "old.items"))
+	require.NoError(t, err)
+	defer cluster.Close()
+	s := newShop(t, googleSQL, tideline.SequencingWorkflow, 1, "items")
+	s.Settings.Sink = tideline.SinkConfig{Type: "kafka", Brokers: cluster.ListenAddrs(), Format: "debezium", Connector: "old"}
+	start := s.apply(put("items", 1, "before", 1))
+	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, "ALTER CHANGE STREAM changes SET OPTIONS (value_capture_type = 'NEW_ROW')"))
+	s.EndAt(s.apply(put("items", 1, "after", 2)))
+	s.Settings.Source.Start, s.Settings.Source.Snapshot = tideline.Moment{Time: start}, false
+	s.Run()
+
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeTopics("old.items"))
+	require.NoError(t, err)
+	defer consumer.Close()
+	require.EqualValues(t, 2, cluster.PartitionInfo("old.items", 0).HighWatermark)
+	for _, capture := range []string{"OLD_AND_NEW_VALUES", "NEW_ROW"} {
+		records := consumer.PollRecords(t.Context(), 1).Records()
+		require.Len(t, records, 1)
+		require.Contains(t, string(records[0].Value), `"value_capture_type":"`+capture+`"`)
+	}
+}
+
 func TestAShapedSnapshotAndItsChangesReachBigQuery(t *testing.T) {
 	t.Parallel()
 	server, err := fakebigquery.Start()

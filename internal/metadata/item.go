@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/tideline-cdc/tideline"
 )
 
@@ -31,7 +33,12 @@ type Item struct {
 
 // ItemOf returns the item that delivers a change.
 func ItemOf(c *tideline.Change) Item {
-	return Item{Data: c.AppendJSON(make([]byte, 0, len(c.New)+len(c.Old)+512)), CommitTime: c.CommitTime}
+	data := c.AppendJSON(make([]byte, 0, len(c.New)+len(c.Old)+512))
+	if c.Capture != "" { // which sinks are not sent, but one may need
+		data, _ = jsontext.AppendQuote(append(data[:len(data)-1], `,"capture":`...), c.Capture) // it mends invalid UTF-8
+		data = append(data, '}')
+	}
+	return Item{Data: data, CommitTime: c.CommitTime}
 }
 
 // Len is the number of changes.

@@ -3,7 +3,7 @@
 // Write API over gRPC, and is as strict as Google's documentation: it decodes
 // every row by its writer's schema, enforces the limits, refuses a whole request
 // for one bad row, is slow to notice a new column, keeps a connection's first
-// schema for a table, rounds decimals, and applies a dataset's defaults. It runs no SQL.
+// schema for a table, cuts decimals, and applies a dataset's defaults. It runs no SQL.
 package fakebigquery
 
 import (

@@ -69,7 +69,9 @@ func (b tableBody) schema(old []*rest.TableFieldSchema, collation string) *rest.
 	}
 	schema := new(rest.TableSchema)
 	for _, given := range b.Schema.Fields {
-		field := &rest.TableFieldSchema{Name: given.Name, Type: given.Type, Mode: given.Mode, Precision: given.Precision, Scale: given.Scale}
+		field := &rest.TableFieldSchema{
+			Name: given.Name, Type: given.Type, Mode: given.Mode, Precision: given.Precision, Scale: given.Scale,
+		}
 		switch existing := findField(old, given.Name); {
 		case given.Collation != nil:
 			field.Collation = *given.Collation
@@ -177,7 +179,8 @@ func checkSchema(schema *rest.TableSchema, clustering *rest.Clustering) *refusal
 		return nil
 	}
 	for i, name := range clustering.Fields {
-		if field := findField(schema.Fields, name); i >= 4 || field == nil || field.Mode == "REPEATED" || field.Collation != "" ||
+		field := findField(schema.Fields, name)
+		if i >= 4 || field == nil || field.Mode == "REPEATED" || field.Collation != "" ||
 			slices.Contains([]string{"FLOAT", "BYTES", "JSON"}, field.Type) {
 			return invalid("Field %q cannot be used for clustering", name)
 		}

@@ -68,7 +68,8 @@ func (w *writeService) GetWriteStream(_ context.Context, request *storagepb.GetW
 
 func (w *writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer) error {
 	c := connection{
-		server: w.server, schemas: make(map[*table][]*rest.TableFieldSchema), writers: make(map[string]*descriptorpb.DescriptorProto),
+		server: w.server, schemas: make(map[*table][]*rest.TableFieldSchema),
+		writers: make(map[string]*descriptorpb.DescriptorProto),
 	}
 	c.headers, _ = metadata.FromIncomingContext(call.Context())
 	for {
@@ -247,7 +248,8 @@ func convert(columnType string, value protoreflect.Value) (cell any, valid bool)
 	case "TIMESTAMP":
 		return inRange(time.UnixMicro(value.Int()))
 	case "NUMERIC", "BIGNUMERIC":
-		return decimals[columnType].ReplaceAllString(value.String(), "$1$2"), decimals[columnType].MatchString(value.String())
+		form := decimals[columnType]
+		return form.ReplaceAllString(value.String(), "$1$2"), form.MatchString(value.String())
 	case "JSON":
 		return value.String(), json.Valid([]byte(value.String()))
 	case "STRING":

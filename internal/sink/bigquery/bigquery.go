@@ -136,7 +136,8 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 		}
 		encoded, err := log.appendRow(slab, change, now)
 		if err == nil && len(encoded) > log.maxRowBytes {
-			err = sink.BadChange(nil, "a row of table %q is over BigQuery's 20 MB for a request; exclude its large columns", change.Table)
+			err = sink.BadChange(nil, "a row of table %q is over BigQuery's 20 MB for a request; "+
+				"exclude its large columns", change.Table)
 		}
 		if err != nil {
 			refusals = append(refusals, sink.InChange(change.ID, err))

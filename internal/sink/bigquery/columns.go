@@ -157,12 +157,15 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 				lacks = append(lacks, wanted)
 			}
 		case !holdsColumn(existing, column):
-			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; rename it there, and add it again as that type", existing.Name, changelog, describe(existing), describe(wanted))
+			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; "+
+				"rename it there, and add it again as that type",
+				existing.Name, changelog, describe(existing), describe(wanted))
 		}
 	}
 	if fields == nil {
 		lacks = append(lacks, metadataFields...)
-		if slices.ContainsFunc(table.KeyColumns(), func(c tideline.Column) bool { return c.Type == tideline.TypeTimestamp }) {
+		isTimestamp := func(c tideline.Column) bool { return c.Type == tideline.TypeTimestamp }
+		if slices.ContainsFunc(table.KeyColumns(), isTimestamp) {
 			lacks = append(lacks, &rest.TableFieldSchema{Name: nanosColumn, Type: typeString, Mode: nullable})
 		}
 		return lacks, nil

@@ -62,7 +62,7 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 	})
 	code := answer.Code()
 	var mayPass bool
-	if code == codes.InvalidArgument || code == codes.FailedPrecondition || code == codes.PermissionDenied && !s.isDenied(ctx, name) {
+	if s.mayBeLag(ctx, code, name) {
 		mayPass = s.lags.note(name) < maxLag
 	}
 	switch {
@@ -71,11 +71,13 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 	case code == codes.NotFound:
 		err = sink.Transient(err, "BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
 	case code == codes.PermissionDenied && mayPass:
-		err = sink.Transient(err, "BigQuery does not let the worker write to table %q yet, which is new or was dropped; delivery resumes by itself", name)
+		err = sink.Transient(err, "BigQuery does not let the worker write to table %q yet, "+
+			"which is new or was dropped; delivery resumes by itself", name)
 	case code == codes.PermissionDenied:
 		err = s.mayNotWrite(err, name)
 	case mayPass:
-		err = sink.Transient(err, "BigQuery table %q takes no rows just now (%s), as for some minutes after a change to it; delivery resumes by itself", name, code)
+		err = sink.Transient(err, "BigQuery table %q takes no rows just now (%s), "+
+			"as for some minutes after a change to it; delivery resumes by itself", name, code)
 	case code == codes.InvalidArgument, code == codes.FailedPrecondition:
 		err = sink.NeedsOperator(err, "BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
 	default:
@@ -87,11 +89,14 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 	return refusal
 }
 
-// isDenied asks the tables API, since the Storage Write API also says
-// PERMISSION_DENIED of a table that it does not know.
-func (s *Sink) isDenied(ctx context.Context, name string) bool {
+// mayBeLag reports whether the Storage Write API gives a code for a table that it
+// has yet to catch up with. The tables API knows if a permission is truly missing.
+func (s *Sink) mayBeLag(ctx context.Context, code codes.Code, name string) bool {
+	if code != codes.PermissionDenied {
+		return code == codes.InvalidArgument || code == codes.FailedPrecondition
+	}
 	granted, err := s.mayWrite(ctx, name)
-	return err == nil && !granted || hasStatus(err, http.StatusForbidden)
+	return granted || err != nil && !hasStatus(err, http.StatusForbidden)
 }
 
 func (s *Sink) mayNotWrite(cause error, name string) error {

@@ -104,7 +104,8 @@ func (s *Sink) requireOwn(ctx context.Context, table schema.Table, existing *res
 		columns = append(columns, field.Name+" "+describe(field))
 	}
 	return sink.NeedsOperator(nil, "BigQuery table %q, which Tideline did not make, lacks columns of table %q: %s; "+
-		"exclude them in source.columns if they were left out on purpose, or else add them", name, table.Name, strings.Join(columns, ", "))
+		"exclude them in source.columns if they were left out on purpose, or else add them",
+		name, table.Name, strings.Join(columns, ", "))
 }
 
 // get returns nil if nothing has the name.
@@ -159,7 +160,8 @@ func (s *Sink) extend(ctx context.Context, table schema.Table, name string) ([]*
 	labels := map[string]string{ownLabel: ownValue}
 	if existing == nil {
 		return lacks, s.create(ctx, name, &rest.Table{
-			Schema: schemaOf(lacks), Clustering: clustering(table), Labels: labels, ForceSendFields: []string{"DefaultCollation"},
+			Schema: schemaOf(lacks), Clustering: clustering(table), Labels: labels,
+			ForceSendFields: []string{"DefaultCollation"},
 		})
 	}
 	fields := slices.Concat(existing.Schema.Fields, lacks)
@@ -198,7 +200,9 @@ func (s *Sink) patch(ctx context.Context, name string, existing, change *rest.Ta
 // unless that is Tideline's view, and obeys a collation.
 func (s *Sink) createView(ctx context.Context, name, changelog string, key []string, fields []*rest.TableFieldSchema) error {
 	query := latestQuery(uncollated(s.quoted(changelog), key, fields), key, fields)
-	view := &rest.Table{View: &rest.ViewDefinition{Query: query, UseLegacySql: false, ForceSendFields: []string{"UseLegacySql"}}} // whose default is true
+	view := &rest.Table{View: &rest.ViewDefinition{
+		Query: query, UseLegacySql: false, ForceSendFields: []string{"UseLegacySql"}, // whose default is true
+	}}
 	existing, err := s.get(ctx, name)
 	switch {
 	case err != nil:
@@ -274,7 +278,8 @@ func (s *Sink) checkTable(ctx context.Context, table schema.Table, all []schema.
 	case !granted:
 		return s.mayNotWrite(nil, name)
 	case existing.ExpirationTime > 0 && expiry.Before(never):
-		return sink.Warning(fmt.Sprintf("BigQuery will delete table %q on %s; to keep it, run ALTER TABLE %s SET OPTIONS (expiration_timestamp = NULL)",
+		return sink.Warning(fmt.Sprintf("BigQuery will delete table %q on %s; "+
+			"to keep it, run ALTER TABLE %s SET OPTIONS (expiration_timestamp = NULL)",
 			name, expiry.Format(time.DateOnly), s.quoted(name)))
 	default:
 		return nil

@@ -120,7 +120,8 @@ func (s *Sink) checkSettings(ctx context.Context, topic *pubsubpb.Topic) error {
 		return sink.NeedsOperator(nil, "topic %q has no subscription, so Pub/Sub would drop every change; "+
 			"create one with message ordering, or give the topic a message retention", s.topic.Name)
 	case topic.GetSchemaSettings() != nil:
-		return sink.Warning(fmt.Sprintf("topic %q has a schema, and refuses every change unless that describes Tideline's JSON", s.topic.Name))
+		return sink.Warning(fmt.Sprintf("topic %q has a schema, "+
+			"and refuses every change unless that describes Tideline's JSON", s.topic.Name))
 	default:
 		return nil
 	}

@@ -80,8 +80,8 @@ func (s *Sink) requireRoom(ctx context.Context, workflowID string) error {
 		case info.GetCloseTime() != nil, !history.reaches(long):
 			return nil
 		case history.reaches(full):
-			return sink.BadChange(nil, "the history of the row's workflow is near the limit at which Temporal terminates it; "+
-				"have it continue as new, and delivery resumes by itself")
+			return sink.BadChange(nil, "the history of the row's workflow is near the limit "+
+				"at which Temporal terminates it; have it continue as new, and delivery resumes by itself")
 		case !isBehind(run):
 			return nil
 		case time.Since(began) > taskPatience:
@@ -99,7 +99,8 @@ func (s *Sink) requireRoom(ctx context.Context, workflowID string) error {
 func (s *Sink) requireNoLoss(ctx context.Context, workflowID, runID string) error {
 	var reason string
 	err := s.call(ctx, "", func(ctx context.Context) error {
-		closing := s.client.GetWorkflowHistory(ctx, workflowID, runID, false, enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT)
+		const lastEvent = enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+		closing := s.client.GetWorkflowHistory(ctx, workflowID, runID, false, lastEvent)
 		if !closing.HasNext() {
 			return nil
 		}
@@ -110,6 +111,7 @@ func (s *Sink) requireNoLoss(ctx context.Context, workflowID, runID string) erro
 	if err != nil || !strings.HasSuffix(reason, limitReason) {
 		return err
 	}
-	return sink.BadChange(errors.New("workflow "+workflowID), "Temporal has terminated the row's workflow for its size, "+
-		"perhaps with signals that it had not handled; reset that run or delete it, and delivery resumes by itself")
+	return sink.BadChange(errors.New("workflow "+workflowID),
+		"Temporal has terminated the row's workflow for its size, perhaps with signals that it had not handled; "+
+			"reset that run or delete it, and delivery resumes by itself")
 }

@@ -305,6 +305,7 @@ func (s *Sink) classify(err error) error {
 func (s *Sink) slowDown(err error) error {
 	return &tideline.SinkError{
 		Class: tideline.Transient, SlowDown: true, Err: err,
-		Hint: fmt.Sprintf("Temporal namespace %q is at its rate limit, or the sink at sink.rate; delivery goes on at that pace", s.namespace),
+		Hint: fmt.Sprintf("Temporal namespace %q is at its rate limit, or the sink at sink.rate; "+
+			"delivery goes on at that pace", s.namespace),
 	}
 }

@@ -52,6 +52,7 @@ func randomRecord(random *rand.Rand) (object, Record) {
 		c.Old, oldCells = values, cells
 	}
 	capture := pick(random, "OLD_AND_NEW_VALUES", "NEW_VALUES", "NEW_ROW", "NEW_ROW_AND_OLD_VALUES")
+	c.Capture = capture
 	c.Partial = c.Op == tideline.Update && !strings.HasPrefix(capture, "NEW_ROW")
 
 	want := Record{Kind: Data, Time: at, ID: position.Identify(c.Transaction.ID, c.Transaction.Sequence), Transaction: c.Transaction}

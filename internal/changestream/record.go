@@ -67,7 +67,7 @@ type dataFields struct {
 }
 
 func (f *dataFields) header() (rowcodec.Header, error) {
-	h := rowcodec.Header{CommitTime: f.commitTime, Transaction: f.transaction}
+	h := rowcodec.Header{CommitTime: f.commitTime, Transaction: f.transaction, Capture: f.captureType}
 	if f.table == "" || f.transaction.ID == "" || f.transaction.Sequence == "" {
 		return h, errors.New("its table, transaction ID or record sequence is missing")
 	}

@@ -106,7 +106,10 @@ func TestAHeldTableGoesOnAfterAnUpgrade(t *testing.T) {
 		{release: latest, sequencing: tideline.SequencingExpress},
 	}, func(t *testing.T, b *testbed.Bed, released build) {
 		// The first rows to be refused get queues of their own, and the rest the table's.
-		const rows = 300
+		rows := 300
+		if b.Settings.Sequencing == tideline.SequencingWorkflow {
+			rows = 100 // each costs a workflow
+		}
 		notes := simulator.NewTable("notes", simulator.Key("id", simulator.Int64), simulator.Col("n", simulator.Int64))
 		all := func(n int) (changed []simulator.Row) {
 			for id := range rows {

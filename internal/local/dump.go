@@ -25,8 +25,8 @@ var (
 	psqlCommand = regexp.MustCompile(`^(\\[^\n]*\s*)+`)
 
 	// foreign statements are not sent. They are for a client, or for a real instance.
-	foreign = keywords(`START BATCH|RUN BATCH|BEGIN|START TRANSACTION|COMMIT|SET|SHOW|USE|ANALYZE|GRANT|REVOKE|COMMENT ON|` +
-		`CREATE (?:DATABASE|EXTENSION)|(?:CREATE|ALTER|DROP) (?:ROLE|LOCALITY GROUP|PLACEMENT|STATISTICS)`)
+	foreign = keywords(`START BATCH|RUN BATCH|BEGIN|START TRANSACTION|COMMIT|SET|SHOW|USE|ANALYZE|REINDEX|GRANT|REVOKE|` +
+		`COMMENT ON|CREATE (?:DATABASE|EXTENSION)|(?:CREATE|ALTER|DROP) (?:ROLE|LOCALITY GROUP|PLACEMENT|STATISTICS)`)
 	// rowless statements make nothing that holds rows, so a pipeline can do without them.
 	rowless = keywords(`SELECT|ALTER DATABASE|(?:CREATE(?: OR REPLACE)?|ALTER|DROP)(?: UNIQUE)?(?: NULL_FILTERED)? ` +
 		`(?:(?:SEARCH |VECTOR )?INDEX|VIEW|PROPERTY GRAPH|MODEL|FUNCTION|SCHEMA|SEQUENCE|CHANGE STREAM)`)
@@ -61,6 +61,9 @@ type loader struct {
 // refuses, it skips a statement that holds no rows, and simplifies a table. It returns how
 // many statements the file has, and a note for each difference.
 func (d *Database) Load(ctx context.Context, script, stream string) (int, []Note, error) {
+	if !strings.Contains(script, "\n") { // or a comment would run to the file's end
+		script = strings.ReplaceAll(script, "\r", "\n")
+	}
 	if at := printedDescriptors.FindStringIndex(script); at != nil {
 		if err := d.takePrintedDescriptors(script[at[1]:]); err != nil {
 			return 0, nil, fmt.Errorf("the descriptors at the file's end: %w", err)

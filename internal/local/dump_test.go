@@ -84,6 +84,7 @@ func TestWhatHoldsRowsOrIsReadIsNeverSkipped(t *testing.T) {
 		"\nCREATE TABEL a": "^line 2: .*TABEL",
 		"CREATE TABLE a (id UUID, n INT64) PRIMARY KEY (nothing)":     "nothing",
 		"CREATE TABLE a (id INT64 DEFAULT (1 +) ) PRIMARY KEY (id) x": "Syntax error",
+		"-- old line ends\rCREATE TABEL a":                            "^line 2: .*TABEL",
 		"ALTER TABLE nothing ADD COLUMN n INT64":                      "nothing",
 		"INSERT INTO nothing (id) VALUES (1)":                         "nothing",
 		"CREATE CHANGE STREAM `Everything` FOR nothing":               "nothing",

@@ -34,9 +34,10 @@ var rewrites = []rewrite{
 	{pattern: pattern(`( PLACEMENT KEY)\b`), note: "left out PLACEMENT KEY"},
 	{pattern: pattern(`( (?:LOCALITY GROUP|COLUMNAR POLICY) \w+)`), note: "left out how the rows are stored"},
 	{pattern: pattern(`(,\s*OPTIONS\s*\([^()]*\))`), note: "left out a table's options"},
+	{pattern: pattern(`^CREATE TABLE\b.*\)( WITH\s*\([^()]*\))`), note: "left out a table's options"},
 	{pattern: pattern(`^CREATE [\w\s]*\bINDEX\b.*( OPTIONS\s*\([^()]*\))$`), note: "left out an index's options"},
 	{
-		pattern: pattern(`((?:,\s*)?\bINTERLEAVE IN [\w.]+)\s*(?:,|\bTTL INTERVAL\b|\bWHERE\b|$)`),
+		pattern: pattern(`((?:,\s*)?\bINTERLEAVE IN [\w.]+(?: ON DELETE NO ACTION)?)\s*(?:,|\bTTL INTERVAL\b|\bWHERE\b|$)`),
 		note:    "left out INTERLEAVE IN, which the emulator has only with PARENT",
 	},
 	{

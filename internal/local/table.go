@@ -8,6 +8,9 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
+// keyless is how the emulator refuses a GoogleSQL table that has no key.
+const keyless = "Must specify either table or column PRIMARY KEY"
+
 var (
 	// These find in a refusal the column, or else the function or type, that it is about.
 	refusedColumn = regexp.MustCompile("(?:default value of|generated) column `[^`]+`\\.`([^`]+)`")
@@ -15,6 +18,7 @@ var (
 		`function (?:SPANNER:)?([\w.]+)(?:\(| for\b)`)
 
 	createTable = keywords(`CREATE TABLE`)
+	primaryKey  = pattern(`^\)\s*PRIMARY KEY\b`)
 	tokenList   = pattern(`^\s*\w+ (?:spanner\.)?TOKENLIST\b`)
 	check       = pattern(`^\s*(?:CONSTRAINT \w+ )?CHECK\s*\(`)
 	hidden      = pattern(`\w \w.*( HIDDEN)\b`)
@@ -60,6 +64,11 @@ func (t *table) String() string { return t.head + strings.Join(t.parts, ",") + t
 
 // simplify takes out one column or expression that may be why the table was refused, and says which.
 func (t *table) simplify(refusal string) (note string) {
+	if strings.Contains(refusal, keyless) && !primaryKey.MatchString(t.tail) {
+		t.parts = slices.Insert(t.parts, 0, "rowid INT64 NOT NULL"+identity+" HIDDEN")
+		t.tail = ") PRIMARY KEY (rowid)" + t.tail[1:]
+		return "gave a table the key rowid, as Spanner does if it has none"
+	}
 	if i := t.find(tokenList); i >= 0 {
 		t.parts = slices.Delete(t.parts, i, i+1)
 		return "left out a TOKENLIST column, which only a search index uses"

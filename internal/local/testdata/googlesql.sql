@@ -67,7 +67,7 @@ CREATE TABLE `Order` (
   CONSTRAINT Positive CHECK(Net > 0),
   CONSTRAINT Referred FOREIGN KEY(Referrer) REFERENCES Customers(Id) NOT ENFORCED,
 ) PRIMARY KEY(Id, Number),
-  INTERLEAVE IN Customers,
+  INTERLEAVE IN Customers ON DELETE NO ACTION,
   ROW DELETION POLICY (OLDER_THAN(Placed, INTERVAL 400 DAY));
 
 CREATE TABLE billing.Invoices (
@@ -75,6 +75,12 @@ CREATE TABLE billing.Invoices (
   Customer UUID,
   FOREIGN KEY(Customer) REFERENCES Customers(Id) ON DELETE CASCADE ENFORCED,
 ) PRIMARY KEY(Number);
+
+CREATE TABLE Visits (
+  Page STRING(MAX),
+), OPTIONS (
+  columnar_policy = 'enabled'
+);
 
 ALTER TABLE `Order` ADD CONSTRAINT Billed FOREIGN KEY(Number) REFERENCES billing.Invoices(Number) NOT ENFORCED;
 

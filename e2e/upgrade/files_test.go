@@ -64,7 +64,7 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 	for i, file := range files {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		p, _, err := pipelinefile.Expand(text, func(name string) (string, bool) { return strings.ToLower(name), true })
+		p, err := pipelinefile.Expand(text, func(name string) (string, bool) { return strings.ToLower(name), true })
 		require.NoError(t, err, file)
 		encoded, err := json.Marshal(p)
 		require.NoError(t, err)

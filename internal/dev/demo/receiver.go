@@ -5,54 +5,49 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/audit"
 )
 
 // A receiver is the demo's webhook.
 type receiver struct {
 	mu       sync.Mutex
-	refused  row
-	accepted []event
+	refused  audit.RowID
+	accepted []audit.Event
 }
 
 // refuse makes the receiver turn down one row's changes; the zero row is none.
-func (r *receiver) refuse(which row) {
+func (r *receiver) refuse(which audit.RowID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.refused = which
 }
 
-func (r *receiver) delivered() []event {
+func (r *receiver) delivered() []audit.Event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clip(r.accepted)
 }
 
 func (r *receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	var body struct {
-		Changes []struct {
-			Table string
-			Op    tideline.Op
-			Key   struct {
-				ID int `json:"Id,string"`
-			}
-			New        map[string]string
-			CommitTime time.Time
-		}
-	}
+	var body struct{ Changes []tideline.Change }
 	if err := json.NewDecoder(request.Body).Decode(&body); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	var events []event
+	var events []audit.Event
 	for _, c := range body.Changes {
-		events = append(events, event{row{c.Table, c.Key.ID}, c.Op, c.New, c.CommitTime})
+		event, err := audit.EventOf(c)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		events = append(events, event)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.ContainsFunc(events, func(e event) bool { return e.row == r.refused }) {
+	if slices.ContainsFunc(events, func(e audit.Event) bool { return e.RowID == r.refused }) {
 		http.Error(w, "this product is under review", http.StatusUnprocessableEntity)
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/audit"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -37,7 +38,7 @@ type shop struct {
 	sold   map[int]int
 
 	mu      sync.Mutex
-	written []event
+	written []audit.Event
 	err     error
 }
 
@@ -48,13 +49,13 @@ func openShop(ctx context.Context, s *stage) (*shop, error) {
 
 // stock writes the products, and a history of shipped orders.
 func (s *shop) stock(ctx context.Context, orders int) error {
-	var events []event
+	var events []audit.Event
 	for s.orders < orders {
 		events = append(events, s.placeOrder("shipped"))
 	}
 	for i, name := range products {
-		events = append(events, event{row: row{"Products", i + 1}, op: tideline.Insert,
-			values: map[string]string{"Name": name, "Sold": strconv.Itoa(s.sold[i+1])}})
+		events = append(events, audit.Event{RowID: audit.RowID{Table: "Products", ID: i + 1}, Op: tideline.Insert,
+			Values: map[string]string{"Name": name, "Sold": strconv.Itoa(s.sold[i+1])}})
 	}
 	const perCommit = 500 // the emulator is slow at larger ones
 	for batch := range slices.Chunk(events, perCommit) {
@@ -67,26 +68,26 @@ func (s *shop) stock(ctx context.Context, orders int) error {
 
 func (s *shop) product() int { return s.orders%len(products) + 1 }
 
-func (s *shop) placeOrder(status string) event {
+func (s *shop) placeOrder(status string) audit.Event {
 	s.orders++
 	s.sold[s.product()]++
-	return event{row: row{"Orders", s.orders}, op: tideline.Insert,
-		values: map[string]string{"Product": strconv.Itoa(s.product()), "Status": status}}
+	return audit.Event{RowID: audit.RowID{Table: "Orders", ID: s.orders}, Op: tideline.Insert,
+		Values: map[string]string{"Product": strconv.Itoa(s.product()), "Status": status}}
 }
 
 // sale is one transaction: a new order, its product's count, and the fate of
 // an earlier order.
-func (s *shop) sale() []event {
-	events := []event{s.placeOrder("placed")}
-	events = append(events, event{row: row{"Products", s.product()}, op: tideline.Update,
-		values: map[string]string{"Sold": strconv.Itoa(s.sold[s.product()])}})
-	switch earlier := (row{"Orders", s.orders - shippingDelay}); {
-	case earlier.id < 1:
+func (s *shop) sale() []audit.Event {
+	events := []audit.Event{s.placeOrder("placed")}
+	events = append(events, audit.Event{RowID: audit.RowID{Table: "Products", ID: s.product()}, Op: tideline.Update,
+		Values: map[string]string{"Sold": strconv.Itoa(s.sold[s.product()])}})
+	switch earlier := (audit.RowID{Table: "Orders", ID: s.orders - shippingDelay}); {
+	case earlier.ID < 1:
 		return events
-	case earlier.id%cancelEvery == 0:
-		return append(events, event{row: earlier, op: tideline.Delete})
+	case earlier.ID%cancelEvery == 0:
+		return append(events, audit.Event{RowID: earlier, Op: tideline.Delete})
 	default:
-		return append(events, event{row: earlier, op: tideline.Update, values: map[string]string{"Status": "shipped"}})
+		return append(events, audit.Event{RowID: earlier, Op: tideline.Update, Values: map[string]string{"Status": "shipped"}})
 	}
 }
 
@@ -105,10 +106,10 @@ func (s *shop) trade(ctx context.Context, interval time.Duration) (closeShop fun
 	}
 }
 
-func (s *shop) commit(ctx context.Context, events []event) error {
+func (s *shop) commit(ctx context.Context, events []audit.Event) error {
 	var mutations []*spanner.Mutation
 	for _, e := range events {
-		mutations = append(mutations, mutation(e))
+		mutations = append(mutations, e.Mutation())
 	}
 	at, err := s.db.Apply(ctx, mutations)
 	s.mu.Lock()
@@ -118,29 +119,14 @@ func (s *shop) commit(ctx context.Context, events []event) error {
 		return s.err
 	}
 	for _, e := range events {
-		e.commit = at
+		e.Commit = at
 		s.written = append(s.written, e)
 	}
 	return nil
 }
 
-func mutation(e event) *spanner.Mutation {
-	columns := map[string]any{"Id": e.id}
-	for name, value := range e.values {
-		columns[name] = value // an INT64 travels as text anyway
-	}
-	switch e.op {
-	case tideline.Insert:
-		return spanner.InsertMap(e.table, columns)
-	case tideline.Update:
-		return spanner.UpdateMap(e.table, columns)
-	default:
-		return spanner.Delete(e.table, spanner.Key{e.id})
-	}
-}
-
 // ledger returns what was written, in commit order, and the error if a write failed.
-func (s *shop) ledger() ([]event, error) {
+func (s *shop) ledger() ([]audit.Event, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clip(s.written), s.err
@@ -150,5 +136,5 @@ func (s *shop) ledger() ([]event, error) {
 func (s *shop) lastCommit() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.written[len(s.written)-1].commit
+	return s.written[len(s.written)-1].Commit
 }

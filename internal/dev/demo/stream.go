@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"time"
 
+	"github.com/tideline-cdc/tideline/internal/dev/audit"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -76,13 +77,13 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 // firstSale is the present until there has been a sale.
 func (s *streamStory) firstSale() time.Time {
 	if written, _ := s.shop.ledger(); len(written) > len(products) { // progress reports the error
-		return written[len(products)].commit
+		return written[len(products)].Commit
 	}
 	return time.Now()
 }
 
 func (s *streamStory) holdOneRow(ctx context.Context) error {
-	sick := row{"Products", 1}
+	sick := audit.RowID{Table: "Products", ID: 1}
 	heading("The webhook refuses one row, " + sick.String())
 	indent("Its changes wait in order, and so does the watermark. Other rows pass.\n\n")
 	s.sink.refuse(sick)
@@ -93,7 +94,7 @@ func (s *streamStory) holdOneRow(ctx context.Context) error {
 			return false
 		}
 		held = status.Held[0]
-		return held.Queued > 1 && delivered[len(delivered)-1].commit.After(held.Oldest)
+		return held.Queued > 1 && delivered[len(delivered)-1].Commit.After(held.Oldest)
 	})
 	if err != nil {
 		return err
@@ -102,7 +103,7 @@ func (s *streamStory) holdOneRow(ctx context.Context) error {
 	if err := s.tideline(ctx, "keys", s.pipeline); err != nil {
 		return err
 	}
-	s.sink.refuse(row{})
+	s.sink.refuse(audit.RowID{})
 	// This only cuts the back-off short, and the workflow may have closed by now.
 	_ = s.client.SignalWorkflow(ctx, held.WorkflowID, "", protocol.SignalRetry, nil)
 	return nil
@@ -126,13 +127,13 @@ func (s *streamStory) conclude() error {
 	if err != nil {
 		return err
 	}
-	v := check(written, s.sink.delivered())
+	v := audit.CheckEvents(written, s.sink.delivered())
 	heading("Checking what the webhook got against what the shop wrote")
 	partitions := s.status().Partitions
 	fmt.Printf("  written    %d changes, read from %d partitions\n", len(written), partitions.Finished+int64(partitions.Running))
-	fmt.Printf("  lost       %d\n  reordered  %d\n  repeated   %d\n", len(v.lost), len(v.reordered), v.repeats)
-	if err := v.err(); err != nil {
-		return err
+	fmt.Printf("  lost       %d\n  reordered  %d\n  repeated   %d\n", len(v.Lost), len(v.Reordered), v.Repeats)
+	if err := v.Err(); err != nil {
+		return fmt.Errorf("FAILED: %w", err)
 	}
 	fmt.Println("\nPASSED: every change arrived, and each row's in commit order.")
 	return nil

@@ -115,6 +115,9 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 	if outage == nil && meddler != nil {
 		outage = meddler(call.Context(), name, request)
 	}
+	if outage == nil && name == "Commit" && stream != nil && stream.Timeline.config.Mirrored {
+		return s.mirror(call, method, request, stream.Timeline)
+	}
 	if outage == nil {
 		return s.forward(call, method, request, func(reply []byte) error {
 			s.noteRoles(name, request, reply)

@@ -45,6 +45,9 @@ type Config struct {
 	UnknownFields bool
 	// DiscardTruth saves memory in benchmarks: Changes and Rows return nothing.
 	DiscardTruth bool
+	// Mirrored adds each commit that passes through the server to the timeline. It is
+	// for mutations of Tables whose key is id, in partitions that never split or merge.
+	Mirrored bool
 }
 
 // Now, given as the time of a commit or of a change of partitions, stands for

@@ -18,9 +18,9 @@ LDFLAGS = -X github.com/tideline-cdc/tideline/internal/version.release=$(VERSION
 # unless given some room.
 ROOMY = GOGC=400
 # Slowest first, so that no long package is left to run alone at the end.
-SLOW = ./e2e/promises ./e2e/replica ./internal/sink/conformance ./e2e/...
+SLOW = ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
 
-.PHONY: build install dist demo demo-replica setup compile test test-long test-kubernetes lint chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -59,6 +59,19 @@ test: ## Run the tests, on servers that they start
 	@$(MAKE) --no-print-directory -j2 setup compile
 	$(ROOMY) go test -vet=off -p 3 -parallel 2 -timeout 18m $(SLOW) ./...
 
+# Only the command line names what test-cloud may reach: a variable of the environment
+# does not count. The program gets each as it was typed, and refuses a misspelt one.
+TYPED    = $(foreach name,$(.VARIABLES),$(if $(filter command,$(origin $(name))),$(name)))
+NAMED    = $(filter-out BIN VERSION,$(TYPED))
+AS_TYPED = '$(subst ','\'',$(1)=$(value $(1)))'
+
+test-cloud: $(if $(filter SPANNER_INSTANCE,$(NAMED)),build) ## Prove it on your own SPANNER_INSTANCE=projects/P/instances/I
+	$(if $(filter SPANNER_INSTANCE,$(NAMED)),,$(error name a Spanner instance on the command line: \
+		make test-cloud SPANNER_INSTANCE=projects/PROJECT/instances/INSTANCE. See docs/test-cloud.md))
+	@$(if $(filter TEMPORAL_NAMESPACE,$(NAMED)),,go run ./internal/dev/setup temporal)
+	@$(ROOMY) go build -ldflags=-w -buildvcs=false -o .tools/cloudtest ./internal/dev/cloudtest
+	@exec .tools/cloudtest -bin "$(BIN)" $(foreach name,$(NAMED),$(call AS_TYPED,$(name)))
+
 test-kubernetes: ## Apply the manifest to a real API server (needs micromamba)
 	tools=$$(scripts/conda kubernetes) && PATH="$$tools:$$PATH" go test -vet=off -count=1 -tags kubernetes ./deploy
 
@@ -72,7 +85,7 @@ chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)
 	go test ./e2e/chaos -v -count=1 -timeout 12h -run TestChaos -chaos.seeds=$(SEEDS) -chaos.first=$(SEED)
 
 test-long: setup ## Run the end-to-end tests with their dearest variants and sizes too
-	TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 2 -timeout 1h ./e2e/...
+	TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 2 -timeout 1h ./e2e/... ./internal/dev/cloudtest
 
 fuzz: ## Run every fuzz target (FUZZTIME=10s each)
 	scripts/fuzz $(FUZZTIME)

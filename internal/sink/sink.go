@@ -109,6 +109,11 @@ type Replica interface {
 	// Equal reports whether stored, a value from Lookup, is what this sink
 	// makes of the source value.
 	Equal(t tideline.Type, source, stored json.RawMessage) bool
+	// EraseDeleted empties the named non-key columns, and those that source.columns
+	// leaves out, in the rows that sink.softDelete has marked. No backfill reaches
+	// those. It changes no live row, version or mark, passes over what the target
+	// lacks, and is harmless to repeat.
+	EraseDeleted(ctx context.Context, table schema.Table, columns []string) error
 }
 
 // A Row is what a replica holds for one key.

@@ -27,7 +27,7 @@ import (
 // A script is a pipeline with a replica of one row, caught in moments that real
 // ones show only by chance. Each lookup takes the next state; the last one stays.
 type script struct {
-	tideline.Sink
+	sink.Replica
 	states  []sink.Row
 	running bool
 	// repairs has the state that each repair leaves.

@@ -84,12 +84,17 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 	return found, nil
 }
 
+// bounds returns the prefix of a table's row keys, and a key that all of them sort before.
+func (s *Sink) bounds(table schema.Table) (start, end string) {
+	start = prefix(s.rename.Target(table.Name))
+	return start, strings.TrimSuffix(start, replica.Separator) + string(replica.Separator[0]+1)
+}
+
 // Keys implements [sink.Replica].
 func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.Key, error] {
 	return func(yield func(tideline.Key, error) bool) {
-		start, columns := prefix(s.rename.Target(table.Name)), table.KeyColumns()
-		// Every key with the prefix sorts before this, as the prefix ends in the separator.
-		end := start[:len(start)-1] + string(replica.Separator[0]+1)
+		start, end := s.bounds(table)
+		columns := table.KeyColumns()
 		for from := start; ; {
 			var page []bigtable.Row
 			err := s.table.ReadRows(ctx, bigtable.NewRange(from, end), func(row bigtable.Row) bool {

@@ -133,6 +133,10 @@ func (s respeltReplica) Keys(ctx context.Context, table schema.Table) iter.Seq2[
 	}
 }
 
+func (s respeltReplica) EraseDeleted(ctx context.Context, table schema.Table, columns []string) error {
+	return s.target.EraseDeleted(ctx, s.names.definition(table), s.names.each(columns, s.names.column))
+}
+
 // respeltSource is the source under the target's names.
 type respeltSource struct{ names *names }
 

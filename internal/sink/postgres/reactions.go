@@ -40,12 +40,11 @@ FROM unnest($1::text[], $2::text[]) u(name, seen) JOIN pg_class c ON c.oid = to_
 // guard returns a query that fails the transaction if anything has reacted to it
 // that the tables' descriptions lack. It comes after the rows, whose locks keep
 // more from being added, and it fails by itself so that COMMIT can go with it.
-func (t *transaction) guard() query {
-	tables := t.tables()
+func guard(tables ...*catalog.Table) query {
 	names, seen := newArray(pgtype.TextOID, len(tables), 0), newArray(pgtype.TextOID, len(tables), 0)
-	for _, e := range tables {
-		add(&names, e.table.Stored)
-		add(&seen, e.table.Fingerprint)
+	for _, table := range tables {
+		add(&names, table.Stored)
+		add(&seen, table.Fingerprint)
 	}
 	return query{sql: failIfChanged, params: [][]byte{names.bytes(), seen.bytes()}, guards: true}
 }

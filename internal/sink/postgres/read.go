@@ -118,7 +118,7 @@ func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.
 		var last tideline.Key
 		for more := target != nil; more && err == nil; {
 			var page []tideline.Key
-			page, err = s.keysAfter(ctx, table, target, last)
+			page, err = s.keysAfter(ctx, table, target, alive(target, s.softDelete), last)
 			for _, last = range page {
 				if !yield(last, nil) {
 					return
@@ -132,7 +132,8 @@ func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.
 	}
 }
 
-func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalog.Table, last tideline.Key) ([]tideline.Key, error) {
+// keysAfter returns the next page of the keys whose rows meet a condition on t.
+func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalog.Table, condition string, last tideline.Key) ([]tideline.Key, error) {
 	columns := table.KeyColumns()
 	var order, bounds []string
 	var c command
@@ -151,7 +152,7 @@ func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalo
 			bounds = append(bounds, fmt.Sprintf("$%d::text::%s", c.param([]byte(value.String)), column.Type))
 		}
 	}
-	sql := fmt.Sprintf("SELECT 0%s FROM %s t WHERE %s", selections(target, columns), target.Stored, alive(target, s.softDelete))
+	sql := fmt.Sprintf("SELECT 0%s FROM %s t WHERE %s", selections(target, columns), target.Stored, condition)
 	if len(bounds) > 0 {
 		sql += fmt.Sprintf(" AND (%s) > (%s)", strings.Join(order, ", "), strings.Join(bounds, ", "))
 	}

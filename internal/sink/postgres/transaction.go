@@ -32,6 +32,10 @@ const writeSettings = `SELECT
   set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true),
   set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true)`
 
+func beginWrite(policed bool) []query {
+	return []query{{sql: "BEGIN ISOLATION LEVEL READ COMMITTED"}, {sql: fmt.Sprintf(writeSettings, policed)}}
+}
+
 // A plan is a way to write rows.
 type plan struct {
 	// newVersions and newRows use plain inserts for what seems new, which cost
@@ -129,7 +133,7 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	queries = append(append(queries, rows...), t.guard())
+	queries = append(append(queries, rows...), guard(t.tables()...))
 	if t.trial || t.lacksRows() {
 		if err := send(ctx, t.conn, queries...); err != nil || t.trial || t.lacksRows() {
 			return false, err
@@ -143,25 +147,24 @@ func (t *transaction) lacksRows() bool {
 	return slices.ContainsFunc(t.entries, func(e *entry) bool { return e.Missing })
 }
 
-// tables returns an entry for each table.
-func (t *transaction) tables() (firsts []*entry) {
+func (t *transaction) tables() (tables []*catalog.Table) {
 	for i, e := range t.entries {
 		if i == 0 || e.table != t.entries[i-1].table {
-			firsts = append(firsts, e)
+			tables = append(tables, e.table)
 		}
 	}
-	return firsts
+	return tables
 }
 
 // begin returns the queries that begin the transaction. Where policies apply to
 // the user, it first makes sure that they still let it reach every row.
 func (t *transaction) begin(ctx context.Context) ([]query, error) {
 	policed := t.sink.database.policed.Load()
-	begin := []query{{sql: "BEGIN ISOLATION LEVEL READ COMMITTED"}, {sql: fmt.Sprintf(writeSettings, policed)}}
+	begin := beginWrite(policed)
 	if !policed {
 		return begin, nil
 	}
-	tables := t.tables()
+	tables := slices.CompactFunc(slices.Clone(t.entries), func(a, b *entry) bool { return a.table == b.table })
 	names := newArray(pgtype.TextOID, len(tables), 0)
 	for _, e := range tables {
 		add(&names, e.table.Stored)

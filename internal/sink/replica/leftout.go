@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -35,7 +36,7 @@ func (l *leftOut) clearIn(ctx context.Context, rows []*Row) error {
 			}
 			if last == nil || last.Table != s.Table || !slices.Equal(last.Columns, s.Columns) {
 				var err error
-				if names, err = l.of(ctx, s.Change); err != nil {
+				if names, err = l.of(ctx, s.Table, s.Columns); err != nil {
 					return err
 				}
 				last = s.Change
@@ -46,7 +47,15 @@ func (l *leftOut) clearIn(ctx context.Context, rows []*Row) error {
 	return nil
 }
 
-func (l *leftOut) of(ctx context.Context, change *tideline.Change) ([]string, error) {
+// LeftOut names the columns of a delivered table that source.columns leaves out.
+func (r Rules) LeftOut(ctx context.Context, table schema.Table) ([]string, error) {
+	if r.leftOut == nil {
+		return nil, nil
+	}
+	return r.leftOut.of(ctx, table.Name, table.Columns)
+}
+
+func (l *leftOut) of(ctx context.Context, table string, delivered []tideline.Column) ([]string, error) {
 	if l.watched.Load() == nil {
 		_, err, _ := l.asking.Do("", func() (any, error) {
 			origin, err := l.source.Origin(ctx)
@@ -59,8 +68,8 @@ func (l *leftOut) of(ctx context.Context, change *tideline.Change) ([]string, er
 			return nil, sink.Transient(err, "cannot read the source's schema")
 		}
 	}
-	watched := (*l.watched.Load())[change.Table]
+	watched := (*l.watched.Load())[table]
 	return slices.DeleteFunc(slices.Clone(watched), func(name string) bool {
-		return slices.ContainsFunc(change.Columns, func(c tideline.Column) bool { return c.Name == name })
+		return slices.ContainsFunc(delivered, func(c tideline.Column) bool { return c.Name == name })
 	}), nil
 }

@@ -79,6 +79,18 @@ func (t *Table) Among(sources []string, column *Column) bool {
 	return slices.ContainsFunc(sources, func(source string) bool { return t.Column(source) == column })
 }
 
+// Erasable returns the column that marks a soft-deleted row, and those of the source's
+// columns that can be emptied in one. It returns none of the latter if the table has no mark.
+func (t *Table) Erasable(sources []string) (mark *Column, columns []*Column) {
+	mark = t.Column(replica.DeletedAt.Name)
+	for i := range t.Columns {
+		if column := &t.Columns[i]; mark != nil && !column.Key && !column.Generated && t.Among(sources, column) {
+			columns = append(columns, column)
+		}
+	}
+	return mark, columns
+}
+
 // Place returns the column that stores a source column, or why there is none.
 func (t *Table) Place(source tideline.Column) (*Column, error) {
 	if err := replica.CheckType(t.Name, source); err != nil {

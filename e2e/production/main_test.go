@@ -17,6 +17,9 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 )
 
+// tokenLife is short enough to wait for, and longer than a busy host takes to send a call.
+const tokenLife = 8 * time.Second
+
 func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
 
 // simulate gives a bed a generated stream, and the default timers.

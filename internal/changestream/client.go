@@ -152,7 +152,7 @@ func (c *Client) currentSession(ctx context.Context, conn *connection) (*session
 	created, err := conn.api.CreateSession(toLeader(c.withHeaders(ctx)), &spannerpb.CreateSessionRequest{
 		Database: c.source.Database,
 		Session:  &spannerpb.Session{Multiplexed: true, CreatorRole: c.source.Role},
-	})
+	}, spannerdb.SessionRetry())
 	if err != nil {
 		return nil, err
 	}

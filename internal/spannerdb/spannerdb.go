@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"cloud.google.com/go/spanner"
+	api "cloud.google.com/go/spanner/apiv1"
+	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/option"
 )
 
@@ -33,14 +35,6 @@ func (d Dialect) Quote(name string) string {
 	return strings.Join(parts, ".")
 }
 
-// EmulatorOptions is not nil on the emulator.
-func EmulatorOptions() []option.ClientOption {
-	if !OnEmulator() {
-		return nil
-	}
-	return []option.ClientOption{}
-}
-
 // A DB is a client of one database.
 type DB struct {
 	*spanner.Client
@@ -59,6 +53,7 @@ func Open(ctx context.Context, database, role string, options ...option.ClientOp
 	// The client outlives the call that happened to open it.
 	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), database, spanner.ClientConfig{
 		DatabaseRole: role,
+		CallOptions:  &api.CallOptions{CreateSession: []gax.CallOption{SessionRetry()}},
 		// The export to Cloud Monitoring would need roles/monitoring.metricWriter on the project.
 		DisableNativeMetrics: true,
 	}, append(common, options...)...)

@@ -28,8 +28,8 @@ type server struct {
 	sessions atomic.Int32
 }
 
-func (s *server) CreateSession(context.Context, *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
-	return &spannerpb.Session{Name: fmt.Sprint(s.sessions.Add(1))}, nil
+func (s *server) CreateSession(_ context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
+	return &spannerpb.Session{Name: fmt.Sprint(request.GetDatabase(), "/sessions/", s.sessions.Add(1))}, nil
 }
 
 func (s *server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, call spannerpb.Spanner_ExecuteStreamingSqlServer) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func TestASessionThatIsNotFoundIsReplacedWhateverTheWords(t *testing.T) {
 		status.Error(codes.NotFound, "Function not found: READ_Session"): codes.NotFound,
 	} {
 		client := serve(t, Form{}, func(r *spannerpb.ExecuteSqlRequest, _ grpc.ServerStream) error {
-			if r.GetSession() == "1" {
+			if path.Base(r.GetSession()) == "1" {
 				return refusal
 			}
 			return nil
@@ -44,7 +45,7 @@ func TestASessionThatIsNotFoundIsReplacedWhateverTheWords(t *testing.T) {
 func TestASessionIsSharedUntilItIsOld(t *testing.T) {
 	used := make(chan string, 1)
 	client := serve(t, Form{}, func(r *spannerpb.ExecuteSqlRequest, _ grpc.ServerStream) error {
-		used <- r.GetSession()
+		used <- path.Base(r.GetSession())
 		return nil
 	})
 	for _, want := range []string{"1", "1", "2", "2"} {

@@ -41,6 +41,7 @@ func TestAFailedConnectionSaysWhy(t *testing.T) {
 }
 
 func TestAPipelineOutlastsAnOutageOfTheTokenService(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
 	timeline, stream := simulate(b, simulator.Workload{Backlog: 30, Keys: 4})

@@ -35,7 +35,8 @@ func TestTailNeedsOnlyToReadTheSource(t *testing.T) {
 	front.Revoke(frontend.DatabaseAdmin, frontend.DatabaseUser, frontend.SchemaWatcher)
 	key, err := front.NewKey(frontend.Principal)
 	require.NoError(t, err)
-	tail := []string{"tail", b.Source, "changes", "--json", "--start", rfc3339(timeline.At(0)), "--end", rfc3339(timeline.Last())}
+	start, end := rfc3339(timeline.At(0)), rfc3339(timeline.Last())
+	tail := []string{"tail", b.Source, "changes", "--json", "--start", start, "--end", end}
 
 	output, err := b.TidelineWith([]string{key}, tail...)
 	require.NoError(t, err)

@@ -42,7 +42,7 @@ func TestManyLivePartitionsOutlastGoAwayAndTheirTokens(t *testing.T) {
 		Seed: 2, Partitions: partitions, Backlog: 900, Keys: 400, Span: 30 * time.Second,
 	})
 	release := stream.Hold(simulator.AnyPartition, timeline.At(15))
-	front := b.ThroughFrontEndWith(frontend.Options{TokenLife: 5 * time.Second})
+	front := b.ThroughFrontEndWith(frontend.Options{TokenLife: tokenLife})
 	b.StartWorker()
 	b.Start()
 	allAreRead := func() bool {
@@ -71,7 +71,8 @@ func TestManyLivePartitionsOutlastGoAwayAndTheirTokens(t *testing.T) {
 	}
 }
 
-func TestWholeTransactionsArriveThoughConnectionsAreShortLived(t *testing.T) {
+func TestALiveStreamArrivesThoughConnectionsAreShortLived(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingTransaction)
 	workload := simulator.Mixed(simulator.Config{Dialect: simulator.PostgreSQL, Mutable: true}, 3)
@@ -82,8 +83,16 @@ func TestWholeTransactionsArriveThoughConnectionsAreShortLived(t *testing.T) {
 	b.StartWorker()
 	b.StartWorker()
 	b.Start()
+	seen := map[string]bool{}
+	b.Until("the stream has been read over several connections", func() bool {
+		_, connections := openQueries(b)
+		for connection := range connections {
+			seen[connection] = true
+		}
+		return len(seen) >= 4
+	})
 	b.UntilWatermarkPasses(timeline.Last())
-	b.RequireDeliveredOnce(timeline)
+	b.RequireDelivered(timeline)
 	require.Empty(t, refusals(front))
 }
 

@@ -34,11 +34,12 @@ var decided = map[string]string{
 }
 
 func TestOurCallsDifferFromThoseOfGooglesClientOnlyByDecision(t *testing.T) {
-	source := tideline.Source{Database: "projects/p/instances/i/databases/d", Stream: "s", Role: "reader", Priority: "low"}
+	const database = "projects/p/instances/i/databases/d"
+	source := tideline.Source{Database: database, Stream: "s", Role: "reader", Priority: "low"}
 	front := throughFrontEnd(t)
 	front.Grant(
-		frontend.Binding{Principal: frontend.Principal, Role: frontend.FineGrainedAccessUser, Resource: source.Database},
-		frontend.Binding{Principal: frontend.Principal, Role: frontend.DatabaseRoleUser, Resource: source.Database})
+		frontend.Binding{Principal: frontend.Principal, Role: frontend.FineGrainedAccessUser, Resource: database},
+		frontend.Binding{Principal: frontend.Principal, Role: frontend.DatabaseRoleUser, Resource: database})
 	start := time.Date(2026, 1, 2, 3, 4, 5, 678, time.UTC)
 
 	client := NewClient(source, Form{Dialect: spannerdb.GoogleSQL})
@@ -55,7 +56,8 @@ func TestOurCallsDifferFromThoseOfGooglesClientOnlyByDecision(t *testing.T) {
 		Params: map[string]any{"p1": start, "p2": spanner.NullTime{}, "p3": "t", "p4": 1000},
 	}
 	options := spanner.QueryOptions{Priority: spannerpb.RequestOptions_PRIORITY_LOW, RequestTag: "tideline"}
-	require.NoError(t, db.Single().QueryWithOptions(t.Context(), query, options).Do(func(*spanner.Row) error { return nil }))
+	rows := db.Single().QueryWithOptions(t.Context(), query, options)
+	require.NoError(t, rows.Do(func(*spanner.Row) error { return nil }))
 	googles := front.Requests()[len(ours):]
 
 	require.Len(t, ours, 2, "a session and a query")
@@ -69,17 +71,20 @@ func TestOurCallsDifferFromThoseOfGooglesClientOnlyByDecision(t *testing.T) {
 		for part := range all {
 			if want[part] != got[part] {
 				used[part] = true
-				assert.Contains(t, decided, part, "%s: Google's client sends %q, and ours %q", our.Method, want[part], got[part])
+				assert.Contains(t, decided, part,
+					"%s: Google's client sends %q, and ours %q", our.Method, want[part], got[part])
 			}
 		}
 		assert.ElementsMatch(t, slices.Collect(maps.Keys(googles[i].Header)), slices.Collect(maps.Keys(our.Header)))
 		for _, parts := range []map[string]string{want, got} {
 			assert.Regexp(t, `^1\.[0-9a-f]{16}(\.[1-9]\d*){4}$`, parts["header x-goog-spanner-request-id"])
 		}
-		assert.Subset(t, strings.Fields(want["header x-goog-api-client"]), strings.Fields(got["header x-goog-api-client"]))
+		const libraries = "header x-goog-api-client"
+		assert.Subset(t, strings.Fields(want[libraries]), strings.Fields(got[libraries]))
 	}
 	assert.NotEqual(t, ours[0].Header.Get(requestIDHeader), ours[1].Header.Get(requestIDHeader))
-	assert.ElementsMatch(t, slices.Collect(maps.Keys(decided)), slices.Collect(maps.Keys(used)), "a decision is out of date")
+	assert.ElementsMatch(t, slices.Collect(maps.Keys(decided)), slices.Collect(maps.Keys(used)),
+		"a decision is out of date")
 	assert.Empty(t, front.Strays())
 }
 

@@ -200,7 +200,8 @@ func (o *operations) carryOut(op *operation, submit submission) (*longrunningpb.
 		outcome, err := submit(o.running)
 		for err == nil && !outcome.GetDone() {
 			time.Sleep(pollInterval)
-			outcome, err = o.operations.GetOperation(o.running, &longrunningpb.GetOperationRequest{Name: outcome.GetName()})
+			poll := &longrunningpb.GetOperationRequest{Name: outcome.GetName()}
+			outcome, err = o.operations.GetOperation(o.running, poll)
 		}
 		// The emulator refuses a schema change during a transaction. Spanner does not.
 		refusal := cmp.Or(err, status.ErrorProto(outcome.GetError()))

@@ -70,7 +70,8 @@ func (r *record) add(request *Request) {
 
 func (r *record) begin(c *call) (end func(error)) {
 	request := &Request{
-		Principal: c.principal, Method: c.method, Database: c.database, Header: c.header, Message: c.request, Open: true,
+		Principal: c.principal, Method: c.method, Database: c.database,
+		Header: c.header, Message: c.request, Open: true,
 	}
 	if client, ok := peer.FromContext(c.Context()); ok {
 		request.Connection = client.Addr.String()

@@ -172,8 +172,9 @@ func (ts *transactions) abortIfIdle(t *transaction) {
 	ts.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), idleLimit)
 	defer cancel()
+	rollback := &spannerpb.RollbackRequest{Session: t.key.session, TransactionId: []byte(t.key.id)}
 	// If this fails, the emulator aborts one of the two when the next one comes.
-	_, _ = ts.upstream.Rollback(ctx, &spannerpb.RollbackRequest{Session: t.key.session, TransactionId: []byte(t.key.id)})
+	_, _ = ts.upstream.Rollback(ctx, rollback)
 	<-turn
 }
 

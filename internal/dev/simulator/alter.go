@@ -34,6 +34,27 @@ func (t *Timeline) Alter(at time.Time, table *Table) time.Time {
 	})
 }
 
+// FillDefault stages what follows ADD COLUMN with a DEFAULT, once [Timeline.Alter] has
+// brought the column in: the service writes the value to each row in system
+// transactions, which the stream has as updates. home names a row's partition.
+func (t *Timeline) FillDefault(at time.Time, table *Table, column string, value any, home func(Row) string) time.Time {
+	return t.edit(at, func(at instant) {
+		for _, id := range slices.Sorted(maps.Keys(t.rows)) {
+			row := t.rows[id]
+			if !strings.HasPrefix(string(id), table.Name+"{") || row[column] != nil {
+				continue
+			}
+			written := Row{column: value}
+			for _, c := range table.Columns {
+				if c.Key {
+					written[c.Name] = row[c.Name]
+				}
+			}
+			t.transact(at, &Transaction{Records: []Record{table.Update(home(row), written)}, System: true})
+		}
+	})
+}
+
 func (a alteration) convert(row Row) Row {
 	row = maps.Clone(row)
 	for _, c := range a.from.Columns {

@@ -41,6 +41,11 @@
 // [Stream.SetStrictWindow], [Stream.SetOneRecordAMessage],
 // [Stream.SetPastHeartbeats] and [Stream.PoseAsEmulator].
 //
+// # Schema changes and roles
+//
+// [Timeline.Alter] changes a table, and [Timeline.FillDefault] streams a new column's
+// default. [Server.ListStatement] stages a rename, and [Server.SetMemberships] roles.
+//
 // # Faults
 //
 // All can be switched while readers run. [Stream.Inject] scripts the end of one

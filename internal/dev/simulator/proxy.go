@@ -88,7 +88,7 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 	if err := call.RecvMsg(&request); err != nil {
 		return err
 	}
-	resource := resourceOf(request)
+	resource := resourceOf(method, request)
 	database, name := databasePattern.FindString(resource), path.Base(method)
 	s.mu.Lock()
 	stream, role, meddler := s.streams[database], s.roles[resource], s.meddler
@@ -121,6 +121,9 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 	if outage == nil {
 		return s.forward(call, method, request, func(reply []byte) error {
 			s.noteRoles(name, request, reply)
+			if name == "ListOperations" {
+				reply = s.withStatements(database, reply)
+			}
 			return call.SendMsg(reply)
 		})
 	}
@@ -131,14 +134,18 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 }
 
 // resourceOf returns a request's first field, which in Spanner's APIs names the
-// session, database or parent.
-func resourceOf(request []byte) string {
+// session, database or parent. A list of operations has that in its fourth.
+func resourceOf(method string, request []byte) string {
+	wanted := protowire.Number(1)
+	if path.Base(method) == "ListOperations" {
+		wanted = 4
+	}
 	for len(request) > 0 {
 		number, kind, size := protowire.ConsumeField(request)
 		if size < 0 {
 			break
 		}
-		if number == 1 && kind == protowire.BytesType {
+		if number == wanted && kind == protowire.BytesType {
 			name, _ := protowire.ConsumeString(request[protowire.SizeTag(number):])
 			return name
 		}

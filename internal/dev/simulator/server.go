@@ -45,8 +45,9 @@ type Server struct {
 	calls   map[string]map[string]int // by database and method
 	outages []*Outage
 	meddler Meddler
-	// memberships are by database.
+	// These are by database.
 	memberships map[string][]Membership
+	statements  map[string]map[string]time.Time
 }
 
 // writeBufferBytes lets one system call carry a few batches.
@@ -70,7 +71,7 @@ func Start(options Options) (*Server, error) {
 	s := &Server{
 		Addr: listener.Addr().String(), upstream: upstream,
 		streams: map[string]*Stream{}, roles: map[string]string{}, calls: map[string]map[string]int{},
-		memberships: map[string][]Membership{},
+		memberships: map[string][]Membership{}, statements: map[string]map[string]time.Time{},
 	}
 	streams := uint32(maxStreamsAConnection)
 	if options.UnlimitedStreams {

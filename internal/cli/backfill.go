@@ -115,6 +115,8 @@ func (b *backfill) order(ctx context.Context, names []string) error {
 		return p.explain(err)
 	}
 	baseline, _, err := drift.Review(ctx, b.db, settings, last.Baseline)
+	// What this shell may list says nothing of the workers.
+	baseline.Unlisted, baseline.Blind = last.Unlisted, last.Blind
 	var now time.Time
 	var delivered []schema.Table
 	if err == nil {

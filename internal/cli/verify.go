@@ -55,6 +55,10 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 	if err := a.checkMaskKey(ctx, p, job.Source); err != nil {
 		return err
 	}
+	warnings, err := a.reviewSource(ctx, p, job.Source)
+	if err != nil {
+		return fmt.Errorf("read the source's schema: %w", err)
+	}
 	target, err := preflight.Sinks{}.Open(ctx, p.name, settings, job.Source, sink.Hooks{})
 	if err != nil {
 		return fmt.Errorf("sink: %w", err)
@@ -62,10 +66,6 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 	defer target.(io.Closer).Close()
 
 	out := &verifyOutput{app: a, pipeline: p.name}
-	warnings, err := a.reviewSource(ctx, p, job.Source)
-	if err != nil {
-		return fmt.Errorf("read the source's schema: %w", err)
-	}
 	out.warn(warnings)
 	job.Pipeline, job.Store, job.Target, job.Patience, job.Report = p.name, p.store, target.(sink.Replica), a.timeout, out.finding
 	job.Detector = wakeable{supervisor.Workflows{Client: a.client}, a, p}
@@ -79,6 +79,7 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 	return verifyExit(summary, err)
 }
 
+// reviewSource also has db leave out the columns that the pipeline withholds.
 func (a *app) reviewSource(ctx context.Context, p *pipeline, db *source.Database) ([]drift.Finding, error) {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
@@ -88,8 +89,11 @@ func (a *app) reviewSource(ctx context.Context, p *pipeline, db *source.Database
 	if err != nil {
 		return nil, err
 	}
-	_, findings, err := drift.Review(ctx, db, settings, stored.Baseline)
-	return findings, err
+	baseline, findings, err := drift.Review(ctx, db, settings, stored.Baseline)
+	if err != nil {
+		return nil, err
+	}
+	return findings, baseline.Withhold(db, settings.Source)
 }
 
 func verifyExit(summary verify.Summary, err error) error {

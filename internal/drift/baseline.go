@@ -1,6 +1,7 @@
 // Package drift notices when the source's schema or a pipeline's settings change
 // under what has been delivered: names that are gone, replica tables that need a
-// backfill, and new names that may hold data which the settings keep back.
+// backfill, new columns of tables with masks, and new or swapped names that may
+// hold data which the settings keep back.
 package drift
 
 import (
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tideline-cdc/tideline"
 )
 
 // A Baseline is what the last [Review] saw and found. It holds names, and no row
@@ -25,6 +28,27 @@ type Baseline struct {
 	// Missing are the names in the settings that the stream does not watch.
 	Missing   []Name     `json:"missing,omitempty"`
 	Exposures []Exposure `json:"exposures,omitempty"`
+	Moves     []Move     `json:"moves,omitempty"`
+	// Changed is when the watched tables and columns were first seen as they are.
+	Changed time.Time  `json:"changed,omitzero"`
+	News    []Addition `json:"news,omitempty"`
+	// CopiedWithout are the columns that a copy of rows has lacked, since Spanner
+	// was still giving them their default.
+	CopiedWithout []Name `json:"copiedWithout,omitempty"`
+
+	// Twins are the tables whose changes wait for the list of statements, in order of name.
+	// Seen is set while there are any: the list is known to be whole up to then.
+	Twins []string  `json:"twins,omitempty"`
+	Seen  time.Time `json:"seen,omitzero"`
+	// Unlisted says why the statements could not be listed, and Blind that this will last.
+	Unlisted string `json:"unlisted,omitempty"`
+	Blind    bool   `json:"blind,omitempty"`
+	// Hidden says why the schema itself cannot be seen. All else is then out of date.
+	Hidden string `json:"hidden,omitempty"`
+
+	Retention tideline.Duration `json:"retention,omitempty"`
+	// Emulated is true of Google's emulator, which streams no default of a new column.
+	Emulated bool `json:"emulated,omitempty"`
 }
 
 // A Table is what a [Baseline] knows of one.
@@ -36,7 +60,9 @@ type Table struct {
 	Delivered []string `json:"delivered,omitempty"`
 	// Former are the columns that were delivered once, and are not now.
 	Former []string `json:"former,omitempty"`
-	Form   Form     `json:"form,omitzero"`
+	// Withheld are the watched columns that came after the table's mask, and that the settings do not name.
+	Withheld []string `json:"withheld,omitempty"`
+	Form     Form     `json:"form,omitzero"`
 
 	// Left is when the stream was first seen not to watch it, and Dropped says
 	// that it has been gone from the database since then.
@@ -54,6 +80,8 @@ type Form struct {
 	Mask   string `json:"mask,omitempty"`
 	Rename string `json:"rename,omitempty"`
 	Naming string `json:"naming,omitempty"`
+	// PassesNew is true if new columns are delivered in spite of Mask.
+	PassesNew bool `json:"passesNew,omitempty"`
 }
 
 // A Need says why a replica's table is incomplete.
@@ -96,6 +124,12 @@ const (
 	Backfill Kind = "needsBackfill"
 	// Exposed is a table that the [Guard] refuses.
 	Exposed Kind = "mayExpose"
+	// Renamed is a table whose rows have another's name, and not its settings.
+	Renamed Kind = "renamed"
+	// Withheld is a table with a mask, and new columns that are not delivered.
+	Withheld Kind = "withheld"
+	// Hidden is a schema that the pipeline's role sees only in part.
+	Hidden Kind = "hidden"
 )
 
 // A Finding is something that an operator should know or do.
@@ -108,9 +142,22 @@ type Finding struct {
 
 // Findings returns what stands against the named pipeline, gravest first.
 func (b Baseline) Findings(pipeline string) (findings []Finding) {
+	if b.Hidden != "" {
+		findings = append(findings, Finding{Kind: Hidden, Text: "source.role: " + b.Hidden})
+	}
+	for _, m := range b.Moves {
+		if m.Exposes {
+			findings = append(findings, Finding{Renamed, m.To, m.String()})
+		}
+	}
 	for _, e := range b.Exposures {
 		if b.watches(e.New) {
 			findings = append(findings, Finding{Exposed, e.New.Table, e.String()})
+		}
+	}
+	for _, name := range sortedKeys(b.Tables) {
+		if t := b.Tables[name]; len(t.Withheld) > 0 && len(t.Delivered) > 0 {
+			findings = append(findings, Finding{Withheld, name, withheldText(name, t.Withheld)})
 		}
 	}
 	for _, n := range b.Missing {

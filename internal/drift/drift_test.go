@@ -14,6 +14,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/drift"
+	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
@@ -99,10 +100,19 @@ func (f *fixture) review(texts ...string) {
 	require.Equal(f, findings, f.baseline.Findings("p"))
 }
 
-func (f *fixture) fill(table string) {
+func (f *fixture) fill(table string) { f.baseline.Filled(table, f.now()) }
+
+// guard is another worker's, which knows the baseline as it is now and then only the notes.
+func (f *fixture) guard() *drift.Guard {
+	return drift.NewGuard(f.db, f.settings, f.baseline, func() metadata.SourceNotes { return f.baseline.Notes() })
+}
+
+func noNotes() metadata.SourceNotes { return metadata.SourceNotes{} }
+
+func (f *fixture) now() time.Time {
 	now, err := f.db.Now(f.Context())
 	require.NoError(f, err)
-	f.baseline.Filled(table, now)
+	return now
 }
 
 func columns(names ...string) (list []tideline.Column) {
@@ -118,6 +128,7 @@ func TestEveryNameThatTheStreamLosesIsReported(t *testing.T) {
 		f.settings.Source.Tables.Include = []string{"Jobs", "Invoices"}
 		f.settings.Source.Where = map[string]string{"jobs": "row.a > 0"}
 		f.settings.Source.Mask = map[string]map[string]tideline.Mask{"jobs": {"b": "redact"}, "invoices": {"b": "redact"}}
+		f.ddl("ALTER TABLE jobs ADD COLUMN c INT64") // twins are reviewed by the clock
 		f.start()
 		f.review()
 		first := f.baseline
@@ -159,6 +170,7 @@ func TestWhatJoinsTheStreamWithRowsNeedsABackfillUntilItHasOne(t *testing.T) {
 func TestOnlySchemaChangesThatLeaveTheReplicaWrongNeedABackfill(t *testing.T) {
 	inBothDialects(t, "ALL", func(f *fixture) {
 		f.start()
+		f.baseline.Emulated = true // which streams no default
 		f.review()
 		f.ddl(f.table("fresh"), "ALTER TABLE jobs ADD COLUMN c INT64", "ALTER TABLE jobs DROP COLUMN b")
 		f.insert("fresh")
@@ -210,23 +222,23 @@ func TestANewTableIsRefusedWhileAnExcludedOneHasVanished(t *testing.T) {
 		f.settings.Source.Tables.Exclude = []string{"Invoices"}
 		f.start()
 		f.review()
-		guard := drift.NewGuard(f.db, f.settings, f.baseline)
+		guard := f.guard()
 		f.ddl(f.table("harmless"))
-		require.NoError(f, guard.Check(f.Context(), "harmless", columns("id", "a")))
+		require.NoError(f, guard.Check(f.Context(), "harmless", columns("id", "a"), time.Time{}))
 		f.review()
 
 		f.ddl("ALTER TABLE invoices RENAME TO bills", "ALTER TABLE jobs ADD COLUMN c INT64")
 		for range 2 {
-			refusal := sink.Classify(guard.Check(f.Context(), "bills", columns("id", "a")))
+			refusal := sink.Classify(guard.Check(f.Context(), "bills", columns("id", "a"), time.Time{}))
 			require.Equal(f, []any{tideline.NeedsOperator, "bills"}, []any{refusal.Class, refusal.Table})
 			require.Contains(f, refusal.Hint, `source.tables.exclude names table "Invoices", which the source no longer has, and the new table "bills"`)
 		}
-		require.NoError(f, guard.Check(f.Context(), "jobs", columns("id", "c")))
-		require.NoError(f, guard.Check(f.Context(), "harmless", columns("id", "b")))
+		require.NoError(f, guard.Check(f.Context(), "jobs", columns("id", "c"), time.Time{}))
+		require.NoError(f, guard.Check(f.Context(), "harmless", columns("id", "b"), time.Time{}))
 
 		for range 2 { // having seen it is no reason to trust it
 			f.review("mayExpose bills", "missingName Invoices")
-			require.Error(f, drift.NewGuard(f.db, f.settings, f.baseline).Check(f.Context(), "bills", columns("id")))
+			require.Error(f, f.guard().Check(f.Context(), "bills", columns("id"), time.Time{}))
 		}
 		f.settings.Source.Tables.Exclude = []string{"Invoices", "bills"}
 		f.review("missingName Invoices")
@@ -239,22 +251,24 @@ func TestANewColumnIsRefusedWhileAMaskedOrExcludedOneHasVanished(t *testing.T) {
 		config := &f.settings.Source
 		config.Mask = map[string]map[string]tideline.Mask{"jobs": {"a": "redact"}}
 		config.Columns = map[string]tideline.Filter{"invoices": {Exclude: []string{"a"}}}
+		config.NewColumns = tideline.NewColumnsPass
+		config.AcceptRenamesUntil.Time = time.Now().Add(time.Hour) // no review runs beside the reads
 		f.start()
 		f.review()
-		guard := drift.NewGuard(f.db, f.settings, f.baseline)
+		guard := f.guard()
 		for _, table := range []string{"jobs", "invoices"} {
 			f.ddl("ALTER TABLE "+table+" ADD COLUMN moved INT64", "ALTER TABLE "+table+" DROP COLUMN a")
-			require.NoError(f, guard.Check(f.Context(), table, columns("id", "b")))
-			require.ErrorContains(f, guard.Check(f.Context(), table, columns("id", "moved")), `the new column "moved"`)
+			require.NoError(f, guard.Check(f.Context(), table, columns("id", "b"), time.Time{}))
+			require.ErrorContains(f, guard.Check(f.Context(), table, columns("id", "moved"), time.Time{}), `the new column "moved"`)
 			_, err := f.db.ReadRows(f.Context(), table, []tideline.Key{{{Column: columns("id")[0], Value: json.RawMessage(`"1"`)}}})
 			require.ErrorContains(f, err, `the new column "moved"`, "a repair is screened too")
 		}
 		f.review("mayExpose invoices", "mayExpose jobs", "missingName invoices", "missingName jobs")
 
 		config.Columns, config.Mask["jobs"]["moved"] = nil, "redact"
-		guard = drift.NewGuard(f.db, f.settings, f.baseline)
-		require.NoError(f, guard.Check(f.Context(), "jobs", columns("id", "moved")))
-		require.NoError(f, guard.Check(f.Context(), "invoices", columns("id", "moved")))
+		guard = f.guard()
+		require.NoError(f, guard.Check(f.Context(), "jobs", columns("id", "moved"), time.Time{}))
+		require.NoError(f, guard.Check(f.Context(), "invoices", columns("id", "moved"), time.Time{}))
 		f.review("missingName jobs")
 	})
 }
@@ -263,6 +277,6 @@ func TestAKnownNameCostsTheGuardNoRead(t *testing.T) {
 	settings := tideline.Pipeline{Source: tideline.Source{Tables: tideline.Filter{Exclude: []string{"x"}}}}
 	baseline := drift.Baseline{Through: time.Now(), Tables: map[string]drift.Table{"jobs": {Watched: []string{"id"}}}}
 	// This database has no client, so a read would panic.
-	require.NoError(t, drift.NewGuard(new(source.Database), settings, baseline).Check(t.Context(), "jobs", columns("id")))
-	require.NoError(t, drift.NewGuard(nil, tideline.Pipeline{}, drift.Baseline{}).Check(t.Context(), "any", nil))
+	require.NoError(t, drift.NewGuard(new(source.Database), settings, baseline, noNotes).Check(t.Context(), "jobs", columns("id"), time.Time{}))
+	require.NoError(t, drift.NewGuard(nil, tideline.Pipeline{}, drift.Baseline{}, noNotes).Check(t.Context(), "any", nil, time.Time{}))
 }

@@ -3,12 +3,13 @@ package drift
 import (
 	"context"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
 )
@@ -16,13 +17,16 @@ import (
 // refusalLife spares the source a look at its schema for each partition that is refused.
 const refusalLife = 2 * time.Second
 
-// A Guard keeps data that the settings exclude or mask from leaving under a new
+// A Guard keeps data that the settings exclude or mask from leaving under another
 // name. It is safe for concurrent use. The nil Guard passes everything.
 type Guard struct {
 	db       *source.Database
 	settings tideline.Pipeline
 	// passed has the names that are known to be safe. It is replaced, never modified.
 	passed atomic.Pointer[columnSets]
+	view   atomic.Pointer[view]
+	// notes returns what the last review has found, on whichever worker.
+	notes func() metadata.SourceNotes
 
 	mu       sync.Mutex
 	baseline Baseline
@@ -35,21 +39,36 @@ type columnSets map[string]map[string]bool
 
 // NewGuard returns a guard that trusts the baseline's names, and has it screen
 // the database's reads of rows. It is nil if the settings keep nothing back.
-func NewGuard(db *source.Database, settings tideline.Pipeline, baseline Baseline) *Guard {
-	if !slices.ContainsFunc(Names(settings), func(n Name) bool { return keepsBack(settings.Source, n) }) {
+func NewGuard(db *source.Database, settings tideline.Pipeline, baseline Baseline, notes func() metadata.SourceNotes) *Guard {
+	if !guardsAny(settings.Source) {
 		return nil
 	}
 	baseline.Tables = maps.Clone(baseline.Tables)
-	g := &Guard{db: db, settings: settings, baseline: baseline}
+	g := &Guard{db: db, settings: settings, baseline: baseline, notes: notes}
 	g.passed.Store(&columnSets{})
-	db.SetScreen(g.Check)
+	r := review{settings: settings, selection: schema.Select(settings.Source)}
+	g.view.Store(&view{baseline.Changed, baseline.digest(), baseline.refused(), r.likenesses(baseline.Tables)})
+	db.AddScreen(func(ctx context.Context, table schema.Table, at time.Time) error {
+		return g.Check(ctx, table.Name, table.Columns, at)
+	})
 	return g
 }
 
-// Check returns a [tideline.SinkError] if the columns may not be delivered. A
-// name that is new to it costs a look at the source's schema.
-func (g *Guard) Check(ctx context.Context, table string, columns []tideline.Column) error {
-	if g == nil || g.hasPassed(table, columns) {
+// Check returns a [tideline.SinkError] if a table's columns, as of a time, may not be
+// delivered. It may first look at the source's schema, or wait for the next review.
+func (g *Guard) Check(ctx context.Context, table string, columns []tideline.Column, at time.Time) error {
+	if g == nil {
+		return nil
+	}
+	if err := g.checkNames(ctx, table, columns); err != nil {
+		return err
+	}
+	return g.checkOrigin(ctx, table, columns, at)
+}
+
+// checkNames looks at the schema for each name that is new to it.
+func (g *Guard) checkNames(ctx context.Context, table string, columns []tideline.Column) error {
+	if g.hasPassed(table, columns) {
 		return nil
 	}
 	g.mu.Lock()
@@ -113,7 +132,17 @@ func (g *Guard) look(ctx context.Context) error {
 	if !g.baseline.Through.IsZero() {
 		next.Exposures = r.exposures()
 	}
+	v, notes := *g.view.Load(), g.notes()
+	if v.isReviewed(notes) {
+		r.last.Moves = nil
+	}
+	next.Moves = r.judge(r.findMoves(nil), next.Exposures)
+	v.at, v.refused = outline.At, next.refused()
+	if len(r.altered()) > 0 {
+		v.digest, v.likenesses = next.digest(), r.likenesses(next.Tables)
+	}
 	g.baseline = next
+	g.view.Store(&v)
 	return nil
 }
 

@@ -130,6 +130,9 @@ func (l lookout) suspect(table, column string) (Name, bool) {
 	if !l.selection.Table(table) || column != "" && !l.selection.Column(table, column) {
 		return Name{}, false
 	}
+	if column != "" && withholdsIfNew(l.config, table, column) {
+		return Name{}, false
+	}
 	_, hasColumns := entry(l.config.Columns, table)
 	_, hasWhere := entry(l.config.Where, table)
 	masks, hasMasks := entry(l.config.Mask, table)

@@ -2,14 +2,12 @@ package drift
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
-
-	"cloud.google.com/go/spanner"
-	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -31,38 +29,82 @@ type review struct {
 }
 
 // Review holds the source and the settings against a baseline, which it does not
-// modify. It takes six queries of the information schema and, for a replica, one
-// call of the admin API; an event sink whose settings name nothing takes none.
-// The findings' commands use settings.Name.
-func Review(ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline) (next Baseline, _ []Finding, err error) {
-	names, replica := Names(settings), builtin.IsTable(settings.Sink.Type)
-	if len(names) == 0 && !replica {
-		return Baseline{}, nil, nil
-	}
+// modify. It takes nine queries of the information schema. For a replica, or settings
+// that keep data back, it also calls the admin API. The findings' commands use settings.Name.
+func Review(ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline) (Baseline, []Finding, error) {
 	r := review{db: db, settings: settings, selection: schema.Select(settings.Source), last: baseline}
-	if r.outline, err = db.Outline(ctx); err != nil {
+	next, err := r.run(ctx)
+	if hidden, ok := errors.AsType[*source.HiddenSchemaError](err); ok {
+		next = baseline
+		next.Hidden = hidden.Error()
+	} else if err != nil {
 		return baseline, nil, err
 	}
-	for _, table := range sortedKeys(settings.Source.Where) {
-		for _, column := range db.Shape().Inputs(table) {
+	return next, next.Findings(settings.Name), nil
+}
+
+func (r *review) run(ctx context.Context) (next Baseline, err error) {
+	if r.outline, err = r.db.Outline(ctx); err != nil {
+		return next, err
+	}
+	stream, err := r.db.Stream(ctx)
+	if err != nil && !errors.Is(err, source.ErrNoStream) {
+		return next, err
+	}
+	config, first, replica := r.settings.Source, r.last.Through.IsZero(), builtin.IsTable(r.settings.Sink.Type)
+	next = Baseline{
+		Through: r.last.Through, Stream: config.Stream, ForAll: r.outline.ForAll, Tables: r.tables(),
+		Missing: unwatched(r.names(), r.outline), Changed: r.last.Changed, CopiedWithout: r.last.CopiedWithout,
+		Retention: r.last.Retention, Emulated: r.last.Emulated,
+	}
+	if stream.Name != "" {
+		next.Retention = tideline.Duration(stream.Retention)
+	}
+	if len(r.altered()) > 0 {
+		next.Changed = r.outline.At
+	}
+	if first {
+		next.Through = r.outline.At
+	} else {
+		next.Exposures, next.News = r.exposures(), r.news(next)
+	}
+	if !replica && !guardsAny(config) {
+		return next, nil
+	}
+	statements := r.listStatements(ctx, &next)
+	moves := r.findMoves(statements)
+	next.Moves = r.judge(moves, next.Exposures)
+	if replica && !first {
+		err = r.findNeeds(ctx, &next, statements, moves)
+	}
+	return next, err
+}
+
+// names are those of [Names], and the columns that conditions read.
+func (r *review) names() []Name {
+	names := Names(r.settings)
+	for _, table := range sortedKeys(r.settings.Source.Where) {
+		for _, column := range r.db.Shape().Inputs(table) {
 			names = append(names, Name{whereField + "." + table, table, column})
 		}
 	}
-	next = Baseline{
-		Through: baseline.Through, Stream: settings.Source.Stream, ForAll: r.outline.ForAll,
-		Tables: r.tables(), Missing: unwatched(names, r.outline),
-	}
-	if baseline.Through.IsZero() {
-		next.Through = r.outline.At
-		return next, next.Findings(settings.Name), nil
-	}
-	next.Exposures = r.exposures()
-	if replica {
-		if err := r.findNeeds(ctx, &next); err != nil {
-			return baseline, nil, err
+	return names
+}
+
+// altered returns the tables whose watched columns are not as in the last baseline, in order of name.
+func (r *review) altered() (names []string) {
+	for name, now := range r.outline.Tables {
+		if !slices.Equal(now.Watched, r.last.Tables[name].Watched) {
+			names = append(names, name)
 		}
 	}
-	return next, next.Findings(settings.Name), nil
+	for name, old := range r.last.Tables {
+		if _, exists := r.outline.Tables[name]; !exists && len(old.Watched) > 0 {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // tables returns the last baseline's tables as they are now, and the new ones.
@@ -74,7 +116,7 @@ func (r *review) tables() map[string]Table {
 		}
 		_, exists := r.outline.Tables[name]
 		t.Dropped = t.Dropped || !exists
-		t.Watched, t.Delivered, t.Former = nil, nil, slices.Concat(t.Former, t.Delivered)
+		t.Watched, t.Withheld, t.Delivered, t.Former = nil, nil, nil, slices.Concat(t.Former, t.Delivered)
 		if r.outline.At.Sub(t.Left) < leftLife {
 			tables[name] = t
 		}
@@ -85,14 +127,18 @@ func (r *review) tables() map[string]Table {
 		}
 		old := tables[name]
 		t := Table{Key: now.Key, Watched: now.Watched, Whole: now.Whole, Form: r.form(name), Need: old.Need, FilledAt: old.FilledAt}
+		t.Withheld = r.withheld(name, now)
 		if r.selection.Table(name) {
 			t.Delivered = slices.DeleteFunc(slices.Clone(now.Watched), func(column string) bool {
-				return !slices.Contains(now.Key, column) && !r.selection.Column(name, column)
+				return !slices.Contains(now.Key, column) && !r.selection.Column(name, column) || slices.Contains(t.Withheld, column)
 			})
 		}
-		t.Former = slices.DeleteFunc(old.Former, func(column string) bool { return slices.Contains(t.Delivered, column) })
+		t.Former = slices.DeleteFunc(old.Former, func(column string) bool {
+			return slices.Contains(t.Delivered, column) || slices.Contains(t.Withheld, column)
+		})
 		tables[name] = t
 	}
+	r.rememberMasked(tables)
 	return tables
 }
 
@@ -101,6 +147,9 @@ func (r *review) form(table string) Form {
 	form.Where, _ = entry(r.settings.Source.Where, table)
 	form.Rename, _ = entry(r.settings.Sink.Rename, table)
 	if masks, ok := entry(r.settings.Source.Mask, table); ok {
+		form.PassesNew = r.settings.Source.NewColumns == tideline.NewColumnsPass
+		masks = maps.Clone(masks)
+		maps.DeleteFunc(masks, func(_ string, mask tideline.Mask) bool { return mask == tideline.MaskPass })
 		form.Mask = strings.ToLower(fmt.Sprint(masks)) // in order of key
 		if slices.Contains(slices.Collect(maps.Values(masks)), tideline.MaskHash) {
 			form.Mask += " " + r.settings.Source.MaskSecret
@@ -138,118 +187,3 @@ func (r *review) exposures() (exposures []Exposure) {
 	}
 	return exposures
 }
-
-// A cause is one reason for a backfill.
-type cause struct {
-	reason string
-	// surplus is [Need.Surplus]. Any other cause is void for an empty table.
-	surplus bool
-	since   time.Time
-}
-
-const remade = "it was dropped and made again"
-
-func (r *review) findNeeds(ctx context.Context, next *Baseline) error {
-	logged := r.loggedCauses(ctx, next)
-	for name, t := range next.Tables {
-		if len(t.Delivered) == 0 {
-			continue
-		}
-		causes := slices.DeleteFunc(append(r.causes(name, t), logged[name]...), func(c cause) bool { return !c.since.After(t.FilledAt) })
-		if len(causes) == 0 {
-			continue
-		}
-		hasRows, err := r.db.HasRows(ctx, name)
-		if spanner.ErrCode(err) == codes.PermissionDenied {
-			hasRows = true
-		} else if err != nil {
-			return fmt.Errorf("table %q: %w", name, err)
-		}
-		for _, c := range causes {
-			if hasRows || c.surplus {
-				t.Need = t.Need.with(c)
-			}
-		}
-		next.Tables[name] = t
-	}
-	return nil
-}
-
-func (n Need) with(c cause) Need {
-	if !slices.Contains(n.Reasons, c.reason) {
-		n.Reasons = append(slices.Clip(n.Reasons), c.reason)
-	}
-	if n.Surplus = n.Surplus || c.surplus; c.since.After(n.Since) {
-		n.Since = c.since
-	}
-	return n
-}
-
-// causes compares a delivered table with the last baseline's.
-func (r *review) causes(name string, t Table) []cause {
-	old, known := r.last.Tables[name]
-	copied := len(old.Delivered)+len(old.Former) > 0
-	one := func(reason string, surplus bool) []cause { return []cause{{reason, surplus, r.outline.At}} }
-	switch {
-	case !known && r.last.ForAll && r.outline.ForAll && !r.anyVanished():
-		return nil // it is new, so the stream has all of its rows
-	case !known, !old.Left.IsZero() && !copied:
-		return one("it joined the stream with rows in it", false)
-	case copied && (old.Dropped || !slices.Equal(old.Key, t.Key)):
-		return one(remade, true)
-	case !old.Left.IsZero():
-		return one("it was out of the stream for a while", true)
-	case len(old.Delivered) == 0:
-		return one("source.tables now lets it through", copied)
-	}
-	var causes []cause
-	for _, reason := range append(settingsReasons(old, t), r.columnReasons(name, old, t)...) {
-		causes = append(causes, one(reason, false)...)
-	}
-	return causes
-}
-
-// anyVanished reports whether a new table may be an old one, renamed.
-func (r *review) anyVanished() bool {
-	for name, t := range r.last.Tables {
-		if _, exists := r.outline.Tables[name]; !exists && t.Left.IsZero() {
-			return true
-		}
-	}
-	return false
-}
-
-func settingsReasons(old, t Table) (reasons []string) {
-	refiltered := slices.ContainsFunc(t.Watched, func(column string) bool {
-		return slices.Contains(old.Watched, column) && slices.Contains(old.Delivered, column) != slices.Contains(t.Delivered, column)
-	})
-	for field, changed := range map[string]bool{
-		columnsField: refiltered, whereField: old.Form.Where != t.Form.Where, maskField: old.Form.Mask != t.Form.Mask,
-		"sink.rename": old.Form.Rename != t.Form.Rename, "sink.naming": old.Form.Naming != t.Form.Naming,
-	} {
-		if changed {
-			reasons = append(reasons, field+" changed")
-		}
-	}
-	slices.Sort(reasons)
-	return reasons
-}
-
-func (r *review) columnReasons(name string, old, t Table) (reasons []string) {
-	for _, column := range t.Delivered {
-		switch {
-		case slices.Contains(old.Watched, column):
-		case !old.Whole || !t.Whole:
-			reasons = append(reasons, "column "+column+" is newly watched")
-		case slices.Contains(old.Former, column):
-			reasons = append(reasons, addedAgain(column))
-		case slices.Contains(r.outline.Tables[name].Defaulted, column):
-			reasons = append(reasons, addedWithDefault(column))
-		}
-	}
-	return reasons
-}
-
-func addedAgain(column string) string { return "column " + column + " was dropped and added again" }
-
-func addedWithDefault(column string) string { return "column " + column + " was added with a default" }

@@ -2,6 +2,8 @@ package drift
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 
@@ -44,6 +46,26 @@ func (s Stored) Replace(ctx context.Context, store *metadata.Store, term metadat
 	}
 	return store.ReplaceBaseline(ctx, term, s.text, string(text), func(n *metadata.Notes) {
 		n.Findings = findings[:min(len(findings), mostFindings)]
+		n.Source = next.Notes()
 		also(n)
 	})
+}
+
+// Notes returns what status and the other workers' guards need of the baseline.
+func (b Baseline) Notes() metadata.SourceNotes {
+	return metadata.SourceNotes{
+		Retention: b.Retention, Notices: b.Notices(),
+		Changed: b.Changed, Digest: b.digest(), Refused: b.refused(), Twins: b.Twins, Seen: b.Seen, Blind: b.Blind,
+	}
+}
+
+// digest tells apart baselines that differ in their watched tables or columns.
+func (b Baseline) digest() string {
+	sum := sha256.New()
+	for _, name := range sortedKeys(b.Tables) {
+		if watched := b.Tables[name].Watched; len(watched) > 0 {
+			_, _ = fmt.Fprintln(sum, name, watched) // a hash takes all
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:8])
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // Notes are what workers and operators tell each other of a pipeline. Nothing
-// that is delivered depends on them.
+// is lost with them.
 type Notes struct {
 	// ResumedAt is when the pipeline last started, or changed its state.
 	ResumedAt time.Time `json:"-"`
@@ -17,7 +17,8 @@ type Notes struct {
 	// Sinks says, by worker, how its writes fail.
 	Sinks map[string]Trouble `json:"sinks,omitempty"`
 	// Findings are the ways in which the source has moved away from the settings or the replica.
-	Findings []Finding `json:"findings,omitempty"`
+	Findings []Finding   `json:"findings,omitempty"`
+	Source   SourceNotes `json:"source,omitzero"`
 	// Backfills has, by table, the time from which one that is under way reads.
 	Backfills map[string]time.Time `json:"backfills,omitempty"`
 	// ReadAhead is the latest time of the source at which a row has reached a

@@ -224,7 +224,7 @@ func (r *Reader) shape(ctx context.Context, record *changestream.Record) (err er
 		return nil
 	}
 	s, first := r.session, &record.Changes[0]
-	if err = s.Guard.Check(ctx, first.Table, first.Columns); err == nil {
+	if err = s.Guard.Check(ctx, first.Table, first.Columns, first.CommitTime); err == nil {
 		record.Changes, err = s.Source.Shape().Apply(record.Changes, s.IsReplica)
 	}
 	if err != nil {

@@ -156,7 +156,8 @@ func (in *Inspection) review(ctx context.Context, stored *metadata.Pipeline) (er
 		}
 		in.Warnings = append(in.Warnings, finding.Text)
 	}
-	return nil
+	in.Warnings = append(in.Warnings, in.Baseline.Limits()...)
+	return in.Baseline.Withhold(in.Source, settings.Source)
 }
 
 // CheckMaskKey reports that this process lacks the key of a hash mask.

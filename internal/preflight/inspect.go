@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"cloud.google.com/go/spanner"
@@ -48,13 +49,24 @@ func Explain(field, database string, err error) error {
 		return nil
 	case codes.NotFound:
 		return invalid("%s: %s does not exist; check its project, instance and name (%s)", field, database, spanner.ErrDesc(err))
-	case codes.PermissionDenied, codes.Unauthenticated:
-		return invalid("%s: no access to %s; grant it, or check the credentials and source.role (%s)", field, database, spanner.ErrDesc(err))
+	case codes.Unauthenticated:
+		return invalid("%s: no access to %s; check the Application Default Credentials (%s)", field, database, spanner.ErrDesc(err))
+	case codes.PermissionDenied:
+		return invalid("%s: no access to %s; %s (%s)", field, database, accessAdvice(field), spanner.ErrDesc(err))
 	case codes.InvalidArgument, codes.FailedPrecondition:
 		return invalid("%s: %s: %s", field, database, spanner.ErrDesc(err))
 	default:
 		return fmt.Errorf("%s: cannot reach %s: %w", field, database, err)
 	}
+}
+
+// accessAdvice names the roles of the guide. To a caller without them, a database that does not exist looks the same.
+func accessAdvice(field string) string {
+	if strings.HasPrefix(field, "metadata") {
+		return "grant roles/spanner.databaseUser on it. If it does not exist yet, grant roles/spanner.databaseAdmin " +
+			"on the instance, or have it created with what `tideline check --ddl` prints"
+	}
+	return "check its name and source.role, and grant roles/spanner.databaseReader on it"
 }
 
 // An Inspection is a pipeline's settings held against its source.
@@ -153,7 +165,7 @@ func (in *Inspection) Probe(ctx context.Context, what string, from time.Time) er
 		if _, err = stream.Receive(); err == nil {
 			_, err = stream.Decode()
 		}
-		in.Emulated = stream.Emulated()
+		in.Emulated, in.Baseline.Emulated = stream.Emulated(), stream.Emulated()
 	}
 	switch {
 	case changestream.IsExpired(err):

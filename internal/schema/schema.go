@@ -25,6 +25,9 @@ type Table struct {
 	References []string `json:",omitempty"`
 	// Reads are the columns that the table's row filter reads, delivered or not.
 	Reads []tideline.Column `json:",omitempty"`
+	// Filling names the new columns that Spanner is still giving their default.
+	// The stream has them already, but they cannot be read, and are not in Columns.
+	Filling []string `json:",omitempty"`
 }
 
 // IsKey reports whether the column is part of the primary key.

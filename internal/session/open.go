@@ -72,12 +72,19 @@ func (p *Pool) open(ctx context.Context, key name) error {
 		return err
 	}
 	driver, _ := builtin.Find(pipeline.Settings.Sink)
+	if err := baseline.Withhold(db, pipeline.Settings.Source); err != nil {
+		db.Close()
+		return err
+	}
+	if driver.Replica {
+		drift.RecordEarlyCopies(db, store, pipeline.Term)
+	}
 	s := &Session{
 		Pipeline: pipeline, IsReplica: driver.Replica, Worker: p.Worker, TaskQueue: detector.GetTaskQueue(), Workflows: p.Workflows,
 		Store: store, Metrics: p.Metrics.Pipeline(key.pipeline), Source: db, used: time.Now(), wakeDetector: make(chan struct{}, 1),
 	}
 	s.notes.Store(&notes)
-	s.Guard = drift.NewGuard(db, pipeline.Settings, baseline.Baseline)
+	s.Guard = drift.NewGuard(db, pipeline.Settings, baseline.Baseline, func() metadata.SourceNotes { return s.notes.Load().Source })
 	s.ctx, s.end = context.WithCancel(p.ctx)
 	// Its parts outlive it, for as long as its users take to finish what they have begun.
 	parts, stopParts := context.WithCancel(context.Background())
@@ -101,7 +108,7 @@ func (p *Pool) assemble(ctx context.Context, s *Session) {
 			return s.Store.Remember(ctx, pipeline.Term, name, value)
 		},
 	}
-	s.Stream = changestream.NewClient(s.Source.Shape().Widen(pipeline.Settings.Source), pipeline.Form)
+	s.Stream = changestream.NewClient(s.Source.Shape().Widen(s.Source.Config()), pipeline.Form)
 	s.Unclaimed, s.Copying, s.Gates = newUnclaimed(s), semaphore.NewWeighted(copySlots), gate.NewBoard(ctx, lookout{s})
 	s.Writer = writer.New(writer.Config{
 		Settings: pipeline.Settings, Metrics: s.Metrics, Logger: p.Logger.With("pipeline", pipeline.Pipeline),

@@ -45,6 +45,11 @@ func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]s
 				table.References = append(table.References, other)
 			}
 		}
+		for _, column := range c.filling[name] {
+			if selection.Column(name, column) {
+				table.Filling = append(table.Filling, column)
+			}
+		}
 		inputs := d.shape.Inputs(name)
 		columns, err := c.typed(ctx, name, slices.DeleteFunc(c.watched[name], func(column string) bool {
 			return !table.IsKey(column) && !selection.Column(name, column) && !schema.Among(inputs, column)
@@ -80,6 +85,8 @@ type TableOutline struct {
 	Whole bool
 	// Defaulted are the columns that have a default.
 	Defaulted []string
+	// Filling is as in [schema.Table].
+	Filling []string
 }
 
 // Outline returns the database's names as they are now.
@@ -90,7 +97,10 @@ func (d *Database) Outline(ctx context.Context) (Outline, error) {
 	}
 	outline := Outline{ForAll: c.forAll, Tables: make(map[string]TableOutline, len(c.columns))}
 	for name, columns := range c.columns {
-		outline.Tables[name] = TableOutline{Columns: columns, Key: c.keys[name], Watched: c.watched[name], Whole: c.whole[name], Defaulted: c.defaulted[name]}
+		outline.Tables[name] = TableOutline{
+			Columns: columns, Key: c.keys[name], Watched: c.watched[name], Whole: c.whole[name],
+			Defaulted: c.defaulted[name], Filling: c.filling[name],
+		}
 	}
 	outline.At, err = c.snapshot.Timestamp()
 	return outline, err
@@ -124,7 +134,7 @@ type catalog struct {
 	whole map[string]bool
 	// These list columns by table: in table order, and in key order.
 	columns, watched, defaulted map[string][]string
-	keys, descending            map[string][]string
+	keys, descending, filling   map[string][]string
 }
 
 // references lists, by table, its parent and the tables of its foreign keys.
@@ -175,8 +185,8 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	ask(&streamColumns, "SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream)
 	ask(&keys, "SELECT table_schema, table_name, column_name, column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'"+
 		" AND "+userSchemas+" ORDER BY ordinal_position")
-	ask(&columns, "SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL FROM information_schema.columns WHERE "+
-		userSchemas+" AND spanner_state = 'COMMITTED' ORDER BY ordinal_position")
+	ask(&columns, "SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL, spanner_state"+
+		" FROM information_schema.columns WHERE "+userSchemas+" ORDER BY ordinal_position")
 	if err := group.Wait(); err != nil {
 		return c, err
 	}
@@ -202,10 +212,16 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 			c.descending[row[0]] = append(c.descending[row[0]], row[1])
 		}
 	}
-	c.columns, c.defaulted = make(map[string][]string), make(map[string][]string)
+	c.columns, c.defaulted, c.filling = make(map[string][]string), make(map[string][]string), make(map[string][]string)
 	for _, row := range columns {
 		table, column := row[0], row[1]
 		if !isTable[table] { // a view
+			continue
+		}
+		if row[4] != "COMMITTED" {
+			if c.whole[table] && row[3] == yes {
+				c.filling[table] = append(c.filling[table], column)
+			}
 			continue
 		}
 		if c.columns[table] = append(c.columns[table], column); row[3] == yes {

@@ -71,7 +71,7 @@ func (d *Database) ReadChunk(ctx context.Context, chunk Chunk, visit Visit) erro
 	if err := partition.UnmarshalBinary(chunk.Partition); err != nil {
 		return fmt.Errorf("stored snapshot chunk: %w", err)
 	}
-	if err := d.admit(ctx, chunk.Table); err != nil {
+	if err := d.admit(ctx, chunk.Table, chunk.At); err != nil {
 		return err
 	}
 	txn := d.db.BatchReadOnlyTransactionFromID(id)

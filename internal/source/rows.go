@@ -70,7 +70,7 @@ func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideli
 
 // read visits rows as they are in the source, unshaped.
 func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, limit int, at time.Time, visit Visit) (time.Time, error) {
-	if err := d.admit(ctx, table); err != nil {
+	if err := d.admit(ctx, table, at); err != nil {
 		return at, err
 	}
 	txn := d.db.Snapshot(at)

@@ -21,15 +21,33 @@ import (
 // Shape returns the pipeline's row filters and masks, which every read here honours.
 func (d *Database) Shape() *shape.Shape { return d.shape }
 
-// A Screen refuses columns of a table that must not be delivered.
-type Screen func(ctx context.Context, table string, columns []tideline.Column) error
+// Config returns the settings by which the database is read.
+func (d *Database) Config() tideline.Source { return d.config }
 
-// SetScreen has every later read of rows pass the screen first.
-func (d *Database) SetScreen(screen Screen) { d.screen.Store(&screen) }
+// SetColumns replaces the settings' column filters. Nothing else may be using the database.
+func (d *Database) SetColumns(columns map[string]tideline.Filter) {
+	d.config.Columns = columns
+	if d.shape != nil {
+		d.shape = shape.New(d.config, d.shape.Key)
+	}
+	clear(d.tables)
+}
 
-func (d *Database) admit(ctx context.Context, table schema.Table) error {
-	if screen := d.screen.Load(); screen != nil {
-		return (*screen)(ctx, table.Name, table.Columns)
+// A Screen comes before a read of a table's rows at a time, and can refuse it.
+type Screen func(ctx context.Context, table schema.Table, at time.Time) error
+
+// AddScreen has every later read of rows pass the screen first. Nothing else may
+// be using the database.
+func (d *Database) AddScreen(screen Screen) { d.screens = append(d.screens, screen) }
+
+func (d *Database) admit(ctx context.Context, table schema.Table, at time.Time) error {
+	if at.IsZero() {
+		at = time.Now()
+	}
+	for _, screen := range d.screens {
+		if err := screen(ctx, table, at); err != nil {
+			return err
+		}
 	}
 	return nil
 }

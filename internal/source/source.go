@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"cloud.google.com/go/spanner"
@@ -49,11 +48,11 @@ var ErrNoStream = errors.New("no such change stream")
 
 // A Database is a pipeline's source. It is safe for concurrent use.
 type Database struct {
-	db     *spannerdb.DB
-	config tideline.Source
-	shape  *shape.Shape
-	screen atomic.Pointer[Screen]
-	log    schemaLog
+	db      *spannerdb.DB
+	config  tideline.Source
+	shape   *shape.Shape
+	screens []Screen
+	log     schemaLog
 
 	mu      sync.Mutex
 	dialect spannerdb.Dialect

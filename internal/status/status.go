@@ -166,7 +166,8 @@ func (j *judgement) addQueues() {
 func clip(hint string) string { return fmt.Sprintf("%.*s", maxHint, hint) }
 
 func (j *judgement) addRetention() {
-	position, retention := j.survey.Position(), time.Duration(j.survey.Pipeline.Retention)
+	position := j.survey.Position()
+	retention := time.Duration(cmp.Or(j.survey.Notes.Source.Retention, j.survey.Pipeline.Retention))
 	if position.IsZero() {
 		return
 	}
@@ -180,6 +181,7 @@ func (j *judgement) addRetention() {
 
 func (j *judgement) addSource() {
 	notes := j.survey.Notes
+	j.Notices = append(j.Notices, notes.Source.Notices...)
 	for _, finding := range notes.Findings[:min(len(notes.Findings), listed)] {
 		if finding.Backfill == "" {
 			j.add(protocol.KindSource, time.Time{}, "%s", clip(finding.Text))

@@ -40,16 +40,11 @@ func (r *review) news(next Baseline) []Addition {
 	return news[max(0, len(news)-mostMentioned):]
 }
 
-// Limits says what Tideline cannot see of the source, or only late.
+// Limits says what Tideline cannot see of the source.
 func (b Baseline) Limits() (texts []string) {
 	if b.Unlisted != "" {
 		texts = append(texts, b.Unlisted+", so Tideline cannot see a change that leaves the same names and columns: "+
 			"two tables that swap names, or a table or column that is dropped and made again")
-	}
-	if len(b.Twins) > 0 && !b.Blind {
-		texts = append(texts, fmt.Sprintf("changes of %s wait for the next look at the schema, about ten seconds: "+
-			"a table with the same columns has other settings, and a swap of names would not show in the changes",
-			strings.Join(b.Twins[:min(len(b.Twins), mostMentioned)], ", ")))
 	}
 	return texts
 }
@@ -57,6 +52,11 @@ func (b Baseline) Limits() (texts []string) {
 // Notices returns what is worth knowing, and leaves the pipeline healthy.
 func (b Baseline) Notices() []string {
 	texts := b.Limits()
+	if len(b.Twins) > 0 && !b.Blind {
+		texts = append(texts, fmt.Sprintf("changes of %s wait for the next look at the schema, about ten seconds: "+
+			"a table with the same columns has other settings, and a swap of names would not show in the changes",
+			strings.Join(b.Twins[:min(len(b.Twins), mostMentioned)], ", ")))
+	}
 	for _, a := range b.News {
 		texts = append(texts, fmt.Sprintf("%s is new, and is delivered; it was first seen at %s", a.Name, a.At.UTC().Format(time.RFC3339)))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/api/common/v1"
 	"go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/api/workflowservice/v1"
@@ -27,7 +28,8 @@ import (
 // onLimitedTemporal returns a fixture on a server of its own, with no worker.
 func onLimitedTemporal(t *testing.T, limit string, observe call) *fixture {
 	return newFixture(t, backend{"temporal", func(f *fixture) {
-		server, err := devstack.StartTemporal(f.ctx, devstack.TemporalOptions{Settings: []string{limit}})
+		const quickDeletes = `history.transferProcessorUpdateAckInterval="200ms"` // in the place of 30 s
+		server, err := devstack.StartTemporal(f.ctx, devstack.TemporalOptions{Settings: []string{limit, quickDeletes}})
 		require.NoError(f, err)
 		f.Cleanup(server.Stop)
 		f.env.Pipeline = f.id
@@ -93,7 +95,16 @@ func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 	all := largeUpdates()[:15]
 	err := f.try(all...)
 	f.fails(err, tideline.BadChange)
-	f.fails(f.try(f.fromRefused(all, err)[0]), tideline.BadChange, "terminated", "reset")
+	next := f.fromRefused(all, err)[0]
+	err = f.try(next)
+	f.fails(err, tideline.BadChange, "terminated", "reset")
+
+	named := strings.TrimPrefix(sink.Classify(err).Err.Error(), "workflow ")
+	_, err = f.env.Temporal.Client.WorkflowService().DeleteWorkflowExecution(f.ctx, &workflowservice.DeleteWorkflowExecutionRequest{
+		Namespace: client.DefaultNamespace, WorkflowExecution: &common.WorkflowExecution{WorkflowId: named},
+	})
+	require.NoError(t, err)
+	f.eventually(func() bool { return f.try(next) == nil })
 }
 
 func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {

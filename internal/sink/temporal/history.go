@@ -73,6 +73,8 @@ func (s *Sink) requireRoom(ctx context.Context, workflowID string) error {
 			return err
 		}
 		info := run.GetWorkflowExecutionInfo()
+		// The cause says which workflow it is, as nothing else does.
+		named := errors.New("workflow " + workflowID)
 		history := length{info.GetHistorySizeBytes(), info.GetHistoryLength()}
 		switch {
 		case info.GetStatus() == enums.WORKFLOW_EXECUTION_STATUS_TERMINATED:
@@ -80,12 +82,12 @@ func (s *Sink) requireRoom(ctx context.Context, workflowID string) error {
 		case info.GetCloseTime() != nil, !history.reaches(long):
 			return nil
 		case history.reaches(full):
-			return sink.BadChange(nil, "the history of the row's workflow is near the limit "+
+			return sink.BadChange(named, "the history of the row's workflow is near the limit "+
 				"at which Temporal terminates it; have it continue as new, and delivery resumes by itself")
 		case !isBehind(run):
 			return nil
 		case time.Since(began) > taskPatience:
-			return sink.BadChange(nil, "the row's workflow has a long history, and is not handling its signals; "+
+			return sink.BadChange(named, "the row's workflow has a long history, and is not handling its signals; "+
 				"start or mend the worker of task queue %q, and delivery resumes by itself", s.taskQueue)
 		}
 		if err := wait.Sleep(ctx, taskPoll); err != nil {

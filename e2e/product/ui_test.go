@@ -143,7 +143,8 @@ func (br *browser) untilShows(patterns ...string) {
 }
 
 func matchesAll(text string, patterns []string) bool {
-	return !slices.ContainsFunc(patterns, func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) })
+	missing := func(pattern string) bool { return !regexp.MustCompile(pattern).MatchString(text) }
+	return !slices.ContainsFunc(patterns, missing)
 }
 
 // signal uses the open page's dialog, whose list of signals came with the details.

@@ -142,7 +142,8 @@ func ownWords(err error) string {
 
 // HasStream reports whether the database has a change stream of that name.
 func (d *Database) HasStream(ctx context.Context, name string) (found bool, err error) {
-	rows := d.client.Single().Query(ctx, spanner.NewStatement("SELECT change_stream_name FROM information_schema.change_streams"))
+	const streams = "SELECT change_stream_name FROM information_schema.change_streams"
+	rows := d.client.Single().Query(ctx, spanner.NewStatement(streams))
 	err = rows.Do(func(row *spanner.Row) error {
 		var other string
 		err := row.Columns(&other)

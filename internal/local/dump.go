@@ -32,7 +32,8 @@ var (
 		`(?:(?:SEARCH |VECTOR )?INDEX|VIEW|PROPERTY GRAPH|MODEL|FUNCTION|SCHEMA|SEQUENCE|CHANGE STREAM)`)
 	// rowlessChange is an ALTER TABLE of that kind.
 	rowlessChange = pattern(`^ALTER TABLE [\w.]+ (?:ALTER (?:COLUMN )?\w+ )?` +
-		`(?:ADD (?:CONSTRAINT|FOREIGN KEY|CHECK)|DROP CONSTRAINT|SET (?:OPTIONS|LOCALITY GROUP|COLUMNAR|INTERLEAVE)|OWNER TO)\b`)
+		`(?:ADD (?:CONSTRAINT|FOREIGN KEY|CHECK)|DROP CONSTRAINT|` +
+		`SET (?:OPTIONS|LOCALITY GROUP|COLUMNAR|INTERLEAVE)|OWNER TO)\b`)
 )
 
 // pattern compiles an expression that ignores case, and in which a space stands for any white space.
@@ -70,7 +71,8 @@ func (d *Database) Load(ctx context.Context, script, stream string) (int, []Note
 		}
 		script = script[:at[0]]
 	}
-	l := &loader{Database: d, needed: pattern(`^\w+ CHANGE STREAM (?:IF NOT EXISTS )?\W?` + regexp.QuoteMeta(stream) + `\b`)}
+	needed := pattern(`^\w+ CHANGE STREAM (?:IF NOT EXISTS )?\W?` + regexp.QuoteMeta(stream) + `\b`)
+	l := &loader{Database: d, needed: needed}
 	all := statements(script, d.dialect)
 	for _, s := range all {
 		if commands := psqlCommand.FindString(s.sql); commands != "" {

@@ -61,8 +61,8 @@ func TestADumpOfARealDatabaseLoadsAndKeepsWhatTheEmulatorHas(t *testing.T) {
 				SELECT option_value AS capture FROM information_schema.change_stream_options`)
 			require.NoError(t, err)
 			assert.EqualValues(t, 3, result.Changed)
-			assert.Equal(t, `[{"uuid":"x UUID, PLACEMENT KEY; (NEW_UUID())","id":"36"} {"twice":3} {"region":"north"} {"capture":"NEW_ROW"}]`,
-				fmt.Sprintf("%s", result.Rows))
+			assert.Equal(t, `[{"uuid":"x UUID, PLACEMENT KEY; (NEW_UUID())","id":"36"} `+
+				`{"twice":3} {"region":"north"} {"capture":"NEW_ROW"}]`, fmt.Sprintf("%s", result.Rows))
 
 			for refused, cause := range map[string]string{
 				"INSERT INTO customers (region) VALUES ('north')":           "(?i)customers_?by_?region",

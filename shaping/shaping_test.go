@@ -62,3 +62,15 @@ func TestAFailureNamesItsChange(t *testing.T) {
 		require.Equal(t, []any{tideline.BadChange, "2"}, []any{refusal.Class, refusal.ChangeID})
 	}
 }
+
+func TestAFilterTellsNumbersApartThatADoubleCannot(t *testing.T) {
+	shaper, err := shaping.New(shaping.Options{Where: map[string]string{"Orders": "row.Tenant == 9007199254740993"}})
+	require.NoError(t, err)
+	changes := []tideline.Change{order("1", `{"Tenant":"9007199254740992"}`), order("2", `{"Tenant":"9007199254740993"}`)}
+	for i := range changes {
+		changes[i].Columns = append(changes[i].Columns, tideline.Column{Name: "Tenant", Type: tideline.TypeNumeric})
+	}
+	shaped, err := shaper.Apply(changes)
+	require.NoError(t, err)
+	require.Equal(t, changes[1:], shaped)
+}

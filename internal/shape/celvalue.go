@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"math"
@@ -15,7 +16,8 @@ import (
 )
 
 // celType is what an expression takes a column for. DATE, UUID and the types
-// that Tideline does not know are their text.
+// that Tideline does not know are their text. To the checker every number is an
+// int, so that any two can meet; the values keep their kinds.
 func celType(t tideline.Type) *cel.Type {
 	if element, isArray := t.Element(); isArray {
 		return cel.ListType(celType(element))
@@ -23,10 +25,8 @@ func celType(t tideline.Type) *cel.Type {
 	switch t {
 	case tideline.TypeBool:
 		return cel.BoolType
-	case tideline.TypeInt64, tideline.TypeEnum:
+	case tideline.TypeInt64, tideline.TypeEnum, tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric:
 		return cel.IntType
-	case tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric:
-		return cel.DoubleType
 	case tideline.TypeBytes, tideline.TypeProto:
 		return cel.BytesType
 	case tideline.TypeTimestamp:
@@ -35,6 +35,19 @@ func celType(t tideline.Type) *cel.Type {
 		return cel.DynType
 	default:
 		return cel.StringType
+	}
+}
+
+// hasFractions reports whether a value of the type can hold a number that is no int.
+func hasFractions(t tideline.Type) bool {
+	if element, isArray := t.Element(); isArray {
+		t = element
+	}
+	switch t {
+	case tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric, tideline.TypeJSON, tideline.TypePGJSONB:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -49,37 +62,68 @@ func celValue(t tideline.Type, value []byte) ref.Val {
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, elements)
 	}
-	converted, err := celScalar(celType(t).Kind(), unquote(value))
+	converted, err := celScalar(t, unquote(value))
 	if err != nil {
 		return types.NewErr("a value is not of its column's type, %s", t)
 	}
 	return converted
 }
 
-func celScalar(kind types.Kind, text []byte) (ref.Val, error) {
-	switch kind {
-	case types.BoolKind:
+func celScalar(t tideline.Type, text []byte) (ref.Val, error) {
+	switch t {
+	case tideline.TypeBool:
 		return types.Bool(string(text) == "true"), nil
-	case types.IntKind:
+	case tideline.TypeInt64, tideline.TypeEnum:
 		n, err := strconv.ParseInt(string(text), 10, 64)
 		return types.Int(n), err
-	case types.DoubleKind:
-		f, err := strconv.ParseFloat(string(text), 64)
-		if math.IsNaN(f) { // CEL refuses to order it, which would hold its row
-			return null, nil
+	case tideline.TypeNumeric, tideline.TypePGNumeric:
+		if d, ok := parseDecimal(string(text)); ok {
+			return d, nil
 		}
-		return types.Double(f), err
-	case types.BytesKind:
+		return celFloat(text) // PostgreSQL's can be NaN
+	case tideline.TypeFloat32, tideline.TypeFloat64:
+		return celFloat(text)
+	case tideline.TypeBytes, tideline.TypeProto:
 		b, err := base64.StdEncoding.AppendDecode(nil, text)
 		return types.Bytes(b), err
-	case types.TimestampKind:
+	case tideline.TypeTimestamp:
 		at, err := time.Parse(time.RFC3339Nano, string(text))
 		return types.Timestamp{Time: at}, err
-	case types.DynKind:
+	case tideline.TypeJSON, tideline.TypePGJSONB:
 		var document any
-		err := json.Unmarshal(text, &document)
-		return types.DefaultTypeAdapter.NativeToValue(document), err
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		err := decoder.Decode(&document)
+		return jsonAdapter{}.NativeToValue(document), err
 	default:
 		return types.String(text), nil
+	}
+}
+
+func celFloat(text []byte) (ref.Val, error) {
+	f, err := strconv.ParseFloat(string(text), 64)
+	if math.IsNaN(f) { // so that no comparison with it matches, not even !=
+		return null, nil
+	}
+	return types.Double(f), err
+}
+
+// A jsonAdapter converts the parts of a document as they are needed.
+type jsonAdapter struct{}
+
+// NativeToValue implements [types.Adapter].
+func (a jsonAdapter) NativeToValue(part any) ref.Val {
+	switch part := part.(type) {
+	case json.Number:
+		if d, ok := parseDecimal(part.String()); ok {
+			return d
+		}
+		return types.NewErr("a number in a document has too many digits")
+	case []any:
+		return types.NewDynamicList(a, part)
+	case map[string]any:
+		return types.NewStringInterfaceMap(a, part)
+	default:
+		return types.DefaultTypeAdapter.NativeToValue(part)
 	}
 }

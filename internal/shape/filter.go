@@ -85,6 +85,9 @@ func (p *program) compile(text string) (err error) {
 	for i, t := range p.types {
 		variables = append(variables, cel.Variable(valuePrefix+strconv.Itoa(i), celType(t)), cel.Variable(nullPrefix+strconv.Itoa(i), cel.BoolType))
 	}
+	for i, value := range p.constants {
+		variables = append(variables, cel.Constant(constantPrefix+strconv.Itoa(i), cel.IntType, value))
+	}
 	env, _ := language() // parsing has used it
 	if env, err = env.Extend(variables...); err != nil {
 		return err
@@ -104,6 +107,9 @@ func (p *program) compile(text string) (err error) {
 		return fmt.Errorf("the expression costs at least %d steps for each row, and the limit is %d", estimate.Min, maxCost)
 	}
 	options := []cel.ProgramOption{cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
+	if len(p.constants) > 0 || p.converts || slices.ContainsFunc(p.types, hasFractions) { // CEL's own are exact for ints, and faster
+		options = append(options, cel.CustomDecoratorV2(withExactOperators))
+	}
 	if estimate.Max > maxCost { // counting is slow, and most expressions need none
 		options = append(options, cel.CostLimit(maxCost))
 	}

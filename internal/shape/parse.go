@@ -12,8 +12,11 @@ import (
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common"
 	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/decls"
 	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
 )
 
 const (
@@ -22,15 +25,22 @@ const (
 	// of these and its index.
 	valuePrefix = "@v"
 	nullPrefix  = "@n"
+	// A literal that is no int becomes a constant, named likewise.
+	constantPrefix = "@c"
+	// anyNumber has the checker take a number for an int, and asIndex is [toIndex].
+	anyNumber = "@number"
+	asIndex   = "@index"
 
 	// maxExpression is in characters: a page of text.
 	maxExpression = 4096
 )
 
 var language = sync.OnceValues(func() (*cel.Env, error) {
+	same, anyType, unguarded := func(v ref.Val) ref.Val { return v }, cel.TypeParamType("T"), decls.DisableTypeGuards(true)
 	return cel.NewEnv(
 		cel.ParserExpressionSizeLimit(maxExpression),
-		cel.CrossTypeNumericComparisons(true),
+		cel.Function(anyNumber, cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),
+		cel.Function(asIndex, cel.Overload(asIndex, []*cel.Type{anyType}, anyType, cel.UnaryBinding(toIndex)), unguarded),
 		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateDurationLiterals()),
 	)
 })
@@ -44,8 +54,12 @@ type input struct {
 
 // An expression is a filter's syntax tree, with variables in place of columns.
 type expression struct {
+	text   string
 	tree   *cel.Ast
 	inputs []input
+	// constants are the literals that are no ints. converts is true if it has a double() or uint().
+	constants []ref.Val
+	converts  bool
 	// branches is true if it has an ||, which gives only one of two failures.
 	branches bool
 }
@@ -56,7 +70,9 @@ func parseExpression(text string) (e expression, err error) {
 		return e, err
 	}
 	var issues *cel.Issues
-	if e.tree, issues = env.Parse(text); issues.Err() != nil {
+	plain, literals := liftNumbers(text)
+	e.text = text
+	if e.tree, issues = env.Parse(plain); issues.Err() != nil {
 		return e, describe(text, issues.Errors()[0])
 	}
 	factory := ast.NewExprFactory()
@@ -84,7 +100,51 @@ func parseExpression(text string) (e expression, err error) {
 		}
 		e.branches = e.branches || node.Kind() == ast.CallKind && node.AsCall().FunctionName() == operators.LogicalOr
 	}))
+	if err == nil {
+		err = e.keepExact(literals, spare)
+	}
 	return e, err
+}
+
+// keepExact puts the lifted literals back, as constants, and lets all kinds of number
+// stand where an int can. The IDs after spare are free.
+func (e *expression) keepExact(literals map[int32]string, spare int64) (err error) {
+	factory := ast.NewExprFactory()
+	wrap := func(function string, node ast.Expr) {
+		spare++
+		inner := factory.NewUnspecifiedExpr(spare)
+		inner.SetKindCase(node)
+		e.copyPlace(node.ID(), spare)
+		node.SetKindCase(factory.NewCall(node.ID(), function, inner))
+	}
+	ast.PostOrderVisit(e.tree.NativeRep().Expr(), ast.NewExprVisitor(func(node ast.Expr) {
+		place, _ := e.tree.NativeRep().SourceInfo().GetOffsetRange(node.ID())
+		if literal, lifted := literals[place.Start]; lifted && node.AsIdent() == "_" {
+			value, ok := literalValue(literal)
+			if !ok {
+				err = cmp.Or(err, e.errorAt(node.ID(), "the number is too long"))
+			}
+			node.SetKindCase(factory.NewIdent(node.ID(), constantPrefix+strconv.Itoa(len(e.constants))))
+			e.constants = append(e.constants, value)
+		}
+		switch call := node.AsCall(); call.FunctionName() {
+		case overloads.TypeConvertDouble, overloads.TypeConvertUint:
+			e.converts = true
+			wrap(anyNumber, node)
+		case operators.Index:
+			if index := call.Args()[1]; index.Kind() != ast.LiteralKind {
+				wrap(asIndex, index)
+			}
+		}
+	}))
+	return err
+}
+
+func (e *expression) copyPlace(from, to int64) {
+	info := e.tree.NativeRep().SourceInfo()
+	if place, found := info.GetOffsetRange(from); found {
+		info.SetOffsetRange(to, place)
+	}
 }
 
 func isRow(node ast.Expr) bool { return node.Kind() == ast.IdentKind && node.AsIdent() == rowName }
@@ -120,12 +180,12 @@ func nullTest(node ast.Expr) (column string, wantNull, ok bool) {
 	return "", false, false
 }
 
-func (e expression) location(node int64) common.Location {
+func (e *expression) location(node int64) common.Location {
 	return e.tree.NativeRep().SourceInfo().GetStartLocation(node)
 }
 
-func (e expression) errorAt(node int64, message string) error {
-	return describe(e.tree.Source().Content(), common.NewError(node, message, e.location(node)))
+func (e *expression) errorAt(node int64, message string) error {
+	return describe(e.text, common.NewError(node, message, e.location(node)))
 }
 
 // describe gives a problem's place in words, and then marks it under its line.

@@ -2,6 +2,7 @@ package source_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,36 @@ func TestNewMasksAndFiltersHoldForWhatIsStoredAlready(t *testing.T) {
 	}
 }
 
+func TestAHeldTableGetsANewMaskThoughItsDetectorWasTerminated(t *testing.T) {
+	t.Parallel()
+	testbed.LongIf(t, true) // the start waits for the last term's workers
+	const rows = 600
+	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, wholeRows, "Orders")
+	b.Sink.Refuse(http.StatusUnprocessableEntity, anyChange)
+	var mutations []*spanner.Mutation
+	for id := range rows {
+		mutations = append(mutations, put("Orders", id, "PAID", 1, token("1")))
+	}
+	last := b.apply(mutations...)
+	b.StartWorker()
+	b.StartWorker()
+	b.Start()
+	b.UntilStatus("the table is held", func(s protocol.Status) bool { return len(s.HeldTables) == 1 && s.QueuedChanges == rows })
+
+	require.NoError(t, b.Client.TerminateWorkflow(t.Context(), b.Name, "", "to add a mask"))
+	b.Settings.Source.Mask = masks(map[string]tideline.Mask{"Email": tideline.MaskHash})
+	b.Start()
+	b.UntilStatus("it has begun", func(s protocol.Status) bool { return s.Epoch == 2 })
+	require.False(t, strings.Contains(b.metadata(), "feedfeed"), "a plain value is still stored")
+	b.Sink.SetRule(nil)
+	b.UntilWatermarkPasses(last)
+	received := b.received()
+	require.Len(t, received, rows)
+	for _, line := range received {
+		require.Contains(t, line, hashOf(token("1")))
+	}
+}
+
 func TestWhatTheSecondReleaseQueuedIsHashedOnceWhetherBeforeItsMaskOrAfter(t *testing.T) {
 	t.Parallel()
 	testbed.LongIf(t, true) // it builds that release
@@ -111,16 +142,21 @@ func TestAReplicaIsRidOfWhatANewMaskOrFilterKeepsBack(t *testing.T) {
 			testbed.LongIf(t, sequencing != tideline.SequencingExpress)
 			b := newBed(t, sequencing, spannerdb.GoogleSQL, wholeRows, "Orders")
 			replica := b.intoSpanner()
+			b.Settings.Sink.SoftDelete = true
 			b.StartWorker()
 			b.Start()
-			b.UntilWatermarkPasses(b.apply(put("Orders", 1, "PAID", 1, token("1")), put("Orders", 2, "OPEN", 1, token("2"))))
+			b.apply(put("Orders", 1, "PAID", 1, token("1")), put("Orders", 2, "OPEN", 1, token("2")), put("Orders", 3, "PAID", 1, token("3")))
+			b.UntilWatermarkPasses(b.apply(spanner.Delete("Orders", spanner.Key{3})))
 
-			b.Settings.Source.Mask = masks(map[string]tideline.Mask{"Email": tideline.MaskHash})
-			b.Settings.Source.Where = map[string]string{"Orders": "row.State == 'PAID'"}
-			b.must("apply", b.File())
-			b.Until("the replica has only the masked row", func() bool {
-				rows := b.query(replica, "SELECT Email FROM Orders")
-				return len(rows) == 1 && rows[0][0] == hashOf(token("1"))
+			config := &b.Settings.Source
+			config.Mask = masks(map[string]tideline.Mask{"email": tideline.MaskHash})
+			config.Columns = map[string]tideline.Filter{"Orders": {Exclude: []string{"ItemCount"}}}
+			config.Where = map[string]string{"Orders": "row.State == 'PAID'"}
+			require.Contains(t, b.must("apply", b.File()), "The backfill of Orders has begun")
+			want := [][]string{{hashOf(token("1")), "NULL", "true"}, {"NULL", "NULL", "false"}, {"NULL", "NULL", "false"}}
+			b.Until("live rows are masked, and deleted ones erased", func() bool {
+				rows := b.query(replica, "SELECT Email, ItemCount, tideline_deleted_at IS NULL FROM Orders ORDER BY Id")
+				return slices.EqualFunc(rows, want, slices.Equal)
 			})
 		})
 	}

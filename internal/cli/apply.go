@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -51,6 +52,8 @@ type plan struct {
 	Differences []difference `json:"differences"`
 	// Backfill names the tables that need one under the file's settings.
 	Backfill []string `json:"backfill,omitempty"`
+	// Copying names the tables whose backfill is under way.
+	Copying  []string `json:"copying,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -108,8 +111,18 @@ func (ap *applier) run(ctx context.Context) (err error) {
 		if err := ap.carryOut(context.WithoutCancel(ctx)); err != nil {
 			return err
 		}
+		ap.findCopies(ctx)
 	}
 	return ap.print(ap.plan, ap.render())
+}
+
+// findCopies only adds to the report, so it lets a failure pass.
+func (ap *applier) findCopies(ctx context.Context) {
+	ctx, cancel := ap.bounded(ctx)
+	defer cancel()
+	if _, notes, err := ap.stored.store.Glance(ctx, ap.stored.name); err == nil {
+		ap.plan.Copying = slices.Sorted(maps.Keys(notes.Backfills))
+	}
 }
 
 // findStored looks where Temporal says that the pipeline is, and then where the file does.
@@ -279,6 +292,9 @@ func (ap *applier) render() string {
 	}
 	for _, warning := range ap.plan.Warnings {
 		lines = append(lines, "Warning: "+warning)
+	}
+	if len(ap.plan.Copying) > 0 {
+		lines = append(lines, "The backfill of "+strings.Join(ap.plan.Copying, ", ")+" has begun already.")
 	}
 	name := ap.plan.Pipeline
 	done := map[action]string{actionCreate: "Created", actionStart: "Started", actionChange: "Changed", actionMove: "Moved"}

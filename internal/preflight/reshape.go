@@ -46,14 +46,16 @@ func (in *Inspection) applyShape(ctx context.Context, store *metadata.Store, p *
 	if err := reshape.Ensure(ctx, store, p, in.Source); err != nil {
 		return err
 	}
-	return reshape.Refill(ctx, store, p, func(tables []string) error { return in.backfill(ctx, store, p, tables) })
+	return reshape.Refill(ctx, store, p, func(tables []string) (time.Time, error) {
+		now, err := in.Source.Now(ctx)
+		if err != nil {
+			return now, err
+		}
+		return now, in.backfill(ctx, store, p, tables, now)
+	})
 }
 
-func (in *Inspection) backfill(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, names []string) error {
-	now, err := in.Source.Now(ctx)
-	if err != nil {
-		return err
-	}
+func (in *Inspection) backfill(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, names []string, now time.Time) error {
 	tables, err := in.Source.TablesAt(ctx, now, "")
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@
 package reshape
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -19,7 +20,6 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/source"
@@ -38,8 +38,8 @@ type state struct {
 	// Doubtful is true if the pipeline has had other settings that left no trace,
 	// so that a stored change may be from before a mask.
 	Doubtful bool `json:"doubtful,omitempty"`
-	// Stale names the tables of which a replica may hold what is now kept back.
-	Stale []string `json:"stale,omitempty"`
+	// Debt is what a replica is owed.
+	Debt debt `json:"debt"`
 }
 
 // A form is the settings that decide what is left of one table's changes.
@@ -73,20 +73,6 @@ func formsOf(settings tideline.Source) map[string]form {
 func (f form) equal(other form) bool {
 	return f.Where == other.Where && maps.Equal(f.Mask, other.Mask) &&
 		slices.Equal(f.Columns.Include, other.Columns.Include) && slices.Equal(f.Columns.Exclude, other.Columns.Exclude)
-}
-
-func (f form) hashes() bool {
-	return slices.Contains(slices.Collect(maps.Values(f.Mask)), tideline.MaskHash)
-}
-
-// hidesMore reports whether f may keep back a row or a value that old let through.
-func (f form) hidesMore(old form) bool {
-	for column, mask := range f.Mask {
-		if mask != old.Mask[column] {
-			return true
-		}
-	}
-	return f.Where != "" && f.Where != old.Where
 }
 
 // record returns what a shape with this form does to a change.
@@ -152,7 +138,10 @@ func ensure(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, db
 		return err
 	}
 	replica := builtin.IsTable(p.Settings.Sink.Type)
-	next := old.after(p.Settings.Source, key, replica)
+	next := state{Tables: formsOf(p.Settings.Source), Delivered: p.Settings.Source.Tables, Key: cmp.Or(key, old.Key)}
+	if replica {
+		next.Debt = owe(old, next, p.Settings.Sink.SoftDelete)
+	}
 	if next.text() == fact.Value {
 		return nil
 	}
@@ -161,36 +150,4 @@ func ensure(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, db
 		return err
 	}
 	return store.ReplaceFact(ctx, p.Term, fact, next.text())
-}
-
-// after returns the state under other settings. key is empty if they hash nothing.
-func (s state) after(settings tideline.Source, key string, replica bool) state {
-	next := state{Tables: formsOf(settings), Delivered: settings.Tables, Key: s.Key, Stale: slices.Clone(s.Stale)}
-	if key != "" {
-		next.Key = key
-	}
-	rotated := s.Key != "" && s.Key != next.Key
-	delivered := schema.Select(tideline.Source{Tables: s.Delivered})
-	for table, f := range next.Tables {
-		if replica && delivered.Table(table) && (f.hidesMore(s.Tables[table]) || rotated && f.hashes()) {
-			next.Stale = append(next.Stale, table)
-		}
-	}
-	slices.Sort(next.Stale)
-	next.Stale = slices.Compact(next.Stale)
-	return next
-}
-
-// Refill calls order with the tables, if there are any, of which a replica may hold
-// what the settings now keep back, and then forgets them. The names are in lower case.
-func Refill(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, order func(tables []string) error) error {
-	s, fact, err := load(ctx, store, p)
-	if err != nil || len(s.Stale) == 0 {
-		return err
-	}
-	if err := order(s.Stale); err != nil {
-		return err
-	}
-	s.Stale = nil
-	return store.ReplaceFact(ctx, p.Term, fact, s.text())
 }

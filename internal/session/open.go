@@ -93,6 +93,7 @@ func (p *Pool) open(ctx context.Context, key name) error {
 	defer p.mu.Unlock()
 	p.sessions[key] = s
 	go s.keepWaking()
+	s.users.Go(func() { p.keepErasing(s) })
 	p.watchers.Go(func() {
 		p.watch(s)
 		p.close(key, s, stopParts)

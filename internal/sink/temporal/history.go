@@ -62,8 +62,11 @@ func isBehind(run *workflowservice.DescribeWorkflowExecutionResponse) bool {
 func (s *Sink) requireRoom(ctx context.Context, workflowID string) error {
 	for began := time.Now(); ; {
 		var run *workflowservice.DescribeWorkflowExecutionResponse
-		err := s.call(ctx, "", func(ctx context.Context) (err error) {
-			run, err = s.client.DescribeWorkflowExecution(ctx, workflowID, "")
+		err := s.call(ctx, "", func(ctx context.Context) error {
+			described, err := s.client.DescribeWorkflow(ctx, workflowID, "")
+			if err == nil {
+				run = described.RawResponse
+			}
 			if _, absent := errors.AsType[*serviceerror.NotFound](err); absent {
 				return nil
 			}

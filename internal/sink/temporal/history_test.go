@@ -22,8 +22,8 @@ type described struct {
 	run *workflowservice.DescribeWorkflowExecutionResponse
 }
 
-func (d described) DescribeWorkflowExecution(context.Context, string, string) (*workflowservice.DescribeWorkflowExecutionResponse, error) {
-	return d.run, nil
+func (d described) DescribeWorkflow(context.Context, string, string) (*client.WorkflowExecutionDescription, error) {
+	return &client.WorkflowExecutionDescription{RawResponse: d.run}, nil
 }
 
 func TestARowIsHeldByEitherLimitOfItsHistory(t *testing.T) {

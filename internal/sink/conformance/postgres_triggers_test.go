@@ -20,6 +20,13 @@ const stampUsers = `CREATE TRIGGER meddler BEFORE UPDATE ON "Users" FOR EACH ROW
 func TestPostgresTriggers(t *testing.T) {
 	postgresCases{
 		"a trigger or rule is refused by name, from the first write after it is added": refusesMeddlers,
+		"a trigger that is added to a table of the sink's making changes nothing": func(f *fixture) {
+			f.exec(triggerFunctions)
+			f.write(insert(1, 1, user("Ann", "Oslo")))
+			f.exec(stampUsers)
+			f.failsForTable(f.try(update(1, 2, user("Bo", "Bern"))), "Users", `"meddler"`)
+			f.holds(1, user("Ann", "Oslo"))
+		},
 		"a trigger that cannot fire is no obstacle": func(f *fixture) {
 			f.createUsers("")
 			f.exec(triggerFunctions, stampUsers, `CREATE TRIGGER emptied AFTER TRUNCATE ON "Users" EXECUTE FUNCTION note()`)

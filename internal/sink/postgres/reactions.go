@@ -27,15 +27,24 @@ const firingTriggers = `LATERAL (SELECT g.oid, g.tgname, g.tgtype, NOT g.tgisint
   FROM pg_trigger g WHERE g.tgrelid = ANY (` + family + `) AND g.tgtype & 28 <> 0 AND (g.tgrelid = c.oid OR g.tgtype & 1 = 1)
     AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END))`
 
+// mayReact is false for a table c that is sure to have no trigger, rule or partition, as most are.
+const mayReact = `(c.relhastriggers OR c.relhasrules OR c.relhassubclass)`
+
 // fingerprint changes when a table c gains a trigger or a rule. A foreign key has triggers at both its ends.
-const fingerprint = `(array(SELECT g.oid FROM ` + firingTriggers + ` g
-  UNION ALL SELECT r.oid FROM pg_rewrite r WHERE r.ev_class = c.oid ORDER BY 1)::text)`
+const fingerprint = `CASE WHEN ` + mayReact + ` THEN array(SELECT g.oid FROM ` + firingTriggers + ` g
+  UNION ALL SELECT r.oid FROM pg_rewrite r WHERE r.ev_class = c.oid ORDER BY 1)::text ELSE '' END`
 
 const describeFingerprint = `SELECT ` + fingerprint + ` FROM pg_class c WHERE c.oid = $1::oid`
 
-// failIfChanged fails by a cast, whose text explains it in the server's log.
-const failIfChanged = `SELECT ('tideline: triggers, rules or foreign keys have changed on ' || u.name)::int
-FROM unnest($1::text[], $2::text[]) u(name, seen) JOIN pg_class c ON c.oid = to_regclass(u.name) WHERE u.seen <> ` + fingerprint
+// These fail by a cast, whose text explains it in the server's log. The first
+// is for tables with empty fingerprints, and is far cheaper to plan.
+const (
+	failOnTable = `SELECT ('tideline: triggers, rules or foreign keys have changed on ' || c.relname)::int `
+
+	failIfReacting = failOnTable + `FROM pg_class c WHERE c.oid = ANY ($1::text[]::regclass[]) AND ` + mayReact
+	failIfChanged  = failOnTable + `FROM unnest($1::text[], $2::text[]) u(name, seen)
+  JOIN pg_class c ON c.oid = to_regclass(u.name) WHERE u.seen <> ` + fingerprint
+)
 
 // guard returns a query that fails the transaction if anything has reacted to it
 // that the tables' descriptions lack. It comes after the rows, whose locks keep
@@ -45,6 +54,9 @@ func guard(tables ...*catalog.Table) query {
 	for _, table := range tables {
 		add(&names, table.Stored)
 		add(&seen, table.Fingerprint)
+	}
+	if !slices.ContainsFunc(tables, func(t *catalog.Table) bool { return t.Fingerprint != "" }) {
+		return query{sql: failIfReacting, params: [][]byte{names.bytes()}, guards: true}
 	}
 	return query{sql: failIfChanged, params: [][]byte{names.bytes(), seen.bytes()}, guards: true}
 }

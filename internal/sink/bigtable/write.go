@@ -28,8 +28,9 @@ var (
 	// anyData passes one cell, without its value, if the row exists.
 	anyData = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily), bigtable.CellsPerRowLimitFilter(1), bigtable.StripValueFilter())
 	// deletedMark passes the cell that marks the row as deleted, if it has one.
-	deletedMark = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily), bigtable.ColumnFilter(replica.DeletedAt.Name), bigtable.StripValueFilter())
-	presence    = bigtable.InterleaveFilters(anyData, deletedMark)
+	deletedMark = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily),
+		bigtable.ColumnFilter(replica.DeletedAt.Name), bigtable.StripValueFilter())
+	presence = bigtable.InterleaveFilters(anyData, deletedMark)
 )
 
 // exists reports whether a row has data, and is not marked as deleted.

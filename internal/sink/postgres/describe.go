@@ -43,14 +43,16 @@ const identitySuffix = " generated always as identity"
 // layers unwraps the type of a column a, through domains and arrays, and has a row for each step.
 const layers = `layers(depth, oid, typmod, arrays, filled, defaulted) AS (
   SELECT 0, a.atttypid, a.atttypmod, 0, a.attnotnull, a.atthasdef OR a.attidentity <> ''
-  UNION ALL SELECT l.depth + 1, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END, greatest(l.typmod, t.typtypmod),
-    l.arrays + (t.typtype <> 'd')::int, l.filled OR l.arrays = 0 AND t.typnotnull, l.defaulted OR l.arrays = 0 AND t.typdefaultbin IS NOT NULL
+  UNION ALL SELECT l.depth + 1, CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+    greatest(l.typmod, t.typtypmod), l.arrays + (t.typtype <> 'd')::int,
+    l.filled OR l.arrays = 0 AND t.typnotnull, l.defaulted OR l.arrays = 0 AND t.typdefaultbin IS NOT NULL
   FROM layers l JOIN pg_type t ON t.oid = l.oid WHERE t.typtype = 'd' OR t.typcategory = 'A' AND t.typelem <> 0)`
 
 // A domain is described by its base type. A trigger before each row's insert may fill any column.
 const describeColumns = `
 SELECT a.attname::text,
-  format_type(b.oid, NULL) || repeat('[]', m.arrays) || CASE WHEN a.attidentity = 'a' AND NOT k.key THEN '` + identitySuffix + `' ELSE '' END,
+  format_type(b.oid, NULL) || repeat('[]', m.arrays)
+    || CASE WHEN a.attidentity = 'a' AND NOT k.key THEN '` + identitySuffix + `' ELSE '' END,
   CASE WHEN m.typmod < 0 THEN $2::int
     WHEN b.oid = 'numeric'::regtype THEN (((m.typmod - 4) & 2047) # 1024) - 1024
     WHEN b.oid = 'timestamptz'::regtype THEN m.typmod
@@ -61,8 +63,10 @@ SELECT a.attname::text,
   CASE b.typtype WHEN 'e' THEN array(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = b.oid) END,
   b.typtype = 'b' AND b.typname = 'citext'
 FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid,
-  LATERAL (WITH RECURSIVE ` + layers + ` SELECT * FROM layers ORDER BY depth DESC LIMIT 1) m JOIN pg_type b ON b.oid = m.oid,
-  LATERAL (SELECT EXISTS (SELECT FROM pg_constraint p WHERE p.conrelid = c.oid AND p.contype = 'p' AND a.attnum = ANY (p.conkey)) AS key) k
+  LATERAL (WITH RECURSIVE ` + layers + ` SELECT * FROM layers ORDER BY depth DESC LIMIT 1) m
+  JOIN pg_type b ON b.oid = m.oid,
+  LATERAL (SELECT EXISTS (SELECT FROM pg_constraint p
+    WHERE p.conrelid = c.oid AND p.contype = 'p' AND a.attnum = ANY (p.conkey)) AS key) k
 WHERE c.oid = $1::oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`
 
 const describeCouplings = `

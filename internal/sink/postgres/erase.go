@@ -43,7 +43,9 @@ func (s *Sink) EraseDeleted(ctx context.Context, table schema.Table, columns []s
 }
 
 // erase tests the condition again, under each row's lock, since the row may have been inserted anew.
-func (s *Sink) erase(ctx context.Context, target *catalog.Table, columns []*catalog.Column, condition string, keys []tideline.Key) error {
+func (s *Sink) erase(ctx context.Context, target *catalog.Table, columns []*catalog.Column,
+	condition string, keys []tideline.Key,
+) error {
 	rows, err := newStatement(target, replica.Skip, keys[0], len(keys))
 	for i := 0; err == nil && i < len(keys); i++ {
 		err = rows.addKey(keys[i])

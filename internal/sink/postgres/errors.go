@@ -44,7 +44,8 @@ var (
 
 const (
 	refusedLogin = "PostgreSQL refuses the login; check the user in sink.url, and sink.passwordSecret"
-	isReadOnly   = "the PostgreSQL database is read-only, as a standby is; unless a failover is under way, point sink.url at the primary"
+	isReadOnly   = "the PostgreSQL database is read-only, as a standby is; " +
+		"unless a failover is under way, point sink.url at the primary"
 )
 
 // errOutdated ends a write that may have gone by an old description of a table.
@@ -97,7 +98,7 @@ func classify(err error) error {
 	case hasCode(err, passing...):
 		return sink.Transient(err, "PostgreSQL is busy or restarting (SQLSTATE %s); delivery resumes by itself", code)
 	default:
-		return sink.NeedsOperator(err, "PostgreSQL fails with SQLSTATE %s, which does not pass by itself; see the server's log", code)
+		return sink.NeedsOperator(err, "PostgreSQL fails with SQLSTATE %s, which does not pass by itself; see its log", code)
 	}
 }
 

@@ -50,7 +50,10 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, sink.NeedsOperator(err, "the pool settings in sink.url are not valid")
 	}
-	target := &database{pool: pool, judgesCascades: env.Transactional && !config.AllowConstraints, allowedTriggers: config.AllowTriggers}
+	target := &database{
+		pool: pool, allowedTriggers: config.AllowTriggers,
+		judgesCascades: env.Transactional && !config.AllowConstraints,
+	}
 	return &Sink{
 		env: env, rules: replica.NewRules(env, config), rename: config.Rename, softDelete: config.SoftDelete,
 		pool: pool, writers: semaphore.NewWeighted(int64(settings.MaxConns)),

@@ -18,13 +18,15 @@ import (
 
 // family is the OIDs of a table c and of its partitions and heirs, all of which a write to it can reach.
 const family = `array(WITH RECURSIVE members(oid) AS (
-  SELECT c.oid UNION ALL SELECT i.inhrelid FROM pg_inherits i JOIN members m ON i.inhparent = m.oid) SELECT oid FROM members)`
+  SELECT c.oid UNION ALL SELECT i.inhrelid FROM pg_inherits i JOIN members m ON i.inhparent = m.oid
+) SELECT oid FROM members)`
 
 // firingTriggers are those that the session's inserts, updates and deletes on a table c fire.
 // One is not the user's own if it enforces a constraint. In tgtype, 1 stands for each row,
 // 2 for before, and 4, 8 and 16 for insert, delete and update.
 const firingTriggers = `LATERAL (SELECT g.oid, g.tgname, g.tgtype, NOT g.tgisinternal OR g.tgconstraint = 0 AS own
-  FROM pg_trigger g WHERE g.tgrelid = ANY (` + family + `) AND g.tgtype & 28 <> 0 AND (g.tgrelid = c.oid OR g.tgtype & 1 = 1)
+  FROM pg_trigger g WHERE g.tgrelid = ANY (` + family + `)
+    AND g.tgtype & 28 <> 0 AND (g.tgrelid = c.oid OR g.tgtype & 1 = 1)
     AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END))`
 
 // mayReact is false for a table c that is sure to have no trigger, rule or partition, as most are.
@@ -70,15 +72,18 @@ const constraintsOfFamily = `LATERAL (SELECT k.* FROM pg_constraint k WHERE ARRA
 const describeCascades = `
 SELECT k.conname::text,
   array(SELECT a.attname::text FROM pg_attribute a WHERE a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)),
-  (SELECT relname::text FROM pg_class WHERE oid = k.confrelid), array(SELECT name FROM ` + namesOfEnds + ` WHERE e.oid = k.confrelid),
-  (SELECT relname::text FROM pg_class WHERE oid = k.conrelid), array(SELECT name FROM ` + namesOfEnds + ` WHERE e.oid = k.conrelid)
+  (SELECT relname::text FROM pg_class WHERE oid = k.confrelid),
+  array(SELECT name FROM ` + namesOfEnds + ` WHERE e.oid = k.confrelid),
+  (SELECT relname::text FROM pg_class WHERE oid = k.conrelid),
+  array(SELECT name FROM ` + namesOfEnds + ` WHERE e.oid = k.conrelid)
 FROM pg_class c, ` + constraintsOfFamily + ` k
 WHERE c.oid = $1::oid AND k.contype = 'f' AND k.confdeltype NOT IN ('a', 'r') ORDER BY 1`
 
 const namesOfEnds = `pg_class e
   JOIN pg_class r ON r.oid = ANY (e.oid || array(SELECT relid::oid FROM pg_partition_ancestors(e.oid)))
   JOIN pg_namespace n ON n.oid = r.relnamespace,
-  unnest(ARRAY[n.nspname || '.' || r.relname] || CASE WHEN pg_table_is_visible(r.oid) THEN ARRAY['.' || r.relname] END) name`
+  unnest(ARRAY[n.nspname || '.' || r.relname]
+    || CASE WHEN pg_table_is_visible(r.oid) THEN ARRAY['.' || r.relname] END) name`
 
 // queueReactions has a batch describe what reacts to writes to a table. It goes first
 // in its batch, so that what is added meanwhile makes the fingerprint outdated.

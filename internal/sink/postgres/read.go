@@ -133,7 +133,9 @@ func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.
 }
 
 // keysAfter returns the next page of the keys whose rows meet a condition on t.
-func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalog.Table, condition string, last tideline.Key) ([]tideline.Key, error) {
+func (s *Sink) keysAfter(ctx context.Context, table schema.Table, target *catalog.Table,
+	condition string, last tideline.Key,
+) ([]tideline.Key, error) {
 	columns := table.KeyColumns()
 	var order, bounds []string
 	var c command

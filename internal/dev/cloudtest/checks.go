@@ -21,8 +21,8 @@ type check struct {
 	run  func(context.Context) (string, error)
 }
 
-// checks are in the order in which they run. Those after the crash also show
-// that their sinks came through it, and verify is last since it damages the copy.
+// checks are in the order in which they run. The replicas are read after the
+// crash, which they must have come through, and verify is last since it damages the copy.
 func (t *trial) checks() []check {
 	checks := []check{
 		{"order", t.checkOrder},
@@ -139,6 +139,7 @@ func (t *trial) startTeller(ctx context.Context) error {
 }
 
 func (t *trial) checkTransactions(ctx context.Context) (string, error) {
+	defer t.retire(ctx, append(t.pipelines.webhooks(), t.pipelines.books)...)
 	if err := t.awaitDelivery(ctx, t.pipelines.transaction); err != nil {
 		return "", err
 	}
@@ -153,7 +154,7 @@ func (t *trial) checkTransactions(ctx context.Context) (string, error) {
 }
 
 func (t *trial) checkBigQuery(ctx context.Context) (string, error) {
-	if err := t.awaitDelivery(ctx, t.pipelines.bigQuery); err != nil {
+	if err := t.deliverBacklog(ctx, t.pipelines.bigQuery); err != nil {
 		return "", err
 	}
 	logged, err := t.dataset.read(ctx, changelogSuffix)
@@ -180,7 +181,7 @@ func (t *trial) checkBigQuery(ctx context.Context) (string, error) {
 }
 
 func (t *trial) checkKafka(ctx context.Context) (string, error) {
-	if err := t.awaitDelivery(ctx, t.pipelines.kafka); err != nil {
+	if err := t.deliverBacklog(ctx, t.pipelines.kafka); err != nil {
 		return "", err
 	}
 	changes, err := t.cluster.read(ctx)

@@ -48,8 +48,8 @@ func tripwire(t *testing.T) (temporal, others []string) {
 		"SPANNER_INSTANCE=projects/live/instances/main", "CLOUDSDK_SPANNER_INSTANCE=main", "GOOGLE_CLOUD_PROJECT=live",
 		"BIGQUERY_DATASET=projects/live/datasets/main", "KAFKA_BROKERS=" + address, "GCE_METADATA_HOST=" + address,
 	}
-	for _, variable := range detours {
-		others = append(others, variable+"="+address)
+	for _, emulator := range []string{"SPANNER", "BIGQUERY", "BIGQUERY_STORAGE"} {
+		others = append(others, emulator+"_EMULATOR_HOST="+address)
 	}
 	return temporal, others
 }
@@ -156,7 +156,7 @@ func TestCtrlCRemovesWhatWasMade(t *testing.T) {
 	require.Len(t, w.front.Requests("DropDatabase"), 2)
 
 	s = w.start()
-	s.until("the workers have created tables", func() bool { return len(w.tables()) > 1 })
+	s.until("the workers have created their databases", func() bool { return len(w.databases()) == 5 })
 	s.pressCtrlC()
 	requireRemoved(s)
 }

@@ -35,26 +35,22 @@ type pipeline struct {
 	receiver *receiver
 }
 
-// pipelines all read the bank's stream at once, on the same workers.
+// pipelines all read the bank's stream, on the same workers.
 type pipelines struct {
 	// workflow, express and transaction go to a webhook each, under the sequencing of that name.
 	workflow, express, transaction *pipeline
 	copy, books                    *pipeline
-	// bigQuery and kafka are nil unless they were named.
+	// bigQuery and kafka are nil unless they were named. They start late, and read a backlog.
 	bigQuery, kafka *pipeline
 }
 
 func (p pipelines) webhooks() []*pipeline { return []*pipeline{p.workflow, p.express, p.transaction} }
 
-// all begins with the one that is slowest to start.
-func (p pipelines) all() []*pipeline {
-	all := []*pipeline{p.copy, p.books, p.bigQuery, p.kafka, p.express, p.transaction, p.workflow}
-	return slices.DeleteFunc(all, func(p *pipeline) bool { return p == nil })
-}
-
 func (p pipelines) names() (names []string) {
-	for _, each := range p.all() {
-		names = append(names, each.Name)
+	for _, each := range append(p.webhooks(), p.copy, p.books, p.bigQuery, p.kafka) {
+		if each != nil {
+			names = append(names, each.Name)
+		}
 	}
 	return names
 }
@@ -121,6 +117,22 @@ func (t *trial) startPipeline(ctx context.Context, p *pipeline) error {
 	}
 	_, err = t.tideline(ctx, "start", file)
 	return err
+}
+
+// retire stops pipelines that no later check needs, since each costs while it runs.
+func (t *trial) retire(ctx context.Context, pipelines ...*pipeline) {
+	for _, p := range pipelines {
+		_ = t.temporal.client.CancelWorkflow(ctx, p.Name, "") // if this fails, it ends with the workers
+	}
+}
+
+// deliverBacklog runs a pipeline until it has caught up.
+func (t *trial) deliverBacklog(ctx context.Context, p *pipeline) error {
+	defer t.retire(ctx, p)
+	if err := t.startPipeline(ctx, p); err != nil {
+		return err
+	}
+	return t.awaitDelivery(ctx, p)
 }
 
 // tideline runs the command, and returns its standard output. If it exits with

@@ -88,7 +88,7 @@ func parseSettings(args []string) (settings, error) {
 // unknownSetting does not quote the value, which may be a password.
 func unknownSetting(name string, known []string) error {
 	if name == "KAFKA_PASSWORD" || strings.HasPrefix(name, "TIDELINE_") || name == "TEMPORAL_API_KEY" {
-		return fmt.Errorf("%q is not for the command line; credentials come from the environment", name)
+		return fmt.Errorf("%q is not for the command line; endpoints and credentials come from the environment", name)
 	}
 	if nearest, found := pipelinefile.Nearest(name, known); found {
 		return fmt.Errorf("%q is no setting; did you mean %s?", name, nearest)

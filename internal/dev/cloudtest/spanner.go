@@ -57,6 +57,8 @@ func (in *instance) explain(err error) error {
 		return fmt.Errorf("check the name %s, and that you have roles/spanner.databaseAdmin on it: %w", in.name, err)
 	case codes.Unauthenticated:
 		return fmt.Errorf("your credentials were refused; `gcloud auth application-default login` renews them: %w", err)
+	case codes.Unavailable, codes.DeadlineExceeded:
+		return fmt.Errorf("cannot reach Spanner; check your network and any endpoint: %w", err)
 	default:
 		return err
 	}

@@ -218,8 +218,8 @@ func (t *trial) open(ctx context.Context, role string) (*spannerdb.DB, error) {
 	return db, err
 }
 
-// start returns once every pipeline has caught up. The bank is open meanwhile,
-// so that the snapshot is taken of a database that changes.
+// start returns once the webhooks and the replicas have caught up. The bank is open
+// meanwhile, so that the snapshot is taken of a database that changes.
 func (t *trial) start(ctx context.Context) error {
 	t.expectFromWorkers()
 	if err := t.workers.start(); err != nil {
@@ -234,18 +234,18 @@ func (t *trial) start(ctx context.Context) error {
 	t.definePipelines()
 	return t.bank.tradeDuring(ctx, func(ctx context.Context) error {
 		// The first creates the metadata database, and finds a fault that all would share.
-		all := t.pipelines.all()
-		if err := t.startPipeline(ctx, all[0]); err != nil {
+		if err := t.startPipeline(ctx, t.pipelines.copy); err != nil {
 			return err
 		}
+		others := append(t.pipelines.webhooks(), t.pipelines.books)
 		group, starting := errgroup.WithContext(ctx)
-		for _, p := range all[1:] {
+		for _, p := range others {
 			group.Go(func() error { return t.startPipeline(starting, p) })
 		}
 		if err := group.Wait(); err != nil {
 			return err
 		}
-		return t.awaitDelivery(ctx, all...)
+		return t.awaitDelivery(ctx, append(others, t.pipelines.copy)...)
 	})
 }
 

@@ -37,9 +37,11 @@ type Census struct {
 	// queues has a table's queue under the table's name alone.
 	queues     map[rowcodec.RowID]metadata.KeyStatus
 	heldTables map[string]bool
-	held       int
-	bytes      int64
-	countedAt  time.Time
+	// heldKeys counts by table those that are held, by themselves or with their table.
+	heldKeys  map[string]int
+	held      int
+	bytes     int64
+	countedAt time.Time
 	// noted has the queues that were noted since the present recount began.
 	noted []metadata.Key
 	// room is closed when the pipeline is within its limits again.
@@ -70,6 +72,13 @@ func (c *Census) isTableHeld(table string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.heldTables[table]
+}
+
+// HeldKeys counts a table's keys that are held.
+func (c *Census) HeldKeys(table string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.heldKeys[table]
 }
 
 func (c *Census) atHeldLimit() bool {
@@ -121,18 +130,19 @@ func (c *Census) noteFailure(key metadata.Key, failure metadata.Failure) {
 
 func (c *Census) sumUp() {
 	c.held, c.heldTables = 0, make(map[string]bool)
-	heldKeys := make(map[string]int)
+	c.heldKeys = make(map[string]int)
 	refused := make(map[string]bool)
 	for _, key := range c.queues {
 		if key.ErrorClass == metadata.TableRefused {
 			refused[key.Table] = true
 			// Under `workflow` it is keys that probe a table, and its queue waits for them.
 			c.heldTables[key.Table] = c.heldTables[key.Table] || !key.IsTable()
-		} else if key.Held {
-			heldKeys[key.Table]++
+		}
+		if key.Held || key.ErrorClass == metadata.TableRefused {
+			c.heldKeys[key.Table]++
 		}
 	}
-	for table, n := range heldKeys {
+	for table, n := range c.heldKeys {
 		if !refused[table] { // a held table counts as one thing
 			c.held += n
 		}

@@ -113,7 +113,8 @@ func (p *Pool) assemble(ctx context.Context, s *Session) {
 	s.Unclaimed, s.Copying, s.Gates = newUnclaimed(s), semaphore.NewWeighted(copySlots), gate.NewBoard(ctx, lookout{s})
 	s.Writer = writer.New(writer.Config{
 		Settings: pipeline.Settings, Metrics: s.Metrics, Logger: p.Logger.With("pipeline", pipeline.Pipeline),
-		Open: func(ctx context.Context) (tideline.Sink, error) { return p.OpenSink(ctx, s, hooks) },
+		Open:     func(ctx context.Context) (tideline.Sink, error) { return p.OpenSink(ctx, s, hooks) },
+		HeldKeys: func(table string) int { return s.Queues.HeldKeys(table) },
 		Decide: func(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
 			return s.Source.Decide(ctx, changes, s.IsReplica)
 		},

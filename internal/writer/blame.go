@@ -203,7 +203,7 @@ func (p *policy) refuse(r *Run, f *Failure, now time.Time) {
 			p.refusal = f
 		}
 	}
-	if r.Origin == FromHeldKey || !p.countAgainstTable(r, f, now) {
+	if !p.countAgainstTable(r, f, now) {
 		p.settle(r, KeyRefused, f)
 	}
 }

@@ -63,6 +63,8 @@ type policy struct {
 	streak
 	// serial allows one write at a time.
 	serial bool
+	// heldKeys counts a table's keys that any worker has held.
+	heldKeys func(table string) int
 
 	fresh        []*Run
 	freshChanges int
@@ -78,7 +80,10 @@ type policy struct {
 }
 
 func newPolicy(timeout time.Duration, deadLetters, serial bool) *policy {
-	return &policy{pace: newPace(timeout), evidence: newEvidence(deadLetters), density: density{clean: sparse}, serial: serial}
+	return &policy{
+		pace: newPace(timeout), evidence: newEvidence(deadLetters), density: density{clean: sparse}, serial: serial,
+		heldKeys: func(string) int { return 0 },
+	}
 }
 
 func (p *policy) submit(runs []*Run, now time.Time) {

@@ -280,6 +280,29 @@ func TestATableOfWhichNothingIsTakenIsHeldAsOneThing(t *testing.T) {
 	}
 }
 
+func TestSeveralWorkersTogetherFindATableOfWhichNothingIsTaken(t *testing.T) {
+	for name, test := range map[string]struct {
+		own, before, since int
+		want               Verdict
+	}{
+		"a share of many refusals":     {own: 20, since: 100, want: TableRefused},
+		"rows that were held long ago": {own: 20, before: 100, since: 20, want: KeyRefused},
+		"one refusal of its own":       {own: 1, since: 100, want: KeyRefused},
+	} {
+		r, held := newRig(t, refusing(badChange, func(int) bool { return true })), test.before
+		r.heldKeys = func(string) int { return held }
+		r.add(test.own, "T", FromStream)
+		r.pass(time.Minute)
+		require.Len(t, r.verdicts[KeyRefused], test.own, name)
+
+		// Reading has paused, so all that comes now is held keys' retries.
+		held += test.since
+		r.add(1, "T", FromHeldKey)
+		r.pass(time.Minute)
+		require.Contains(t, r.verdicts[test.want], test.own, name)
+	}
+}
+
 func TestATableThatWasBlamedForAStretchOfBadRowsIsReleasedByItsProbe(t *testing.T) {
 	r := newRig(t, refusing(badChange, func(id int) bool { return id < 100 }))
 	r.add(100, "T", FromTableQueue)

@@ -11,6 +11,9 @@ const (
 	// RefusalsToHoldTable is how many of a table's keys must be refused in a row
 	// for the table to be blamed, if the sink does not say so itself.
 	RefusalsToHoldTable = 64
+	// Other workers' refusals count too, once this many in a row are a worker's own.
+	// Several would otherwise reach limits.heldKeys, and pause every table, first.
+	ownRefusalsToHoldTable = 8
 
 	firstProbe = 250 * time.Millisecond
 	lastProbe  = 5 * time.Second
@@ -19,6 +22,8 @@ const (
 // A table is one that the sink has refused something of, and taken nothing of since.
 type table struct {
 	refusals int
+	// heldBefore is how many of its keys all workers had held before those refusals.
+	heldBefore int
 	// failure is set while the table is held. One change at a time then probes it.
 	failure   *Failure
 	probes    int
@@ -29,7 +34,7 @@ type table struct {
 
 func (p *policy) tableOf(name string) *table {
 	if p.tables[name] == nil {
-		p.tables[name] = new(table)
+		p.tables[name] = &table{heldBefore: p.heldKeys(name)}
 	}
 	return p.tables[name]
 }
@@ -41,8 +46,16 @@ func (p *policy) isHeld(r *Run) bool {
 
 // countAgainstTable reports whether a key's refusal has made its table held.
 func (p *policy) countAgainstTable(r *Run, f *Failure, now time.Time) bool {
-	t := p.tableOf(r.table())
-	if t.refusals++; t.refusals < RefusalsToHoldTable {
+	name := r.table()
+	if r.Origin != FromHeldKey { // that one was counted when it became held
+		p.tableOf(name).refusals++
+	}
+	t := p.tables[name]
+	if t == nil || t.refusals < ownRefusalsToHoldTable {
+		return false
+	}
+	own := t.refusals >= RefusalsToHoldTable && r.Origin != FromHeldKey
+	if !own && p.heldKeys(name)-t.heldBefore < RefusalsToHoldTable {
 		return false
 	}
 	p.holdTable(r.table(), f, now)
@@ -126,6 +139,6 @@ func (p *policy) probeTables(now time.Time) (next time.Time) {
 func (p *policy) releaseTable(name string) {
 	if t := p.tables[name]; t != nil && t.failure != nil {
 		p.resubmit(t.waiting)
-		*t = table{refusals: RefusalsToHoldTable - 1}
+		*t = table{refusals: RefusalsToHoldTable - 1, heldBefore: t.heldBefore}
 	}
 }

@@ -23,9 +23,11 @@ type Config struct {
 	Open func(context.Context) (tideline.Sink, error)
 	// Decide, if not nil, has the last word on the changes of each write. Its
 	// error counts as the sink's.
-	Decide  func(context.Context, []tideline.Change) ([]tideline.Change, error)
-	Metrics telemetry.Pipeline
-	Logger  *slog.Logger
+	Decide func(context.Context, []tideline.Change) ([]tideline.Change, error)
+	// HeldKeys, if not nil, counts a table's keys that any worker has held. It must not wait.
+	HeldKeys func(table string) int
+	Metrics  telemetry.Pipeline
+	Logger   *slog.Logger
 }
 
 // A Writer is safe for concurrent use.
@@ -48,6 +50,9 @@ func New(config Config) *Writer {
 	settings := config.Settings
 	serial := settings.Sequencing == tideline.SequencingTransaction
 	w := &Writer{Sink: newSink(config, serial), policy: newPolicy(time.Duration(settings.Sink.Timeout), settings.OnBadChange == tideline.DeadLetter, serial)}
+	if config.HeldKeys != nil {
+		w.policy.heldKeys = config.HeldKeys
+	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.timer = time.AfterFunc(time.Hour, func() { w.update(func(time.Time) { w.wakeAt = time.Time{} }) })
 	return w

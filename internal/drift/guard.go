@@ -31,7 +31,9 @@ type Guard struct {
 	mu       sync.Mutex
 	baseline Baseline
 	lookout  lookout
-	looked   time.Time
+	// outline is the schema as it was when the guard last looked.
+	outline source.Outline
+	looked  time.Time
 }
 
 // columnSets are by table.
@@ -60,14 +62,14 @@ func (g *Guard) Check(ctx context.Context, table string, columns []tideline.Colu
 	if g == nil {
 		return nil
 	}
-	if err := g.checkNames(ctx, table, columns); err != nil {
+	if err := g.checkNames(ctx, table, columns, at); err != nil {
 		return err
 	}
 	return g.checkOrigin(ctx, table, columns, at)
 }
 
 // checkNames looks at the schema for each name that is new to it.
-func (g *Guard) checkNames(ctx context.Context, table string, columns []tideline.Column) error {
+func (g *Guard) checkNames(ctx context.Context, table string, columns []tideline.Column, at time.Time) error {
 	if g.hasPassed(table, columns) {
 		return nil
 	}
@@ -85,6 +87,9 @@ func (g *Guard) checkNames(ctx context.Context, table string, columns []tideline
 			return sink.Transient(err, "table %q has a new name or column, and the source's schema cannot be read to check it", table)
 		}
 		if err := g.refusal(g.doubts(table, columns)); err != nil {
+			return err
+		}
+		if err := g.checkFormerName(table, columns, at); err != nil {
 			return err
 		}
 	}
@@ -127,6 +132,7 @@ func (g *Guard) look(ctx context.Context) error {
 		return err
 	}
 	g.lookout, g.looked = newLookout(g.settings, outline), time.Now()
+	g.outline = outline
 	r := review{settings: g.settings, selection: g.lookout.selection, outline: outline, last: g.baseline}
 	next := Baseline{Through: outline.At, Tables: r.tables()}
 	if !g.baseline.Through.IsZero() {

@@ -20,18 +20,18 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/connect"
+	"github.com/tideline-cdc/tideline/internal/drift"
+	"github.com/tideline-cdc/tideline/internal/engine"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/monitor"
 	"github.com/tideline-cdc/tideline/internal/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/session"
-	"github.com/tideline-cdc/tideline/internal/shard"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/supervisor"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
 )
-
-const defaultReadSlots = 2000
 
 // Options configure a worker's activities. The zero value is ready to use.
 type Options struct {
@@ -55,15 +55,11 @@ type Options struct {
 }
 
 type activities struct {
-	client  client.Client
-	sinks   preflight.Sinks
-	pool    *session.Pool
-	monitor *monitor.Monitor
-	shards  *shard.Worker
-	pollers *pollers
-
-	readSlots int64
-	reading   atomic.Int64
+	client    client.Client
+	sinks     preflight.Sinks
+	workflows supervisor.Workflows
+	engine    *engine.Engine
+	pollers   *pollers
 }
 
 // Register registers the activities on w, and starts further workers for those
@@ -78,30 +74,35 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 		return nil, fmt.Errorf("create metrics: %w", err)
 	}
 	a := &activities{
-		client: c, readSlots: int64(cmp.Or(options.ReadSlots, defaultReadSlots)), shards: shard.NewWorker(options.ReadSlots),
-		sinks: preflight.Sinks{FileRoot: cmp.Or(os.Getenv("TIDELINE_FILE_ROOT"), "."), Own: options.Sinks},
+		client: c,
+		sinks:  preflight.Sinks{FileRoot: cmp.Or(os.Getenv("TIDELINE_FILE_ROOT"), "."), Own: options.Sinks},
 	}
 	a.pollers = newPollers(a)
-	a.pool = session.NewPool(session.Config{
-		Workflows: supervisor.Workflows{Client: c}, Worker: a.pollers.identity, OpenSink: a.openSink, Metrics: metrics, Logger: slog.Default(),
+	a.workflows = supervisor.Workflows{Client: c, Namespace: a.pollers.namespace}
+	connector := &connect.Connector{Worker: a.pollers.identity, SinksOn: a.sinksOn, Logger: slog.Default()}
+	a.engine = engine.New(engine.Config{
+		ReadSlots:   options.ReadSlots,
+		NewReviewer: func() monitor.Reviewer { return new(drift.Reviewer) },
+		Config: session.Config{
+			Worker: a.pollers.identity, Workflows: a.workflows, OpenStore: metadata.Prepare, Connect: connector.Connect,
+			Metrics: metrics, Logger: slog.Default(),
+		},
 	})
-	a.monitor = monitor.New(a.pool)
 	stop = func() {
 		a.pollers.stop()
-		a.monitor.Close()
-		a.pool.Close()
+		a.engine.Close()
 	}
 	a.registerSteps(w)
 	register(a, w, protocol.ApplyQueue, a.applyQueue)
 	if options.Health != nil {
-		options.Health.Handle("GET /health", a.monitor)
+		options.Health.Handle("GET /health", a.engine.Health())
 	}
 	taskQueue := cmp.Or(options.TaskQueue, protocol.DefaultTaskQueue)
 	if options.AddReadinessCheck != nil {
 		options.AddReadinessCheck(a.readiness(taskQueue))
 	}
 	if err := errors.Join(
-		telemetry.ObserveStatuses(options.MeterProvider, a.monitor.Statuses),
+		telemetry.ObserveStatuses(options.MeterProvider, a.engine.Statuses),
 		a.pollers.start(taskQueue),
 	); err != nil {
 		stop()
@@ -114,10 +115,6 @@ func (a *activities) sinksOn(taskQueue string) preflight.Sinks {
 	sinks := a.sinks
 	sinks.Temporal = sink.Temporal{Client: a.client, Namespace: a.pollers.namespace(), TaskQueue: taskQueue}
 	return sinks
-}
-
-func (a *activities) openSink(ctx context.Context, s *session.Session, hooks sink.Hooks) (tideline.Sink, error) {
-	return a.sinksOn(s.TaskQueue).Open(ctx, s.Pipeline.Pipeline, s.Pipeline.Settings, s.Source, hooks)
 }
 
 // register adds what every activity needs: heartbeats, so that a dead worker is

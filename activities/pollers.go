@@ -69,7 +69,7 @@ func (p *pollers) start(taskQueue string) error {
 		})
 	}
 	const otherSlots = 1000
-	reads, shards, retries := on(protocol.ReadQueue(taskQueue), int(a.readSlots)), on(protocol.ShardQueue(taskQueue), otherSlots), on(protocol.RetryQueue(taskQueue), otherSlots)
+	reads, shards, retries := on(protocol.ReadQueue(taskQueue), a.engine.PartitionSlots()), on(protocol.ShardQueue(taskQueue), otherSlots), on(protocol.RetryQueue(taskQueue), otherSlots)
 	register(a, reads, protocol.StreamPartition, a.streamPartition)
 	register(a, shards, protocol.StreamShard, a.streamShard)
 	register(a, shards, protocol.ApplyQueues, a.applyQueues)

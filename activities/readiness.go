@@ -24,7 +24,7 @@ func (a *activities) readiness(taskQueue string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		select {
 		case <-looked:
-			return a.pool.CheckStores(ctx)
+			return a.engine.Stores().Check(ctx)
 		case <-ctx.Done():
 			return errors.New("looking at the metadata databases")
 		}
@@ -34,14 +34,14 @@ func (a *activities) readiness(taskQueue string) func(context.Context) error {
 func (a *activities) openRunningStores(taskQueue string) {
 	ctx, cancel := context.WithTimeout(context.Background(), firstLookTimeout)
 	defer cancel()
-	databases, err := a.pool.Workflows.MetadataDatabases(ctx, taskQueue)
+	databases, err := a.workflows.MetadataDatabases(ctx, taskQueue)
 	if err != nil {
 		slog.Warn("cannot list the running pipelines, so their metadata is checked when their first tasks come", "error", err)
 	}
 	var opening sync.WaitGroup
 	for _, database := range databases {
 		opening.Go(func() {
-			_, _ = a.pool.Store(ctx, database) // the pipeline's own tasks report a failure
+			_, _ = a.engine.Stores().Get(ctx, database) // the pipeline's own tasks report a failure
 		})
 	}
 	opening.Wait()

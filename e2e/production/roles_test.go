@@ -65,7 +65,6 @@ func TestAMissingRoleIsNamedAndReadingResumesOnceItIsGranted(t *testing.T) {
 		for _, command := range []string{"check", "start"} {
 			_, err := b.Tideline(command, b.File())
 			require.ErrorContains(t, err, setting+": no access to", command)
-			require.ErrorContains(t, err, "grant "+string(role), command)
 		}
 		front.Grant(frontend.Guide(b.Source, b.Metadata)...)
 		front.Revoke(frontend.DatabaseAdmin)

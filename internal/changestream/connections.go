@@ -34,6 +34,9 @@ const (
 
 // connections spreads queries over as many connections as they need.
 type connections struct {
+	// options, if not nil, say where the server is, in place of the environment.
+	options []option.ClientOption
+
 	mu  sync.Mutex
 	all []*connection
 }
@@ -84,7 +87,7 @@ func (c *connections) reserve(ctx context.Context) *connection {
 
 func (c *connections) dial(ctx context.Context, conn *connection, window int32) {
 	defer close(conn.dialed)
-	conn.api, conn.err = newAPIClient(ctx, window)
+	conn.api, conn.err = c.newAPIClient(ctx, window)
 	if conn.err != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -92,8 +95,11 @@ func (c *connections) dial(ctx context.Context, conn *connection, window int32) 
 	}
 }
 
-func newAPIClient(ctx context.Context, window int32) (*api.Client, error) {
-	options, err := spannerdb.ClientOptions()
+func (c *connections) newAPIClient(ctx context.Context, window int32) (_ *api.Client, err error) {
+	options := slices.Clip(c.options)
+	if options == nil {
+		options, err = spannerdb.ClientOptions()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -2,9 +2,8 @@ package checkpoint
 
 import (
 	"cmp"
+	"database/sql"
 	"time"
-
-	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
 )
@@ -112,7 +111,7 @@ func (s *Shard) summary(finishing map[*Ledger]bool) (summary metadata.ShardSumma
 	summary.Laggard = cmp.Or(s.holder.Awaited(), summary.Laggard)
 	// After the marks, so that it is no earlier than any change that they cover.
 	applied := s.holder.Applied()
-	summary.Applied = spanner.NullTime{Time: applied, Valid: !applied.IsZero()}
+	summary.Applied = sql.NullTime{Time: applied, Valid: !applied.IsZero()}
 	return summary
 }
 

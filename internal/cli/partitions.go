@@ -70,7 +70,7 @@ func lineageOf(pipeline string, stored []metadata.PlacedPartition) lineage {
 	l := lineage{}
 	for _, p := range stored {
 		view := partitionView{
-			ID: p.ID, Token: p.PartitionToken.StringVal, WorkflowID: p.WorkflowID(pipeline), State: p.State,
+			ID: p.ID, Token: p.PartitionToken.String, WorkflowID: p.WorkflowID(pipeline), State: p.State,
 			Parents: metadata.PartitionIDs(p.ParentTokens), Start: p.StartTimestamp, Watermark: p.Watermark, Changes: p.Changes,
 			Hint: p.Hint, Error: p.Error,
 		}

@@ -18,11 +18,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/checkpoint"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
@@ -30,11 +30,17 @@ import (
 // An Admit has a workflow started for each key. The keys' queues are stored already.
 type Admit func(context.Context, []protocol.Key) error
 
+// A Source reads rows for repairs.
+type Source interface {
+	// ReadRows returns each key's row as it is now, shaped: an insert, or a delete if there is none.
+	ReadRows(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error)
+}
+
 // Config is what queues are made with.
 type Config struct {
 	Pipeline *metadata.Pipeline
 	Store    *metadata.Store
-	Source   *source.Database
+	Source   Source
 	Writer   *writer.Writer
 	// Drain makes sure that the pipeline's drainer runs, and has it admit the keys, if any.
 	Drain Admit

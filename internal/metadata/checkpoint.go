@@ -2,12 +2,12 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"maps"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline/internal/position"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A Checkpoint is all that one partition records in one commit.
@@ -58,7 +58,7 @@ type Receipts struct{ Partitions, Shards []Receipt }
 
 // Checkpoint records checkpoints of different partitions and shards in one commit.
 func (s *Store) Checkpoint(ctx context.Context, p *Pipeline, checkpoints []Checkpoint, shards ...ShardCheckpoint) (receipts Receipts, err error) {
-	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn rowstore.Txn) error {
 		receipts, err = applyCheckpoints(ctx, txn, p, checkpoints, shards)
 		return err
 	})
@@ -67,7 +67,7 @@ func (s *Store) Checkpoint(ctx context.Context, p *Pipeline, checkpoints []Check
 
 // Enqueue records a checkpoint and, in the same commit, appends to queues.
 func (s *Store) Enqueue(ctx context.Context, p *Pipeline, checkpoint Checkpoint, entries []Entry) (touched Touched, err error) {
-	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn rowstore.Txn) error {
 		receipts, err := applyCheckpoints(ctx, txn, p, []Checkpoint{checkpoint}, nil)
 		if err != nil {
 			return err
@@ -88,7 +88,7 @@ type commit struct {
 	// shards whose leases hold.
 	rows      map[string]PlacedPartition
 	shards    map[ShardLease]*shardCommit
-	mutations []*spanner.Mutation
+	mutations []rowstore.Mutation
 	// retired and retiredChanges go to the pipeline's totals.
 	retired, retiredChanges int64
 }
@@ -98,7 +98,7 @@ type shardCommit struct {
 	receipt *Receipt
 }
 
-func applyCheckpoints(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, checkpoints []Checkpoint, shards []ShardCheckpoint) (Receipts, error) {
+func applyCheckpoints(ctx context.Context, txn rowstore.Txn, p *Pipeline, checkpoints []Checkpoint, shards []ShardCheckpoint) (Receipts, error) {
 	receipts := Receipts{make([]Receipt, len(checkpoints)), make([]Receipt, len(shards))}
 	c := &commit{pipeline: p, rows: make(map[string]PlacedPartition), shards: make(map[ShardLease]*shardCommit)}
 	if err := c.readShards(ctx, txn, shards, receipts.Shards); err != nil {
@@ -116,18 +116,18 @@ func applyCheckpoints(ctx context.Context, txn *spanner.ReadWriteTransaction, p 
 	if err := addToTotals(ctx, txn, p.Pipeline, c.retired, c.retiredChanges); err != nil {
 		return receipts, err
 	}
-	return receipts, write(txn, c.mutations...)
+	return receipts, txn.Write(c.mutations...)
 }
 
-func (c *commit) readShards(ctx context.Context, txn *spanner.ReadWriteTransaction, shards []ShardCheckpoint, receipts []Receipt) error {
+func (c *commit) readShards(ctx context.Context, txn rowstore.Txn, shards []ShardCheckpoint, receipts []Receipt) error {
 	if len(shards) == 0 {
 		return nil
 	}
-	keys := make([]spanner.Key, len(shards))
+	keys := make([]rowstore.Key, len(shards))
 	for i, shard := range shards {
-		keys[i], receipts[i].Err = spanner.Key{c.pipeline.Pipeline, shard.Number}, ErrLeaseLost
+		keys[i], receipts[i].Err = rowstore.Key{c.pipeline.Pipeline, shard.Number}, ErrLeaseLost
 	}
-	return each(ctx, forUpdate{txn}, shardsTable, spanner.KeySetFromKeys(keys...), 0, func(stored ShardLease) error {
+	return each(ctx, forUpdate{txn}, shardsTable, rowstore.Keys(keys), 0, func(stored ShardLease) error {
 		for i, shard := range shards {
 			if shard.ShardLease == stored {
 				c.shards[stored], receipts[i].Err = &shardCommit{shard, &receipts[i]}, nil
@@ -139,7 +139,7 @@ func (c *commit) readShards(ctx context.Context, txn *spanner.ReadWriteTransacti
 
 // readRows need not read a shard's own rows: a shard gives up its lease after
 // any commit whose fate it does not know, so none of its writes comes late.
-func (c *commit) readRows(ctx context.Context, txn *spanner.ReadWriteTransaction, checkpoints []Checkpoint, shards []ShardCheckpoint) error {
+func (c *commit) readRows(ctx context.Context, txn rowstore.Txn, checkpoints []Checkpoint, shards []ShardCheckpoint) error {
 	var ids []string
 	for _, checkpoint := range checkpoints {
 		if checkpoint.Shard == nil {
@@ -186,12 +186,12 @@ func (c *commit) partition(checkpoint Checkpoint) (receipt Receipt) {
 		if a.Owner != nil && c.shards[*a.Owner] != nil {
 			maps.Copy(row, c.shards[*a.Owner].take(Partition{
 				PartitionStatus: PartitionStatus{ID: id, StartTimestamp: a.Start, Watermark: a.Start},
-				PartitionToken:  spanner.NullString{StringVal: a.Token, Valid: true}, ParentTokens: a.Parents,
+				PartitionToken:  sql.NullString{String: a.Token, Valid: true}, ParentTokens: a.Parents,
 			}))
 		} else {
 			receipt.Loose = append(receipt.Loose, id)
 		}
-		c.mutations = append(c.mutations, spanner.InsertMap(partitionsTable, row))
+		c.mutations = append(c.mutations, rowstore.Insert(partitionsTable, row))
 	}
 	return receipt
 }
@@ -208,25 +208,25 @@ func (c *commit) shard(s *shardCommit) {
 	if s.Release {
 		changed["Lease"] = 0
 	}
-	c.mutations = append(c.mutations, spanner.UpdateMap(shardsTable, changed))
+	c.mutations = append(c.mutations, rowstore.Update(shardsTable, changed))
 }
 
 // take counts a partition as the shard's, and returns the cells that make it so.
 func (s *shardCommit) take(p Partition) cells {
 	s.Add(p.ID, p.Watermark, p.Changes)
 	s.receipt.Taken = append(s.receipt.Taken, p)
-	changed := cells{"Shard": s.Number, "State": Reading, "Lease": s.Lease, "CheckpointAt": spanner.CommitTimestamp}
+	changed := cells{"Shard": s.Number, "State": Reading, "Lease": s.Lease, "CheckpointAt": rowstore.CommitTimestamp}
 	if !p.ScheduledAt.Valid {
-		changed["ScheduledAt"] = spanner.CommitTimestamp
+		changed["ScheduledAt"] = rowstore.CommitTimestamp
 	}
 	if !p.RunningAt.Valid {
-		changed["RunningAt"] = spanner.CommitTimestamp
+		changed["RunningAt"] = rowstore.CommitTimestamp
 	}
 	return changed
 }
 
 func (c Checkpoint) cells(stored position.Position) cells {
-	changed := cells{"CheckpointAt": spanner.CommitTimestamp, "Hint": clip(c.Problem.Hint), "Error": clip(c.Problem.Error)}
+	changed := cells{"CheckpointAt": rowstore.CommitTimestamp, "Hint": clip(c.Problem.Hint), "Error": clip(c.Problem.Error)}
 	// A commit that timed out can still land, after a later one.
 	if !c.Position.Time.IsZero() && !c.Position.Before(stored) {
 		changed["Watermark"], changed["Seen"], changed["MovedTo"] = c.Position.Time, c.Position.PackSeen(), c.Position.MovedTo
@@ -236,7 +236,7 @@ func (c Checkpoint) cells(stored position.Position) cells {
 		changed["Lease"] = 0
 	}
 	if c.Finish {
-		changed["State"], changed["FinishedAt"] = Finished, spanner.CommitTimestamp
+		changed["State"], changed["FinishedAt"] = Finished, rowstore.CommitTimestamp
 	}
 	return changed
 }

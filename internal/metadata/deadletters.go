@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // Reason is why a change became a dead letter.
@@ -22,10 +21,10 @@ const (
 
 // A DeadLetter describes a change that was set aside.
 type DeadLetter struct {
-	ID         string    `spanner:"ChangeId"`
-	Table      string    `spanner:"TableName"`
-	KeyJSON    string    `spanner:"KeyJson"`
-	CommitTime time.Time `spanner:"CommitTimestamp"`
+	ID         string    `column:"ChangeId"`
+	Table      string    `column:"TableName"`
+	KeyJSON    string    `column:"KeyJson"`
+	CommitTime time.Time `column:"CommitTimestamp"`
 	Reason     Reason
 	Error      string
 	CreatedAt  time.Time
@@ -40,16 +39,16 @@ type Letter struct {
 
 // AddDeadLetters sets changes aside that were never queued.
 func (s *Store) AddDeadLetters(ctx context.Context, term Term, letters []Letter) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		return addDeadLetters(ctx, txn, term.Pipeline, letters)
 	})
 }
 
-func addDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, letters []Letter) error {
+func addDeadLetters(ctx context.Context, txn rowstore.Txn, pipeline string, letters []Letter) error {
 	if len(letters) == 0 {
 		return nil
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	added := make(map[string]bool)
 	for _, letter := range letters {
 		change, err := letter.Item.Change()
@@ -59,7 +58,7 @@ func addDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipe
 		added[change.ID] = true
 		mutations = storedLetter{DeadLetter{
 			ID: change.ID, Table: change.Table, KeyJSON: change.Key.String(), CommitTime: letter.Item.CommitTime,
-			Reason: letter.Reason, Error: letter.Cause, CreatedAt: spanner.CommitTimestamp,
+			Reason: letter.Reason, Error: letter.Cause, CreatedAt: rowstore.CommitTimestamp,
 		}, letter.Item.Data}.replace(mutations, pipeline)
 	}
 	// A change that was read twice can be set aside twice.
@@ -70,7 +69,7 @@ func addDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipe
 	if err := countDeadLetters(ctx, txn, pipeline, int64(len(added)-len(existing))); err != nil {
 		return err
 	}
-	return write(txn, mutations...)
+	return txn.Write(mutations...)
 }
 
 // A storedLetter is a dead letter with its change.
@@ -80,10 +79,10 @@ type storedLetter struct {
 }
 
 // replace appends the mutations that put the letter in place of any with its ID.
-func (l storedLetter) replace(mutations []*spanner.Mutation, pipeline string) []*spanner.Mutation {
-	mutations = append(mutations, spanner.Delete(deadLettersTable, spanner.Key{pipeline, l.ID}.AsPrefix()))
+func (l storedLetter) replace(mutations []rowstore.Mutation, pipeline string) []rowstore.Mutation {
+	mutations = append(mutations, rowstore.Delete(deadLettersTable, rowstore.Prefix{pipeline, l.ID}))
 	for i, piece := range slices.Collect(slices.Chunk(l.Data, pieceSize)) {
-		mutations = append(mutations, spanner.InsertOrUpdateMap(deadLettersTable, cells{
+		mutations = append(mutations, rowstore.Upsert(deadLettersTable, cells{
 			"Pipeline": pipeline, "ChangeId": l.ID, "Piece": i, "TableName": l.Table, "KeyJson": l.KeyJSON,
 			"CommitTimestamp": l.CommitTime, "Reason": l.Reason, "Error": clip(l.Error), "CreatedAt": l.CreatedAt, "Data": piece,
 		}))
@@ -91,18 +90,18 @@ func (l storedLetter) replace(mutations []*spanner.Mutation, pipeline string) []
 	return mutations
 }
 
-func existingDeadLetters(ctx context.Context, txn reader, pipeline string, ids []string) (existing []string, err error) {
+func existingDeadLetters(ctx context.Context, txn rowstore.Reader, pipeline string, ids []string) (existing []string, err error) {
 	type row struct {
-		ID string `spanner:"ChangeId"`
+		ID string `column:"ChangeId"`
 	}
-	var firstPieces []spanner.Key
+	var firstPieces []rowstore.Key
 	for _, id := range ids {
-		firstPieces = append(firstPieces, spanner.Key{pipeline, id, 0})
+		firstPieces = append(firstPieces, rowstore.Key{pipeline, id, 0})
 	}
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	err = each(ctx, txn, deadLettersTable, spanner.KeySetFromKeys(firstPieces...), 0, func(r row) error {
+	err = each(ctx, txn, deadLettersTable, rowstore.Keys(firstPieces), 0, func(r row) error {
 		existing = append(existing, r.ID)
 		return nil
 	})
@@ -110,17 +109,17 @@ func existingDeadLetters(ctx context.Context, txn reader, pipeline string, ids [
 }
 
 // countDeadLetters keeps a total, so that status need not scan the table.
-func countDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, delta int64) error {
-	row, err := one[struct{ DeadLetters int64 }](ctx, forUpdate{txn}, pipelinesTable, spanner.Key{pipeline})
+func countDeadLetters(ctx context.Context, txn rowstore.Txn, pipeline string, delta int64) error {
+	row, err := one[struct{ DeadLetters int64 }](ctx, forUpdate{txn}, pipelinesTable, rowstore.Key{pipeline})
 	if err != nil {
 		return err
 	}
-	return write(txn, updatePipeline(pipeline, cells{"DeadLetters": row.DeadLetters + delta}))
+	return txn.Write(updatePipeline(pipeline, cells{"DeadLetters": row.DeadLetters + delta}))
 }
 
 // DeadLetters returns a pipeline's dead letters, oldest commit first.
 func (s *Store) DeadLetters(ctx context.Context, pipeline string) ([]DeadLetter, error) {
-	letters, err := all[DeadLetter](ctx, s.db.Single(), deadLettersTable, rowsOf(pipeline))
+	letters, err := all[DeadLetter](ctx, s.db.Snapshot(), deadLettersTable, rowsOf(pipeline))
 	letters = slices.CompactFunc(letters, func(a, b DeadLetter) bool { return a.ID == b.ID }) // one for all its pieces
 	slices.SortStableFunc(letters, func(a, b DeadLetter) int { return a.CommitTime.Compare(b.CommitTime) })
 	return letters, err
@@ -128,11 +127,11 @@ func (s *Store) DeadLetters(ctx context.Context, pipeline string) ([]DeadLetter,
 
 // DeadLetter returns a dead letter with its change, or [ErrNotFound].
 func (s *Store) DeadLetter(ctx context.Context, pipeline, id string) (DeadLetter, Item, error) {
-	return readDeadLetter(ctx, s.db.Single(), pipeline, id)
+	return readDeadLetter(ctx, s.db.Snapshot(), pipeline, id)
 }
 
-func readDeadLetter(ctx context.Context, txn reader, pipeline, id string) (letter DeadLetter, item Item, err error) {
-	err = each(ctx, txn, deadLettersTable, spanner.Key{pipeline, id}.AsPrefix(), 0, func(r storedLetter) error {
+func readDeadLetter(ctx context.Context, txn rowstore.Reader, pipeline, id string) (letter DeadLetter, item Item, err error) {
+	err = each(ctx, txn, deadLettersTable, rowstore.Prefix{pipeline, id}, 0, func(r storedLetter) error {
 		letter, item.CommitTime, item.Data = r.DeadLetter, r.CommitTime, append(item.Data, r.Data...)
 		return nil
 	})
@@ -145,7 +144,7 @@ func readDeadLetter(ctx context.Context, txn reader, pipeline, id string) (lette
 // Redrive moves a dead letter to the tail of its key's queue. With repair, the
 // source row is written in its place, since later changes have overtaken it.
 func (s *Store) Redrive(ctx context.Context, p *Pipeline, id string, repair bool) error {
-	return s.removeDeadLetter(ctx, p.Pipeline, id, func(ctx context.Context, txn *spanner.ReadWriteTransaction, letter DeadLetter, item Item) error {
+	return s.removeDeadLetter(ctx, p.Pipeline, id, func(ctx context.Context, txn rowstore.Txn, letter DeadLetter, item Item) error {
 		item.Repair = repair
 		_, err := appendEntries(ctx, txn, p, "", []Entry{{
 			Hash: p.KeyHash(rowcodec.RowOf(letter.Table, letter.KeyJSON)), Table: letter.Table, KeyJSON: letter.KeyJSON, Items: []Item{item},
@@ -156,11 +155,11 @@ func (s *Store) Redrive(ctx context.Context, p *Pipeline, id string, repair bool
 
 // Purge deletes a dead letter for good.
 func (s *Store) Purge(ctx context.Context, pipeline, id string) error {
-	return s.removeDeadLetter(ctx, pipeline, id, func(context.Context, *spanner.ReadWriteTransaction, DeadLetter, Item) error { return nil })
+	return s.removeDeadLetter(ctx, pipeline, id, func(context.Context, rowstore.Txn, DeadLetter, Item) error { return nil })
 }
 
-func (s *Store) removeDeadLetter(ctx context.Context, pipeline, id string, then func(context.Context, *spanner.ReadWriteTransaction, DeadLetter, Item) error) error {
-	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+func (s *Store) removeDeadLetter(ctx context.Context, pipeline, id string, then func(context.Context, rowstore.Txn, DeadLetter, Item) error) error {
+	return s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		letter, item, err := readDeadLetter(ctx, txn, pipeline, id)
 		if err != nil {
 			return err
@@ -168,7 +167,7 @@ func (s *Store) removeDeadLetter(ctx context.Context, pipeline, id string, then 
 		if err := countDeadLetters(ctx, txn, pipeline, -1); err != nil {
 			return err
 		}
-		if err := write(txn, spanner.Delete(deadLettersTable, spanner.Key{pipeline, id}.AsPrefix())); err != nil {
+		if err := txn.Write(rowstore.Delete(deadLettersTable, rowstore.Prefix{pipeline, id})); err != nil {
 			return err
 		}
 		return then(ctx, txn, letter, item)

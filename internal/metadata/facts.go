@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A fact is a named text that lasts until its pipeline is deleted.
@@ -18,21 +18,21 @@ const (
 	sinkFacts    = "sink/"
 )
 
-func readFact(ctx context.Context, txn reader, pipeline, name string) (value string, found bool, err error) {
-	row, err := one[fact](ctx, txn, factsTable, spanner.Key{pipeline, name})
+func readFact(ctx context.Context, txn rowstore.Reader, pipeline, name string) (value string, found bool, err error) {
+	row, err := one[fact](ctx, txn, factsTable, rowstore.Key{pipeline, name})
 	if errors.Is(err, ErrNotFound) {
 		return "", false, nil
 	}
 	return row.Value, err == nil, err
 }
 
-func writeFact(txn *spanner.ReadWriteTransaction, pipeline, name, value string) error {
-	return write(txn, spanner.InsertOrUpdateMap(factsTable, cells{"Pipeline": pipeline, "Name": name, "Value": value}))
+func writeFact(txn rowstore.Txn, pipeline, name, value string) error {
+	return txn.Write(rowstore.Upsert(factsTable, cells{"Pipeline": pipeline, "Name": name, "Value": value}))
 }
 
 // Remember stores a sink's value under a name unless one is there, and returns the one that is.
 func (s *Store) Remember(ctx context.Context, term Term, name, value string) (stored string, err error) {
-	err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+	err = s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) (err error) {
 		var found bool
 		if stored, found, err = readFact(ctx, forUpdate{txn}, term.Pipeline, sinkFacts+name); found || err != nil {
 			return err
@@ -48,7 +48,7 @@ func (s *Store) Baseline(ctx context.Context, pipeline string) (string, error) {
 	if old, err := s.isOld(ctx); old || err != nil {
 		return "", err
 	}
-	return readBaseline(ctx, s.db.Single(), pipeline)
+	return readBaseline(ctx, s.db.Snapshot(), pipeline)
 }
 
 // baselinePiece is under Spanner's 2,621,440 characters a string, which the outline
@@ -56,11 +56,11 @@ func (s *Store) Baseline(ctx context.Context, pipeline string) (string, error) {
 const baselinePiece = 1 << 20
 
 // baselineRows are the fact and its further pieces, "baseline#0001" and so on.
-func baselineRows(pipeline string) spanner.KeySet {
-	return spanner.KeyRange{Start: spanner.Key{pipeline, baselineFact}, End: spanner.Key{pipeline, baselineFact + "$"}}
+func baselineRows(pipeline string) rowstore.KeySet {
+	return rowstore.Range{Start: rowstore.Key{pipeline, baselineFact}, End: rowstore.Key{pipeline, baselineFact + "$"}}
 }
 
-func readBaseline(ctx context.Context, txn reader, pipeline string) (string, error) {
+func readBaseline(ctx context.Context, txn rowstore.Reader, pipeline string) (string, error) {
 	var text strings.Builder
 	err := each(ctx, txn, factsTable, baselineRows(pipeline), 0, func(piece fact) error {
 		text.WriteString(piece.Value)
@@ -69,8 +69,8 @@ func readBaseline(ctx context.Context, txn reader, pipeline string) (string, err
 	return text.String(), err
 }
 
-func writeBaseline(txn *spanner.ReadWriteTransaction, pipeline, text string) error {
-	if err := write(txn, spanner.Delete(factsTable, baselineRows(pipeline))); err != nil {
+func writeBaseline(txn rowstore.Txn, pipeline, text string) error {
+	if err := txn.Write(rowstore.Delete(factsTable, baselineRows(pipeline))); err != nil {
 		return err
 	}
 	name, pieces := baselineFact, 0
@@ -87,7 +87,7 @@ func writeBaseline(txn *spanner.ReadWriteTransaction, pipeline, text string) err
 // ReplaceBaseline stores next and changes the notes, unless the baseline is no
 // longer old: then another worker has looked at the source meanwhile.
 func (s *Store) ReplaceBaseline(ctx context.Context, term Term, old, next string, change func(*Notes)) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		if stored, err := readBaseline(ctx, forUpdate{txn}, term.Pipeline); stored != old || err != nil {
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // Under `sequencing: workflow` a key's row comes and goes with each change, and
@@ -23,7 +23,7 @@ type keyList struct {
 
 func listOf(hash string) int64 { return int64(crc32.ChecksumIEEE([]byte(hash)) % keyLists) }
 
-func listedHashes(ctx context.Context, txn reader, pipeline string) (hashes []string, err error) {
+func listedHashes(ctx context.Context, txn rowstore.Reader, pipeline string) (hashes []string, err error) {
 	err = each(ctx, txn, keyListsTable, rowsOf(pipeline), 0, func(list keyList) error {
 		hashes = append(hashes, list.KeyHashes...)
 		return nil
@@ -31,7 +31,7 @@ func listedHashes(ctx context.Context, txn reader, pipeline string) (hashes []st
 	return hashes, err
 }
 
-func listedKeys[Row any](ctx context.Context, txn reader, pipeline string) ([]Row, error) {
+func listedKeys[Row any](ctx context.Context, txn rowstore.Reader, pipeline string) ([]Row, error) {
 	hashes, err := listedHashes(ctx, txn, pipeline)
 	if err != nil {
 		return nil, err
@@ -40,18 +40,18 @@ func listedKeys[Row any](ctx context.Context, txn reader, pipeline string) ([]Ro
 }
 
 // relist must be called at most once in a transaction, which does not see its own writes.
-func relist(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, added, removed []string) error {
+func relist(ctx context.Context, txn rowstore.Txn, pipeline string, added, removed []string) error {
 	lists := make(map[int64]map[string]bool)
-	var keys []spanner.Key
+	var keys []rowstore.Key
 	for _, hash := range slices.Concat(added, removed) {
 		if n := listOf(hash); lists[n] == nil {
-			lists[n], keys = make(map[string]bool), append(keys, spanner.Key{pipeline, n})
+			lists[n], keys = make(map[string]bool), append(keys, rowstore.Key{pipeline, n})
 		}
 	}
 	if len(keys) == 0 {
 		return nil
 	}
-	err := each(ctx, forUpdate{txn}, keyListsTable, spanner.KeySetFromKeys(keys...), 0, func(list keyList) error {
+	err := each(ctx, forUpdate{txn}, keyListsTable, rowstore.Keys(keys), 0, func(list keyList) error {
 		for _, hash := range list.KeyHashes {
 			lists[list.List][hash] = true
 		}
@@ -66,11 +66,11 @@ func relist(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline str
 	for _, hash := range added {
 		lists[listOf(hash)][hash] = true
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	for n, hashes := range lists {
-		mutations = append(mutations, spanner.InsertOrUpdateMap(keyListsTable, cells{"Pipeline": pipeline, "List": n, "KeyHashes": slices.Sorted(maps.Keys(hashes))}))
+		mutations = append(mutations, rowstore.Upsert(keyListsTable, cells{"Pipeline": pipeline, "List": n, "KeyHashes": slices.Sorted(maps.Keys(hashes))}))
 	}
-	return write(txn, mutations...)
+	return txn.Write(mutations...)
 }
 
 // rolloutTime is how long workers of version 1 may go on beside newer ones. None
@@ -88,7 +88,7 @@ func (s *Store) ListStrayKeys(ctx context.Context, pipeline string, notes Notes)
 
 func (s *Store) listStrayKeys(ctx context.Context, pipeline string) error {
 	type row struct{ KeyHash string }
-	snapshot := s.db.Snapshot(time.Time{})
+	snapshot := s.db.Snapshot()
 	listed, err := listedHashes(ctx, snapshot, pipeline)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (s *Store) listStrayKeys(ctx context.Context, pipeline string) error {
 		return err
 	}
 	// Listing one that has gone since does no harm.
-	return s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.db.Transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		return relist(ctx, txn, pipeline, strays, nil)
 	})
 }

@@ -2,21 +2,21 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"time"
-
-	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A KeyStatus describes a key's queue without revealing the key. A key has a
 // row exactly while its queue is not empty.
 type KeyStatus struct {
-	Hash  string `spanner:"KeyHash"`
-	Table string `spanner:"TableName"`
+	Hash  string `column:"KeyHash"`
+	Table string `column:"TableName"`
 	// PartitionID is the reader that began the queue.
-	PartitionID string `spanner:"PartitionId"`
+	PartitionID string `column:"PartitionId"`
 	// Head and Tail bound the queue's sequence numbers. A queue begins at a
 	// random one, so that a worker that wakes up late cannot take a new queue
 	// for the one that it was applying.
@@ -30,7 +30,7 @@ type KeyStatus struct {
 	Held bool
 	// Failures counts the failed attempts at the head.
 	Failures   int64
-	FailedAt   spanner.NullTime
+	FailedAt   sql.NullTime
 	ErrorClass tideline.ErrorClass
 	Hint       string
 }
@@ -66,7 +66,7 @@ func HeldTables(keys []KeyStatus) map[string]KeyStatus {
 type Key struct {
 	KeyStatus
 	// KeyJSON is [tideline.Key.String].
-	KeyJSON string `spanner:"KeyJson"`
+	KeyJSON string `column:"KeyJson"`
 	Error   string
 }
 
@@ -85,14 +85,14 @@ type Failure struct {
 // into adds the failure, and the visit that found it, to a key's cells. That ends any claim.
 func (f Failure) into(c cells) cells {
 	c["Held"], c["Failures"], c["FailedAt"], c["ErrorClass"] = f.Held, f.Count, nullable(f.At), f.Class
-	c["Hint"], c["Error"], c["VisitedAt"] = clip(f.Hint), clip(f.Error), spanner.CommitTimestamp
+	c["Hint"], c["Error"], c["VisitedAt"] = clip(f.Hint), clip(f.Error), rowstore.CommitTimestamp
 	c["ClaimedBy"], c["ClaimedUntil"] = retryAfter, nullable(f.NotBefore)
 	return c
 }
 
 // Key returns a key that has a queue, or [ErrNotFound].
 func (s *Store) Key(ctx context.Context, pipeline, hash string) (Key, error) {
-	return one[Key](ctx, s.db.Single(), keysTable, spanner.Key{pipeline, hash})
+	return one[Key](ctx, s.db.Snapshot(), keysTable, rowstore.Key{pipeline, hash})
 }
 
 // Keys returns all the keys that have a queue, by a strong read.
@@ -101,14 +101,14 @@ func (s *Store) Keys(ctx context.Context, pipeline string) ([]Key, error) {
 	if err != nil {
 		return nil, err
 	} else if old {
-		return all[Key](ctx, s.db.Single(), keysTable, rowsOf(pipeline))
+		return all[Key](ctx, s.db.Snapshot(), keysTable, rowsOf(pipeline))
 	}
-	return listedKeys[Key](ctx, s.db.Snapshot(time.Time{}), pipeline)
+	return listedKeys[Key](ctx, s.db.Snapshot(), pipeline)
 }
 
 // KeyStatuses returns those of the keys that have a queue, by a strong read.
 func (s *Store) KeyStatuses(ctx context.Context, pipeline string, hashes []string) (map[string]KeyStatus, error) {
-	keys, err := some[KeyStatus](ctx, s.db.Single(), keysTable, pipeline, hashes)
+	keys, err := some[KeyStatus](ctx, s.db.Snapshot(), keysTable, pipeline, hashes)
 	found := make(map[string]KeyStatus, len(keys))
 	for _, key := range keys {
 		found[key.Hash] = key
@@ -119,7 +119,7 @@ func (s *Store) KeyStatuses(ctx context.Context, pipeline string, hashes []strin
 // KeysOf returns those of the keys that have a queue, if the term still lasts.
 // A pipeline that has taken the name since may have another sink.
 func (s *Store) KeysOf(ctx context.Context, term Term, hashes []string) ([]Key, error) {
-	snapshot := s.db.Snapshot(time.Time{})
+	snapshot := s.db.Snapshot()
 	if err := checkTerm(ctx, snapshot, term); err != nil {
 		return nil, err
 	}
@@ -158,18 +158,18 @@ type ClaimedKey struct {
 func (s *Store) ClaimKeys(ctx context.Context, term Term, hashes []string, claim Claim) (keys []ClaimedKey, err error) {
 	type row struct {
 		Key
-		ClaimedBy    spanner.NullString
-		ClaimedUntil spanner.NullTime
+		ClaimedBy    sql.NullString
+		ClaimedUntil sql.NullTime
 	}
-	err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		rows, err := some[row](ctx, forUpdate{txn}, keysTable, term.Pipeline, hashes)
 		if err != nil {
 			return err
 		}
 		keys = nil
-		var mutations []*spanner.Mutation
+		var mutations []rowstore.Mutation
 		for _, r := range rows {
-			other, until := Claimant(r.ClaimedBy.StringVal), r.ClaimedUntil.Time
+			other, until := Claimant(r.ClaimedBy.String), r.ClaimedUntil.Time
 			if other != claim.By && until.After(time.Now()) && (other != retryAfter || !claim.Ordered) {
 				keys = append(keys, ClaimedKey{r.Key, until, other == retryAfter})
 				continue
@@ -177,12 +177,12 @@ func (s *Store) ClaimKeys(ctx context.Context, term Term, hashes []string, claim
 			keys = append(keys, ClaimedKey{Key: r.Key})
 			mutations = append(mutations, updateKey(term.Pipeline, r.Hash, cells{"ClaimedBy": claim.By, "ClaimedUntil": claim.Until}))
 		}
-		return write(txn, mutations...)
+		return txn.Write(mutations...)
 	})
 	return keys, err
 }
 
-func updateKey(pipeline, hash string, changed cells) *spanner.Mutation {
+func updateKey(pipeline, hash string, changed cells) rowstore.Mutation {
 	changed["Pipeline"], changed["KeyHash"] = pipeline, hash
-	return spanner.UpdateMap(keysTable, changed)
+	return rowstore.Update(keysTable, changed)
 }

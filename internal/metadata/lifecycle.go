@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // ErrNameTaken reports that a name belongs to another stream or sink.
@@ -44,7 +43,7 @@ func (s *Store) Begin(ctx context.Context, name, owner string, definition Defini
 	if err != nil {
 		return nil, err
 	}
-	err = s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		if err := checkStrayRows(ctx, txn, name, staged); err != nil {
 			return err
 		}
@@ -54,7 +53,7 @@ func (s *Store) Begin(ctx context.Context, name, owner string, definition Defini
 			return errStrayRows
 		case errors.Is(err, ErrNotFound):
 			p = newPipeline(name, definition, origin)
-			err = write(txn, rootOf(p, origin.Tasks), spanner.Delete(factsTable, spanner.Key{name, strayRowsFact}))
+			err = txn.Write(rootOf(p, origin.Tasks), rowstore.Delete(factsTable, rowstore.Key{name, strayRowsFact}))
 		case err != nil || p.Owner == owner:
 			return err
 		default:
@@ -76,7 +75,7 @@ func (s *Store) Begin(ctx context.Context, name, owner string, definition Defini
 		if err := writePipeline(txn, p); err != nil {
 			return err
 		}
-		return write(txn, updatePipeline(name, cells{"ResumedAt": spanner.CommitTimestamp}))
+		return txn.Write(updatePipeline(name, cells{"ResumedAt": rowstore.CommitTimestamp}))
 	})
 	if err != nil {
 		return nil, err
@@ -97,7 +96,7 @@ func newPipeline(name string, definition Definition, origin Origin) *Pipeline {
 }
 
 // rootOf inserts the partition that begins the read span. Its parents are the tasks.
-func rootOf(p *Pipeline, tasks []Announcement) *spanner.Mutation {
+func rootOf(p *Pipeline, tasks []Announcement) rowstore.Mutation {
 	root := Announcement{Start: p.ReadSpan.Start}
 	for _, task := range tasks {
 		root.Parents = append(root.Parents, task.Token)
@@ -107,7 +106,7 @@ func rootOf(p *Pipeline, tasks []Announcement) *spanner.Mutation {
 
 // reseed begins a read span with a new root. The caller must delete the other
 // partitions: the span meets the same tokens again, and must not find them finished.
-func reseed(txn *spanner.ReadWriteTransaction, old *Survey, start time.Time) error {
+func reseed(txn rowstore.Txn, old *Survey, start time.Time) error {
 	p := old.Pipeline
 	p.RemovedChanges = old.Changes()
 	p.RemovedPartitions += int64(len(old.Partitions))
@@ -116,8 +115,8 @@ func reseed(txn *spanner.ReadWriteTransaction, old *Survey, start time.Time) err
 	}
 	old.Partitions, old.Shards = nil, nil
 	p.ReadSpan = Span{start, p.End}
-	oldRoot := spanner.Delete(partitionsTable, spanner.Key{p.Pipeline, RootID})
-	if err := write(txn, spanner.Delete(shardsTable, rowsOf(p.Pipeline)), oldRoot, rootOf(p, nil)); err != nil {
+	oldRoot := rowstore.Delete(partitionsTable, rowstore.Key{p.Pipeline, RootID})
+	if err := txn.Write(rowstore.Delete(shardsTable, rowsOf(p.Pipeline)), oldRoot, rootOf(p, nil)); err != nil {
 		return err
 	}
 	return writePipeline(txn, p)
@@ -128,7 +127,7 @@ func reseed(txn *spanner.ReadWriteTransaction, old *Survey, start time.Time) err
 // the pipeline is completed. It changes nothing if work is left.
 func (s *Store) Complete(ctx context.Context, term Term) (survey *Survey, err error) {
 	for more := true; more && err == nil; {
-		err = s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+		err = s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) (err error) {
 			more = false
 			survey, err = readSurvey(ctx, txn, term.Pipeline)
 			if err != nil || !survey.Done() {
@@ -143,7 +142,7 @@ func (s *Store) Complete(ctx context.Context, term Term) (survey *Survey, err er
 
 // endSpan reports more if it has only deleted a page of the span's partitions. They
 // are all finished, so nothing misses them meanwhile.
-func endSpan(ctx context.Context, txn *spanner.ReadWriteTransaction, survey *Survey) (more bool, err error) {
+func endSpan(ctx context.Context, txn rowstore.Txn, survey *Survey) (more bool, err error) {
 	p := survey.Pipeline
 	if next := p.ReadSpan.End.Add(time.Nanosecond); next.After(p.Watermark) {
 		p.Watermark = next
@@ -172,7 +171,7 @@ func endSpan(ctx context.Context, txn *spanner.ReadWriteTransaction, survey *Sur
 // Rewind makes the pipeline read again from an earlier time, and ends its
 // term. It is the one thing that moves a watermark back. Queues are kept.
 func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
-	err := s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err := s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		survey, err := readSurvey(ctx, txn, term.Pipeline)
 		if err != nil {
 			return err
@@ -207,12 +206,12 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 
 // Delete removes all that is stored for a pipeline, queues and dead letters too.
 func (s *Store) Delete(ctx context.Context, name string) error {
-	err := s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		mutations := []*spanner.Mutation{spanner.Delete(partitionsTable, spanner.Key{name, RootID})}
+	err := s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
+		mutations := []rowstore.Mutation{rowstore.Delete(partitionsTable, rowstore.Key{name, RootID})}
 		for _, table := range []string{pipelinesTable, shardsTable, keysTable, keyListsTable, queueTable, deadLettersTable, factsTable} {
-			mutations = append(mutations, spanner.Delete(table, rowsOf(name)))
+			mutations = append(mutations, rowstore.Delete(table, rowsOf(name)))
 		}
-		if err := write(txn, mutations...); err != nil {
+		if err := txn.Write(mutations...); err != nil {
 			return err
 		}
 		return sweepOnce(ctx, txn, name)
@@ -225,7 +224,7 @@ func (s *Store) Delete(ctx context.Context, name string) error {
 
 // Move gives a stopped pipeline another destination.
 func (s *Store) Move(ctx context.Context, term Term, sink tideline.SinkConfig, identity string) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		p, err := readPipeline(ctx, txn, term.Pipeline)
 		if err != nil {
 			return err
@@ -244,7 +243,7 @@ func (s *Store) AddTasks(ctx context.Context, term Term, tasks []Announcement, c
 	for {
 		page := tasks[:min(len(tasks), PageSize)]
 		tasks = tasks[len(page):]
-		err := s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 			p, err := readPipeline(ctx, txn, term.Pipeline)
 			if err != nil {
 				return err

@@ -38,6 +38,7 @@ type strictStore struct {
 }
 
 func newStrictStore(t *testing.T) *strictStore {
+	onlyOnSpanner(t)
 	proxy, err := simulator.Start(simulator.Options{Upstream: emulator.Addr})
 	require.NoError(t, err)
 	t.Cleanup(proxy.Stop)

@@ -13,13 +13,16 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/position"
+	"github.com/tideline-cdc/tideline/internal/rowstore/memory"
 )
 
 var (
 	emulator *devstack.Spanner
 	// store is shared, so each test also runs beside the rows of other pipelines.
 	store *metadata.Store
-	names atomic.Int64
+	// inMemory is true in the second run of the tests.
+	inMemory bool
+	names    atomic.Int64
 )
 
 func TestMain(m *testing.M) {
@@ -41,8 +44,24 @@ func runTests(m *testing.M) (err error) {
 		return err
 	}
 	defer store.Close()
+	if m.Run() != 0 {
+		return nil // its exit code stands
+	}
+	// The simulation relies on the store in memory, so that passes the same tests.
+	db, err := memory.New(metadata.DDL())
+	if err != nil {
+		return err
+	}
+	store, inMemory = metadata.New(db), true
 	m.Run()
 	return nil
+}
+
+// onlyOnSpanner is for a test that makes a database of its own.
+func onlyOnSpanner(t *testing.T) {
+	if inMemory {
+		t.Skip("it has run on the emulator")
+	}
 }
 
 func newName() string { return fmt.Sprint("name", names.Add(1)) }

@@ -2,10 +2,11 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // Notes are what workers and operators tell each other of a pipeline. Nothing
@@ -85,12 +86,12 @@ type Ruling struct {
 }
 
 type notesRow struct {
-	Notes     spanner.NullString
-	ResumedAt spanner.NullTime
+	Notes     sql.NullString
+	ResumedAt sql.NullTime
 }
 
 func (r notesRow) notes() (n Notes) {
-	_ = json.Unmarshal([]byte(r.Notes.StringVal), &n) // none, or damaged ones, are taken anew
+	_ = json.Unmarshal([]byte(r.Notes.String), &n) // none, or damaged ones, are taken anew
 	n.ResumedAt = r.ResumedAt.Time
 	return n
 }
@@ -100,7 +101,7 @@ func (s *Store) Glance(ctx context.Context, name string) (*Pipeline, Notes, erro
 	row, err := one[struct {
 		pipelineRow
 		notesRow
-	}](ctx, s.db.Single(), pipelinesTable, spanner.Key{name})
+	}](ctx, s.db.Snapshot(), pipelinesTable, rowstore.Key{name})
 	if err != nil {
 		return nil, Notes{}, err
 	}
@@ -110,13 +111,13 @@ func (s *Store) Glance(ctx context.Context, name string) (*Pipeline, Notes, erro
 
 // UpdateNotes changes the notes. change may be called more than once.
 func (s *Store) UpdateNotes(ctx context.Context, term Term, change func(*Notes)) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		return updateNotes(ctx, txn, term.Pipeline, change)
 	})
 }
 
-func updateNotes(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, change func(*Notes)) error {
-	row, err := one[notesRow](ctx, forUpdate{txn}, pipelinesTable, spanner.Key{pipeline})
+func updateNotes(ctx context.Context, txn rowstore.Txn, pipeline string, change func(*Notes)) error {
+	row, err := one[notesRow](ctx, forUpdate{txn}, pipelinesTable, rowstore.Key{pipeline})
 	if err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ func updateNotes(ctx context.Context, txn *spanner.ReadWriteTransaction, pipelin
 	if err != nil {
 		return err
 	}
-	return write(txn, updatePipeline(pipeline, cells{"Notes": string(text)}))
+	return txn.Write(updatePipeline(pipeline, cells{"Notes": string(text)}))
 }
 
 // NoteReadAhead records that a row from that time of the source goes to the replica out of its turn.

@@ -3,14 +3,14 @@ package metadata
 import (
 	"context"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/hex"
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline/internal/gate"
 	"github.com/tideline-cdc/tideline/internal/position"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // PartitionState only moves forward, in the order of its constants.
@@ -63,24 +63,24 @@ type Announcement struct {
 	Owner *ShardLease
 }
 
-func (a Announcement) insert(p *Pipeline) *spanner.Mutation {
-	return spanner.InsertMap(partitionsTable, a.cells(p))
+func (a Announcement) insert(p *Pipeline) rowstore.Mutation {
+	return rowstore.Insert(partitionsTable, a.cells(p))
 }
 
 func (a Announcement) cells(p *Pipeline) cells {
 	return cells{
 		"Pipeline": p.Pipeline, "PartitionId": PartitionID(a.Token),
-		"PartitionToken": spanner.NullString{StringVal: a.Token, Valid: a.Token != ""}, "ParentTokens": a.Parents,
+		"PartitionToken": sql.NullString{String: a.Token, Valid: a.Token != ""}, "ParentTokens": a.Parents,
 		"StartTimestamp": a.Start, "EndTimestamp": nullable(p.ReadSpan.End),
 		"HeartbeatMillis": time.Duration(p.Settings.Source.HeartbeatInterval).Milliseconds(),
-		"State":           Created, "Watermark": a.Start, "CreatedAt": spanner.CommitTimestamp,
+		"State":           Created, "Watermark": a.Start, "CreatedAt": rowstore.CommitTimestamp,
 		"Lease": 0, "Changes": 0, "SnapshotTable": a.SnapshotTable, "SnapshotTask": a.SnapshotTask, "Hint": "", "Error": "",
 	}
 }
 
-func updatePartition(pipeline, id string, changed cells) *spanner.Mutation {
+func updatePartition(pipeline, id string, changed cells) rowstore.Mutation {
 	changed["Pipeline"], changed["PartitionId"] = pipeline, id
-	return spanner.UpdateMap(partitionsTable, changed)
+	return rowstore.Update(partitionsTable, changed)
 }
 
 // A Problem is why something makes no progress. The zero Problem is none.
@@ -93,12 +93,12 @@ type Problem struct {
 
 // A PartitionStatus is the small columns of a partition.
 type PartitionStatus struct {
-	ID             string `spanner:"PartitionId"`
+	ID             string `column:"PartitionId"`
 	State          PartitionState
 	StartTimestamp time.Time
 	Watermark      time.Time
 	CreatedAt      time.Time
-	CheckpointAt   spanner.NullTime
+	CheckpointAt   sql.NullTime
 	// Lease is zero while no reader has the partition.
 	Lease         int64
 	Changes       int64
@@ -114,9 +114,9 @@ func (p PartitionStatus) IsUnfinishedSnapshot() bool {
 // A Partition is a partition's whole row.
 type Partition struct {
 	PartitionStatus
-	PartitionToken                     spanner.NullString
+	PartitionToken                     sql.NullString
 	ParentTokens                       []string
-	ScheduledAt, RunningAt, FinishedAt spanner.NullTime
+	ScheduledAt, RunningAt, FinishedAt sql.NullTime
 	Seen                               []byte
 	MovedTo                            []string
 	SnapshotTask                       []byte
@@ -129,7 +129,7 @@ func (p Partition) Position() position.Position {
 
 // Partition returns a partition's own row, or [ErrNotFound].
 func (s *Store) Partition(ctx context.Context, pipeline, id string) (Partition, error) {
-	return one[Partition](ctx, s.db.Single(), partitionsTable, spanner.Key{pipeline, id})
+	return one[Partition](ctx, s.db.Snapshot(), partitionsTable, rowstore.Key{pipeline, id})
 }
 
 // Partitions returns all of a pipeline's partitions, each with what its shard knows of it.
@@ -138,13 +138,13 @@ func (s *Store) Partitions(ctx context.Context, pipeline string) (partitions []P
 	if err != nil {
 		return nil, err
 	} else if old {
-		err = each(ctx, s.db.Single(), partitionsTable, rowsOf(pipeline), 0, func(row Partition) error {
+		err = each(ctx, s.db.Snapshot(), partitionsTable, rowsOf(pipeline), 0, func(row Partition) error {
 			partitions = append(partitions, PlacedPartition{Partition: row})
 			return nil
 		})
 		return partitions, err
 	}
-	snapshot := s.db.Snapshot(time.Time{})
+	snapshot := s.db.Snapshot()
 	shards, err := all[Shard](ctx, snapshot, shardsTable, rowsOf(pipeline))
 	if err != nil {
 		return nil, err
@@ -162,24 +162,24 @@ func (s *Store) Partitions(ctx context.Context, pipeline string) (partitions []P
 // Loose returns the partitions that stand for themselves in a survey: all but
 // those that a shard has, and those that are finished and counted.
 func (s *Store) Loose(ctx context.Context, pipeline string) ([]PartitionStatus, error) {
-	return partitionsOf[PartitionStatus](ctx, s.db.Snapshot(time.Time{}), pipeline, spanner.NullInt64{})
+	return partitionsOf[PartitionStatus](ctx, s.db.Snapshot(), pipeline, sql.NullInt64{})
 }
 
 // Tasks returns the whole rows of those of the partitions that exist.
 func (s *Store) Tasks(ctx context.Context, pipeline string, ids []string) ([]Partition, error) {
-	return some[Partition](ctx, s.db.Single(), partitionsTable, pipeline, ids)
+	return some[Partition](ctx, s.db.Snapshot(), partitionsTable, pipeline, ids)
 }
 
 // Progress returns what a gate needs to know of those partitions that exist.
 func (s *Store) Progress(ctx context.Context, pipeline string, ids []string) (map[string]gate.Progress, error) {
 	type row struct {
-		ID        string `spanner:"PartitionId"`
+		ID        string `column:"PartitionId"`
 		State     PartitionState
 		Watermark time.Time
 		MovedTo   []string
 	}
 	known := make(map[string]gate.Progress, len(ids))
-	err := each(ctx, s.db.Single(), partitionsTable, keysOf(pipeline, ids), 0, func(r row) error {
+	err := each(ctx, s.db.Snapshot(), partitionsTable, keysOf(pipeline, ids), 0, func(r row) error {
 		known[r.ID] = gate.Progress{Finished: r.State == Finished, Position: position.Position{Time: r.Watermark, MovedTo: r.MovedTo}}
 		return nil
 	})
@@ -190,16 +190,16 @@ func (s *Store) Progress(ctx context.Context, pipeline string, ids []string) (ma
 // It returns the row as it was before. A finished partition gets no lease.
 func (s *Store) Lease(ctx context.Context, p *Pipeline, id string) (row Partition, lease int64, err error) {
 	lease = random()
-	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		row, err = one[Partition](ctx, forUpdate{txn}, partitionsTable, spanner.Key{p.Pipeline, id})
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn rowstore.Txn) error {
+		row, err = one[Partition](ctx, forUpdate{txn}, partitionsTable, rowstore.Key{p.Pipeline, id})
 		if err != nil || row.State == Finished {
 			return err
 		}
-		changed := cells{"Lease": lease, "State": Reading, "CheckpointAt": spanner.CommitTimestamp}
+		changed := cells{"Lease": lease, "State": Reading, "CheckpointAt": rowstore.CommitTimestamp}
 		if !row.RunningAt.Valid {
-			changed["RunningAt"] = spanner.CommitTimestamp
+			changed["RunningAt"] = rowstore.CommitTimestamp
 		}
-		return write(txn, updatePartition(p.Pipeline, id, changed))
+		return txn.Write(updatePartition(p.Pipeline, id, changed))
 	})
 	return row, lease, err
 }

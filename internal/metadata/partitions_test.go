@@ -130,7 +130,7 @@ func (f *fixture) prune() (left []string) {
 	rows, err := store.Partitions(f.ctx, f.name)
 	require.NoError(f.t, err)
 	for _, row := range rows {
-		left = append(left, row.PartitionToken.StringVal)
+		left = append(left, row.PartitionToken.String)
 	}
 	return left
 }

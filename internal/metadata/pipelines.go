@@ -4,17 +4,17 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // PipelineState is what a pipeline's detector last said of it. A detector that
@@ -93,7 +93,7 @@ type pipelineRow struct {
 	State                                          PipelineState
 	Definition                                     string
 	Salt                                           []byte
-	ClaimCursor, EndTimestamp, SnapshotTimestamp   spanner.NullTime
+	ClaimCursor, EndTimestamp, SnapshotTimestamp   sql.NullTime
 	Watermark, StartTimestamp                      time.Time
 	RemovedPartitions, RemovedChanges, DeadLetters int64
 }
@@ -110,20 +110,20 @@ func (r pipelineRow) pipeline() (*Pipeline, error) {
 	return p, nil
 }
 
-func readPipeline(ctx context.Context, txn reader, name string) (*Pipeline, error) {
-	row, err := one[pipelineRow](ctx, txn, pipelinesTable, spanner.Key{name})
+func readPipeline(ctx context.Context, txn rowstore.Reader, name string) (*Pipeline, error) {
+	row, err := one[pipelineRow](ctx, txn, pipelinesTable, rowstore.Key{name})
 	if err != nil {
 		return nil, err
 	}
 	return row.pipeline()
 }
 
-func writePipeline(txn *spanner.ReadWriteTransaction, p *Pipeline) error {
+func writePipeline(txn rowstore.Txn, p *Pipeline) error {
 	definition, err := json.Marshal(p.Definition)
 	if err != nil {
 		return err
 	}
-	return write(txn, spanner.InsertOrUpdateMap(pipelinesTable, cells{
+	return txn.Write(rowstore.Upsert(pipelinesTable, cells{
 		"Pipeline": p.Pipeline, "Epoch": p.Epoch, "Owner": p.Owner, "State": p.State,
 		"Definition": string(definition), "Salt": p.Salt, "ClaimCursor": nullable(p.Cursor), "Watermark": p.Watermark,
 		"StartTimestamp": p.ReadSpan.Start, "EndTimestamp": nullable(p.ReadSpan.End), "SnapshotTimestamp": nullable(p.SnapshotAt),
@@ -133,19 +133,19 @@ func writePipeline(txn *spanner.ReadWriteTransaction, p *Pipeline) error {
 
 // updatePipeline writes only the given cells. Spanner locks cells, so this
 // does not conflict with readers' checks of the epoch.
-func updatePipeline(name string, changed cells) *spanner.Mutation {
+func updatePipeline(name string, changed cells) rowstore.Mutation {
 	changed["Pipeline"] = name
-	return spanner.UpdateMap(pipelinesTable, changed)
+	return rowstore.Update(pipelinesTable, changed)
 }
 
 // Pipeline returns a pipeline, or [ErrNotFound].
 func (s *Store) Pipeline(ctx context.Context, name string) (*Pipeline, error) {
-	return readPipeline(ctx, s.db.Single(), name)
+	return readPipeline(ctx, s.db.Snapshot(), name)
 }
 
 // Pipelines returns all the database's pipelines, by name.
 func (s *Store) Pipelines(ctx context.Context) (pipelines []*Pipeline, err error) {
-	err = each(ctx, s.db.Single(), pipelinesTable, spanner.AllKeys(), 0, func(row pipelineRow) error {
+	err = each(ctx, s.db.Snapshot(), pipelinesTable, rowstore.Prefix{}, 0, func(row pipelineRow) error {
 		p, err := row.pipeline()
 		pipelines = append(pipelines, p)
 		return err
@@ -155,7 +155,7 @@ func (s *Store) Pipelines(ctx context.Context) (pipelines []*Pipeline, err error
 
 // CountActive counts the database's pipelines that are running or paused.
 func (s *Store) CountActive(ctx context.Context) (n int, err error) {
-	err = each(ctx, s.db.Single(), pipelinesTable, spanner.AllKeys(), 0, func(row struct{ State PipelineState }) error {
+	err = each(ctx, s.db.Snapshot(), pipelinesTable, rowstore.Prefix{}, 0, func(row struct{ State PipelineState }) error {
 		if row.State == Running || row.State == Paused {
 			n++
 		}
@@ -165,8 +165,8 @@ func (s *Store) CountActive(ctx context.Context) (n int, err error) {
 }
 
 // fenced runs fn in a transaction that commits only while the term lasts.
-func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
-	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, rowstore.Txn) error) error {
+	return s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		if err := checkTerm(ctx, txn, term); err != nil {
 			return err
 		}
@@ -177,14 +177,14 @@ func (s *Store) fenced(ctx context.Context, term Term, fn func(context.Context, 
 // inSpan is fenced for a reader's commit, which also relies on the read span that p
 // has. A term can have several spans. A reader that still had the one before would
 // take each new partition to lie past its end, and finish it unread.
-func (s *Store) inSpan(ctx context.Context, p *Pipeline, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
+func (s *Store) inSpan(ctx context.Context, p *Pipeline, fn func(context.Context, rowstore.Txn) error) error {
 	type row struct {
 		Term
 		StartTimestamp time.Time
-		EndTimestamp   spanner.NullTime
+		EndTimestamp   sql.NullTime
 	}
-	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		current, err := one[row](ctx, txn, pipelinesTable, spanner.Key{p.Pipeline})
+	return s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
+		current, err := one[row](ctx, txn, pipelinesTable, rowstore.Key{p.Pipeline})
 		switch {
 		case errors.Is(err, ErrNotFound):
 			return ErrSuperseded
@@ -200,8 +200,8 @@ func (s *Store) inSpan(ctx context.Context, p *Pipeline, fn func(context.Context
 	})
 }
 
-func checkTerm(ctx context.Context, txn reader, term Term) error {
-	current, err := one[Term](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+func checkTerm(ctx context.Context, txn rowstore.Reader, term Term) error {
+	current, err := one[Term](ctx, txn, pipelinesTable, rowstore.Key{term.Pipeline})
 	if errors.Is(err, ErrNotFound) || err == nil && current != term {
 		return ErrSuperseded
 	}
@@ -210,29 +210,29 @@ func checkTerm(ctx context.Context, txn reader, term Term) error {
 
 // SetState records that the pipeline runs, is paused or has stopped.
 func (s *Store) SetState(ctx context.Context, term Term, state PipelineState) error {
-	return s.fenced(ctx, term, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
-		return write(txn, updatePipeline(term.Pipeline, cells{"State": state, "ResumedAt": spanner.CommitTimestamp}))
+	return s.fenced(ctx, term, func(_ context.Context, txn rowstore.Txn) error {
+		return txn.Write(updatePipeline(term.Pipeline, cells{"State": state, "ResumedAt": rowstore.CommitTimestamp}))
 	})
 }
 
 // Claim moves the cursor forward to a group's CreatedAt. It may be repeated.
 func (s *Store) Claim(ctx context.Context, term Term, createdAt time.Time) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		row, err := one[struct{ ClaimCursor spanner.NullTime }](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
+		row, err := one[struct{ ClaimCursor sql.NullTime }](ctx, txn, pipelinesTable, rowstore.Key{term.Pipeline})
 		if err != nil || !createdAt.After(row.ClaimCursor.Time) {
 			return err
 		}
-		return write(txn, updatePipeline(term.Pipeline, cells{"ClaimCursor": createdAt}))
+		return txn.Write(updatePipeline(term.Pipeline, cells{"ClaimCursor": createdAt}))
 	})
 }
 
 // Publish moves the pipeline's watermark forward. An older one changes nothing.
 func (s *Store) Publish(ctx context.Context, term Term, watermark time.Time) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		row, err := one[struct{ Watermark time.Time }](ctx, txn, pipelinesTable, spanner.Key{term.Pipeline})
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
+		row, err := one[struct{ Watermark time.Time }](ctx, txn, pipelinesTable, rowstore.Key{term.Pipeline})
 		if err != nil || !watermark.After(row.Watermark) {
 			return err
 		}
-		return write(txn, updatePipeline(term.Pipeline, cells{"Watermark": watermark}))
+		return txn.Write(updatePipeline(term.Pipeline, cells{"Watermark": watermark}))
 	})
 }

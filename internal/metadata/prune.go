@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A finished partition's row is needed until no reader can announce it again or
@@ -38,11 +38,11 @@ func (s *Survey) Prunable() bool {
 // further use, and keeps their totals.
 func (s *Store) Prune(ctx context.Context, survey *Survey) error {
 	term := survey.Pipeline.Term
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		var ids []string
 		var err error
 		if !survey.Position().IsZero() {
-			ended := spanner.KeyRange{Start: spanner.Key{term.Pipeline, retired}, End: spanner.Key{term.Pipeline, retired, survey.horizon()}, Kind: spanner.ClosedOpen}
+			ended := rowstore.Range{Start: rowstore.Key{term.Pipeline, retired}, End: rowstore.Key{term.Pipeline, retired, survey.horizon()}}
 			if ids, err = indexedIDs(ctx, txn, ended, PageSize); err != nil {
 				return err
 			}
@@ -60,17 +60,17 @@ func (s *Store) Prune(ctx context.Context, survey *Survey) error {
 		if err := addToTotals(ctx, txn, term.Pipeline, partitions, changes); err != nil || len(ids) == 0 {
 			return err
 		}
-		return write(txn, spanner.Delete(partitionsTable, keysOf(term.Pipeline, ids)))
+		return txn.Write(rowstore.Delete(partitionsTable, keysOf(term.Pipeline, ids)))
 	})
 }
 
-func addToTotals(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, partitions, changes int64) error {
+func addToTotals(ctx context.Context, txn rowstore.Txn, pipeline string, partitions, changes int64) error {
 	if partitions == 0 {
 		return nil
 	}
-	totals, err := one[struct{ RemovedPartitions, RemovedChanges int64 }](ctx, forUpdate{txn}, pipelinesTable, spanner.Key{pipeline})
+	totals, err := one[struct{ RemovedPartitions, RemovedChanges int64 }](ctx, forUpdate{txn}, pipelinesTable, rowstore.Key{pipeline})
 	if err != nil {
 		return err
 	}
-	return write(txn, updatePipeline(pipeline, cells{"RemovedPartitions": totals.RemovedPartitions + partitions, "RemovedChanges": totals.RemovedChanges + changes}))
+	return txn.Write(updatePipeline(pipeline, cells{"RemovedPartitions": totals.RemovedPartitions + partitions, "RemovedChanges": totals.RemovedChanges + changes}))
 }

@@ -3,12 +3,12 @@ package metadata
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"maps"
 	"slices"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // This file appends to queues.
@@ -46,11 +46,11 @@ type queue struct {
 	// redrive, and a table's pages from several partitions. Newest is the time of
 	// the last one. Dip is the least time of those that were earlier than the one
 	// before them, the last of which ends at the sequence number DipEnd.
-	Newest, Dip spanner.NullTime
-	DipEnd      spanner.NullInt64
+	Newest, Dip sql.NullTime
+	DipEnd      sql.NullInt64
 }
 
-func lockQueues(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, hashes []string) (map[string]queue, error) {
+func lockQueues(ctx context.Context, txn rowstore.Txn, pipeline string, hashes []string) (map[string]queue, error) {
 	rows, err := some[queue](ctx, forUpdate{txn}, keysTable, pipeline, hashes)
 	queues := make(map[string]queue, len(rows))
 	for _, row := range rows {
@@ -70,7 +70,7 @@ type Touched struct {
 // Hold appends to queues. origin is the partition that the changes come from; it
 // is empty for an operator's.
 func (s *Store) Hold(ctx context.Context, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
-	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn rowstore.Txn) error {
 		touched, err = appendEntries(ctx, txn, p, origin, entries)
 		return err
 	})
@@ -80,7 +80,7 @@ func (s *Store) Hold(ctx context.Context, p *Pipeline, origin string, entries []
 // EnqueueRepairs appends to queues from outside a reader. The detector's next
 // pass finds them, and has them applied.
 func (s *Store) EnqueueRepairs(ctx context.Context, pipeline string, entries []Entry) error {
-	return s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		p, err := readPipeline(ctx, txn, pipeline)
 		if err == nil {
 			_, err = appendEntries(ctx, txn, p, "", entries)
@@ -89,7 +89,7 @@ func (s *Store) EnqueueRepairs(ctx context.Context, pipeline string, entries []E
 	})
 }
 
-func appendEntries(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) (Touched, error) {
+func appendEntries(ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry) (Touched, error) {
 	touched, err := appendUnlisted(ctx, txn, p, origin, entries)
 	if err != nil {
 		return Touched{}, err
@@ -105,7 +105,7 @@ func hashesOf(keys []Key) (hashes []string) {
 }
 
 // appendUnlisted needs each key to appear once. The caller must list the queues that it begins.
-func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
+func appendUnlisted(ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
 	var hashes []string
 	tables := make(map[string]string)
 	for _, e := range entries {
@@ -120,7 +120,7 @@ func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *P
 	if err != nil {
 		return Touched{}, err
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	for _, e := range route(entries, tables, queues) {
 		q, exists := queues[e.Hash]
 		row := cells{"Pipeline": p.Pipeline, "KeyHash": e.Hash}
@@ -139,14 +139,14 @@ func appendUnlisted(ctx context.Context, txn *spanner.ReadWriteTransaction, p *P
 		row["Newest"], row["Dip"], row["DipEnd"] = q.Newest, q.Dip, q.DipEnd
 		key := Key{KeyStatus: q.KeyStatus, KeyJSON: e.KeyJSON}
 		if exists {
-			mutations = append(mutations, spanner.UpdateMap(keysTable, row))
+			mutations = append(mutations, rowstore.Update(keysTable, row))
 			touched.Extended = append(touched.Extended, key)
 		} else {
-			mutations = append(mutations, spanner.InsertMap(keysTable, row))
+			mutations = append(mutations, rowstore.Insert(keysTable, row))
 			touched.Begun = append(touched.Begun, key)
 		}
 	}
-	return touched, write(txn, mutations...)
+	return touched, txn.Write(mutations...)
 }
 
 // route returns one entry for each queue. tables has the hashes of tables' queues.
@@ -169,19 +169,20 @@ func route(entries []Entry, tables map[string]string, queues map[string]queue) (
 	return routed
 }
 
-func (q *queue) append(mutations []*spanner.Mutation, pipeline string, item Item) []*spanner.Mutation {
+func (q *queue) append(mutations []rowstore.Mutation, pipeline string, item Item) []rowstore.Mutation {
 	pieces := slices.Collect(slices.Chunk(item.Data, pieceSize))
 	for i, piece := range pieces {
-		mutations = append(mutations, spanner.Insert(queueTable,
-			[]string{"Pipeline", "KeyHash", "Seq", "Piece", "Pieces", "CommitTimestamp", "Repair", "Data"},
-			[]any{pipeline, q.Hash, q.Tail, i, len(pieces), item.CommitTime, item.Repair, piece}))
+		mutations = append(mutations, rowstore.Insert(queueTable, cells{
+			"Pipeline": pipeline, "KeyHash": q.Hash, "Seq": q.Tail, "Piece": i, "Pieces": len(pieces),
+			"CommitTimestamp": item.CommitTime, "Repair": item.Repair, "Data": piece,
+		}))
 	}
 	q.Tail += item.Len()
 	q.QueuedBytes += int64(len(item.Data))
 	q.Oldest = earliest(q.Oldest, item.CommitTime)
 	// Version 1 did not record the time of a queue's last item.
 	if !q.Newest.Valid || item.CommitTime.Before(q.Newest.Time) {
-		q.Dip, q.DipEnd = nullable(earliest(q.Dip.Time, item.CommitTime)), spanner.NullInt64{Int64: q.Tail, Valid: true}
+		q.Dip, q.DipEnd = nullable(earliest(q.Dip.Time, item.CommitTime)), sql.NullInt64{Int64: q.Tail, Valid: true}
 	}
 	q.Newest = nullable(item.CommitTime)
 	return mutations

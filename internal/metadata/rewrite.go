@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // This file replaces stored changes where they are. Each commit is made only while
@@ -32,21 +32,21 @@ func (s *Store) Fact(ctx context.Context, pipeline, name string) (Fact, error) {
 	if old || err != nil {
 		return Fact{Name: name}, err
 	}
-	value, _, err := readFact(ctx, s.db.Single(), pipeline, name)
+	value, _, err := readFact(ctx, s.db.Snapshot(), pipeline, name)
 	return Fact{name, value}, err
 }
 
 // ReplaceFact gives a fact another value, or returns [ErrFactChanged].
 func (s *Store) ReplaceFact(ctx context.Context, term Term, old Fact, value string) error {
-	return s.relyingOn(ctx, term, old, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.relyingOn(ctx, term, old, func(_ context.Context, txn rowstore.Txn) error {
 		return writeFact(txn, term.Pipeline, old.Name, value)
 	})
 }
 
 func (s *Store) relyingOn(
-	ctx context.Context, term Term, basis Fact, fn func(context.Context, *spanner.ReadWriteTransaction) error,
+	ctx context.Context, term Term, basis Fact, fn func(context.Context, rowstore.Txn) error,
 ) error {
-	return s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		value, _, err := readFact(ctx, txn, term.Pipeline, basis.Name)
 		if err != nil {
 			return err
@@ -112,7 +112,7 @@ func (s *Store) rewriteHeads(ctx context.Context, term Term, basis Fact, peeks [
 	if len(changed) == 0 {
 		return nil
 	}
-	return s.relyingOn(ctx, term, basis, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	return s.relyingOn(ctx, term, basis, func(ctx context.Context, txn rowstore.Txn) error {
 		return replaceItems(ctx, txn, term.Pipeline, changed)
 	})
 }
@@ -135,16 +135,16 @@ func (s *Store) followHeads(ctx context.Context, pipeline string, peeks []Peek) 
 }
 
 // replaceItems goes by the sizes that are stored now, since another worker may have done the same.
-func replaceItems(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, items map[place]Item) error {
+func replaceItems(ctx context.Context, txn rowstore.Txn, pipeline string, items map[place]Item) error {
 	type piece struct {
 		KeyHash string
 		Seq     int64
 		Data    []byte
 	}
-	var prefixes []spanner.KeySet
+	var prefixes []rowstore.KeySet
 	var hashes []string
 	for at := range items {
-		prefixes = append(prefixes, spanner.Key{pipeline, at.KeyHash, at.Seq}.AsPrefix())
+		prefixes = append(prefixes, rowstore.Prefix{pipeline, at.KeyHash, at.Seq})
 		hashes = append(hashes, at.KeyHash)
 	}
 	slices.Sort(hashes)
@@ -153,17 +153,17 @@ func replaceItems(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeli
 		return err
 	}
 	sizes := make(map[place]int)
-	err = each(ctx, forUpdate{txn}, queueTable, spanner.KeySets(prefixes...), 0, func(p piece) error {
+	err = each(ctx, forUpdate{txn}, queueTable, rowstore.Union(prefixes), 0, func(p piece) error {
 		sizes[place{p.KeyHash, p.Seq}] += len(p.Data)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	growth := make(map[string]int64)
 	for at, size := range sizes {
-		mutations = append(mutations, spanner.Delete(queueTable, spanner.Key{pipeline, at.KeyHash, at.Seq}.AsPrefix()))
+		mutations = append(mutations, rowstore.Delete(queueTable, rowstore.Prefix{pipeline, at.KeyHash, at.Seq}))
 		// A queue that ends just before the item makes its rows.
 		before := queue{KeyStatus: KeyStatus{Hash: at.KeyHash, Tail: at.Seq}}
 		mutations = before.append(mutations, pipeline, items[at])
@@ -172,23 +172,23 @@ func replaceItems(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeli
 	for hash, bytes := range growth {
 		mutations = append(mutations, updateKey(pipeline, hash, cells{"QueuedBytes": queues[hash].QueuedBytes + bytes}))
 	}
-	return write(txn, mutations...)
+	return txn.Write(mutations...)
 }
 
 // ForgetErrors leaves of each queue's error only the hint, which holds no row data.
 func (s *Store) ForgetErrors(ctx context.Context, term Term, basis Fact, keys []Key) error {
 	keys = slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return key.Error == key.Hint })
 	for some := range slices.Chunk(keys, rewriteRows) {
-		err := s.relyingOn(ctx, term, basis, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.relyingOn(ctx, term, basis, func(ctx context.Context, txn rowstore.Txn) error {
 			queues, err := lockQueues(ctx, txn, term.Pipeline, hashesOf(some))
 			if err != nil {
 				return err
 			}
-			var mutations []*spanner.Mutation
+			var mutations []rowstore.Mutation
 			for hash, q := range queues {
 				mutations = append(mutations, updateKey(term.Pipeline, hash, cells{"Error": q.Hint}))
 			}
-			return write(txn, mutations...)
+			return txn.Write(mutations...)
 		})
 		if err != nil {
 			return err
@@ -216,7 +216,7 @@ func (s *Store) RewriteDeadLetters(ctx context.Context, term Term, basis Fact, l
 			batch[letters[0].ID] = storedLetter{letters[0], data}
 			bytes += len(data)
 		}
-		err := s.relyingOn(ctx, term, basis, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.relyingOn(ctx, term, basis, func(ctx context.Context, txn rowstore.Txn) error {
 			return replaceDeadLetters(ctx, txn, term.Pipeline, batch)
 		})
 		if err != nil {
@@ -227,12 +227,12 @@ func (s *Store) RewriteDeadLetters(ctx context.Context, term Term, basis Fact, l
 }
 
 // replaceDeadLetters passes over those that have been redriven or purged meanwhile.
-func replaceDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, letters map[string]storedLetter) error {
+func replaceDeadLetters(ctx context.Context, txn rowstore.Txn, pipeline string, letters map[string]storedLetter) error {
 	existing, err := existingDeadLetters(ctx, forUpdate{txn}, pipeline, slices.Collect(maps.Keys(letters)))
 	if err != nil {
 		return err
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	var deleted int64
 	for _, id := range existing {
 		mutations = letters[id].replace(mutations, pipeline)
@@ -243,5 +243,5 @@ func replaceDeadLetters(ctx context.Context, txn *spanner.ReadWriteTransaction, 
 	if err := countDeadLetters(ctx, txn, pipeline, -deleted); err != nil {
 		return err
 	}
-	return write(txn, mutations...)
+	return txn.Write(mutations...)
 }

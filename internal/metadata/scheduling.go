@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A Group is the partitions that were inserted by one commit.
@@ -17,7 +17,7 @@ type Group struct {
 }
 
 type schedulingRow struct {
-	ID    string `spanner:"PartitionId"`
+	ID    string `column:"PartitionId"`
 	State PartitionState
 }
 
@@ -41,12 +41,12 @@ func (s *Survey) Groups(after time.Time) []Group {
 // MarkScheduled marks those of the partitions that are still CREATED.
 func (s *Store) MarkScheduled(ctx context.Context, term Term, ids []string) error {
 	for page := range slices.Chunk(ids, PageSize) {
-		err := s.fenced(ctx, term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 			return each(ctx, txn, partitionsTable, keysOf(term.Pipeline, page), 0, func(row schedulingRow) error {
 				if row.State != Created {
 					return nil
 				}
-				return write(txn, updatePartition(term.Pipeline, row.ID, cells{"State": Scheduled, "ScheduledAt": spanner.CommitTimestamp}))
+				return txn.Write(updatePartition(term.Pipeline, row.ID, cells{"State": Scheduled, "ScheduledAt": rowstore.CommitTimestamp}))
 			})
 		})
 		if err != nil {

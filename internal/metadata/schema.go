@@ -9,6 +9,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"google.golang.org/grpc/codes"
 
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -39,12 +40,13 @@ func (s *Store) isOld(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	var version int64 // 0 for tables that were never used
-	err := s.db.Single().Read(ctx, schemaTable, spanner.AllKeys(), []string{"Version"}).Do(func(row *spanner.Row) error {
-		return row.Columns(&version) // the last is the greatest
+	err := each(ctx, s.db.Snapshot(), schemaTable, rowstore.Prefix{}, 0, func(row struct{ Version int64 }) error {
+		version = row.Version // the last is the greatest
+		return nil
 	})
 	if version > schemaVersion {
 		return false, fmt.Errorf("%s %w by this build: its schema has version %d, and this build knows %d; upgrade Tideline",
-			s.db.DatabaseName(), ErrIncompatible, version, schemaVersion)
+			s.database, ErrIncompatible, version, schemaVersion)
 	}
 	if version == schemaVersion {
 		s.current.Store(true)
@@ -59,17 +61,17 @@ func (s *Store) upgrade(ctx context.Context, slow func()) error {
 		return err
 	}
 	extended := func() bool {
-		_, err := all[fact](ctx, s.db.Single(), factsTable, rowsOf(""))
+		_, err := all[fact](ctx, s.db.Snapshot(), factsTable, rowsOf(""))
 		return err == nil
 	}
 	if !extended() {
 		slow()
 		// Another process may win a race to do it.
-		if err := spannerdb.UpdateDDL(ctx, s.db.DatabaseName(), version2); err != nil && !extended() {
+		if err := spannerdb.UpdateDDL(ctx, s.database, version2); err != nil && !extended() {
 			return fmt.Errorf("upgrade the metadata tables; if this account may not, apply what `tideline check --ddl` prints: %w", err)
 		}
 	}
-	pipelines, err := all[Term](ctx, s.db.Single(), pipelinesTable, spanner.AllKeys())
+	pipelines, err := all[Term](ctx, s.db.Snapshot(), pipelinesTable, rowstore.Prefix{})
 	if err != nil {
 		return err
 	}
@@ -77,15 +79,15 @@ func (s *Store) upgrade(ctx context.Context, slow func()) error {
 		if err := s.listStrayKeys(ctx, p.Pipeline); err != nil {
 			return err
 		}
-		err := s.db.Transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.db.Transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 			return updateNotes(ctx, txn, p.Pipeline, func(n *Notes) { n.UpgradedAt = time.Now() })
 		})
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
 	}
-	err = s.db.Transact(ctx, func(_ context.Context, txn *spanner.ReadWriteTransaction) error {
-		return write(txn, spanner.InsertOrUpdate(schemaTable, []string{"Version"}, []any{schemaVersion}))
+	err = s.db.Transact(ctx, func(_ context.Context, txn rowstore.Txn) error {
+		return txn.Write(rowstore.Upsert(schemaTable, cells{"Version": schemaVersion}))
 	})
 	s.current.Store(err == nil)
 	return err

@@ -15,6 +15,7 @@ import (
 )
 
 func createDatabase(t *testing.T, dialect spannerdb.Dialect, ddl ...string) string {
+	onlyOnSpanner(t)
 	database, err := emulator.CreateDatabase(t.Context(), newName(), dialect, ddl...)
 	require.NoError(t, err)
 	return database
@@ -52,6 +53,7 @@ func TestCreationGoesOnAfterACrashAtAnyPoint(t *testing.T) {
 }
 
 func TestANewerSchemaIsRefused(t *testing.T) {
+	onlyOnSpanner(t)
 	database := emulator.Instance + "/databases/" + newName()
 	require.NoError(t, firstUse(t, database))
 	db, err := emulator.Client(t.Context(), database)

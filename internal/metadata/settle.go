@@ -2,20 +2,20 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // This file reads queues from their heads, and removes what has been applied.
 
-func queueRange(pipeline string, key KeyStatus, n int64) spanner.KeySet {
-	return spanner.KeyRange{
-		Start: spanner.Key{pipeline, key.Hash, key.Head},
-		End:   spanner.Key{pipeline, key.Hash, key.Head + n},
-		Kind:  spanner.ClosedOpen,
+func queueRange(pipeline string, key KeyStatus, n int64) rowstore.KeySet {
+	return rowstore.Range{
+		Start: rowstore.Key{pipeline, key.Hash, key.Head},
+		End:   rowstore.Key{pipeline, key.Hash, key.Head + n},
 	}
 }
 
@@ -41,12 +41,12 @@ func (s *Store) Peek(ctx context.Context, pipeline string, maxBytes int, peeks .
 	if len(peeks) == 0 {
 		return items, nil
 	}
-	var ranges []spanner.KeySet
+	var ranges []rowstore.KeySet
 	for _, p := range peeks {
 		next[p.Key.Hash], ranges = p.Key.Head, append(ranges, queueRange(pipeline, p.Key, p.N))
 	}
 	var data []byte
-	err := each(ctx, s.db.Single(), queueTable, spanner.KeySets(ranges...), 0, func(r row) error {
+	err := each(ctx, s.db.Snapshot(), queueTable, rowstore.Union(ranges), 0, func(r row) error {
 		if r.Seq != next[r.KeyHash] {
 			return nil
 		}
@@ -98,7 +98,7 @@ func (s *Store) Settle(ctx context.Context, p *Pipeline, settlements ...Settleme
 	for i, settlement := range settlements {
 		hashes[i] = settlement.Key.Hash
 	}
-	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+	err = s.fenced(ctx, p.Term, func(ctx context.Context, txn rowstore.Txn) error {
 		queues, err := lockQueues(ctx, txn, p.Pipeline, hashes)
 		if err != nil {
 			return err
@@ -126,9 +126,9 @@ func (s *Store) Settle(ctx context.Context, p *Pipeline, settlements ...Settleme
 	return result, nil
 }
 
-func dequeue(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, queues map[string]queue, settlements []Settlement) (emptied []string, err error) {
-	var mutations []*spanner.Mutation
-	var heads []spanner.Key
+func dequeue(ctx context.Context, txn rowstore.Txn, pipeline string, queues map[string]queue, settlements []Settlement) (emptied []string, err error) {
+	var mutations []rowstore.Mutation
+	var heads []rowstore.Key
 	for _, s := range settlements {
 		q := queues[s.Key.Hash]
 		for _, item := range s.Done {
@@ -136,29 +136,29 @@ func dequeue(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline st
 			q.QueuedBytes -= int64(len(item.Data))
 		}
 		if queues[q.Hash] = q; len(s.Done) > 0 {
-			mutations = append(mutations, spanner.Delete(queueTable, queueRange(pipeline, s.Key, q.Head-s.Key.Head)))
+			mutations = append(mutations, rowstore.Delete(queueTable, queueRange(pipeline, s.Key, q.Head-s.Key.Head)))
 		}
 		if q.Depth() == 0 {
-			emptied, mutations = append(emptied, q.Hash), append(mutations, spanner.Delete(keysTable, spanner.Key{pipeline, q.Hash}))
+			emptied, mutations = append(emptied, q.Hash), append(mutations, rowstore.Delete(keysTable, rowstore.Key{pipeline, q.Hash}))
 			continue
 		}
 		mutations = append(mutations, updateKey(pipeline, q.Hash, s.Failure.into(cells{"Head": q.Head, "QueuedBytes": q.QueuedBytes})))
 		if len(s.Done) > 0 {
-			heads = append(heads, spanner.Key{pipeline, q.Hash, q.Head, 0})
+			heads = append(heads, rowstore.Key{pipeline, q.Hash, q.Head, 0})
 		}
 	}
-	if err := write(txn, mutations...); err != nil || len(heads) == 0 {
+	if err := txn.Write(mutations...); err != nil || len(heads) == 0 {
 		return emptied, err
 	}
 	type head struct {
 		KeyHash         string
 		CommitTimestamp time.Time
 	}
-	return emptied, each(ctx, txn, queueTable, spanner.KeySetFromKeys(heads...), 0, func(h head) error {
+	return emptied, each(ctx, txn, queueTable, rowstore.Keys(heads), 0, func(h head) error {
 		q := queues[h.KeyHash]
 		if q.Head >= q.DipEnd.Int64 {
-			q.Dip = spanner.NullTime{}
+			q.Dip = sql.NullTime{}
 		}
-		return write(txn, updateKey(pipeline, q.Hash, cells{"Oldest": earliest(h.CommitTimestamp, q.Dip.Time), "Dip": q.Dip}))
+		return txn.Write(updateKey(pipeline, q.Hash, cells{"Oldest": earliest(h.CommitTimestamp, q.Dip.Time), "Dip": q.Dip}))
 	})
 }

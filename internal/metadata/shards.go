@@ -3,15 +3,15 @@ package metadata
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"hash/crc32"
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // A partition's Shard column is the number of the shard that has it, NULL while
@@ -63,7 +63,7 @@ func (d Definition) layout() int64 {
 
 // A ShardLease is one attempt's hold on a shard, and so on all its partitions.
 type ShardLease struct {
-	Number int64 `spanner:"Shard"`
+	Number int64 `column:"Shard"`
 	// Lease is zero while no attempt has the shard.
 	Lease int64
 }
@@ -73,10 +73,10 @@ type ShardLease struct {
 type ShardSummary struct {
 	// Floor is a time before which each of them has handed everything over,
 	// whatever its own row says. It is NULL if there are none.
-	Floor spanner.NullTime
+	Floor sql.NullTime
 	// Applied is a time before which every transaction is in the sink. It is
 	// NULL in the other settings.
-	Applied spanner.NullTime
+	Applied sql.NullTime
 	// Gated counts those of the Partitions that wait at a gate.
 	Partitions, Gated int64
 	Changes           int64
@@ -104,7 +104,7 @@ func (s *ShardSummary) Add(id string, at time.Time, changes int64) (isLaggard bo
 }
 
 func (s ShardSummary) into(c cells) cells {
-	c["CheckpointAt"], c["Floor"], c["Applied"] = spanner.CommitTimestamp, s.Floor, s.Applied
+	c["CheckpointAt"], c["Floor"], c["Applied"] = rowstore.CommitTimestamp, s.Floor, s.Applied
 	c["Partitions"], c["Gated"], c["Changes"] = s.Partitions, s.Gated, s.Changes
 	c["Laggard"], c["LaggardChanges"], c["LaggardWaitsFor"] = s.Laggard, s.LaggardChanges, s.LaggardWaitsFor
 	c["Troubled"], c["TroubledPartition"], c["Hint"], c["Error"] = s.Troubled, s.TroubledPartition, clip(s.Hint), clip(s.Error)
@@ -133,7 +133,7 @@ func (s Shard) cover(p Partition) Partition {
 // A PlacedPartition is a partition with its Shard column.
 type PlacedPartition struct {
 	Partition
-	Shard spanner.NullInt64
+	Shard sql.NullInt64
 }
 
 // WorkflowID names the workflow that reads the partition.
@@ -145,10 +145,10 @@ func (p PlacedPartition) WorkflowID(pipeline string) string {
 }
 
 type indexEntry struct {
-	ID string `spanner:"PartitionId"`
+	ID string `column:"PartitionId"`
 }
 
-func indexedIDs(ctx context.Context, txn reader, keys spanner.KeySet, limit int) (ids []string, err error) {
+func indexedIDs(ctx context.Context, txn rowstore.Reader, keys rowstore.KeySet, limit int) (ids []string, err error) {
 	err = each(ctx, byIndex{txn, partitionsByShard}, partitionsTable, keys, limit, func(e indexEntry) error {
 		ids = append(ids, e.ID)
 		return nil
@@ -157,8 +157,8 @@ func indexedIDs(ctx context.Context, txn reader, keys spanner.KeySet, limit int)
 }
 
 // partitionsOf reads the rows with one value of Shard, and no others.
-func partitionsOf[Row any](ctx context.Context, txn reader, pipeline string, shard spanner.NullInt64) ([]Row, error) {
-	ids, err := indexedIDs(ctx, txn, spanner.Key{pipeline, shard}.AsPrefix(), 0)
+func partitionsOf[Row any](ctx context.Context, txn rowstore.Reader, pipeline string, shard sql.NullInt64) ([]Row, error) {
+	ids, err := indexedIDs(ctx, txn, rowstore.Prefix{pipeline, shard}, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +167,7 @@ func partitionsOf[Row any](ctx context.Context, txn reader, pipeline string, sha
 
 // Shards returns a pipeline's shards, and the time of the read.
 func (s *Store) Shards(ctx context.Context, pipeline string) ([]Shard, time.Time, error) {
-	snapshot := s.db.Snapshot(time.Time{})
+	snapshot := s.db.Snapshot()
 	shards, err := all[Shard](ctx, snapshot, shardsTable, rowsOf(pipeline))
 	if err != nil {
 		return nil, time.Time{}, err
@@ -180,11 +180,11 @@ func (s *Store) Shards(ctx context.Context, pipeline string) ([]Shard, time.Time
 // It returns the row as it was before, and the shard's partitions.
 func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worker string) (lease ShardLease, shard Shard, partitions []Partition, err error) {
 	lease = ShardLease{number, random()}
-	err = s.inSpan(ctx, p, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		if shard, err = one[Shard](ctx, forUpdate{txn}, shardsTable, spanner.Key{p.Pipeline, number}); err != nil && !errors.Is(err, ErrNotFound) {
+	err = s.inSpan(ctx, p, func(ctx context.Context, txn rowstore.Txn) error {
+		if shard, err = one[Shard](ctx, forUpdate{txn}, shardsTable, rowstore.Key{p.Pipeline, number}); err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
-		return write(txn, spanner.InsertOrUpdateMap(shardsTable, shard.into(cells{
+		return txn.Write(rowstore.Upsert(shardsTable, shard.into(cells{
 			"Pipeline": p.Pipeline, "Shard": number, "Layout": p.layout(), "Lease": lease.Lease, "Worker": worker,
 		})))
 	})
@@ -192,7 +192,7 @@ func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worke
 		return lease, shard, nil, err
 	}
 	// Only the holder of the lease changes these.
-	partitions, err = partitionsOf[Partition](ctx, s.db.Snapshot(time.Time{}), p.Pipeline, spanner.NullInt64{Int64: number, Valid: true})
+	partitions, err = partitionsOf[Partition](ctx, s.db.Snapshot(), p.Pipeline, sql.NullInt64{Int64: number, Valid: true})
 	for i := range partitions {
 		partitions[i] = shard.cover(partitions[i])
 	}
@@ -204,7 +204,7 @@ func (s *Store) dissolveShards(ctx context.Context, p *Pipeline) error {
 	shards, _, err := s.Shards(ctx, p.Pipeline)
 	for _, shard := range slices.DeleteFunc(shards, func(s Shard) bool { return s.Layout == p.layout() }) {
 		for done := false; !done && err == nil; {
-			err = s.fenced(ctx, p.Term, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+			err = s.fenced(ctx, p.Term, func(ctx context.Context, txn rowstore.Txn) (err error) {
 				done, err = dissolvePage(ctx, txn, p.Pipeline, shard)
 				return err
 			})
@@ -213,10 +213,10 @@ func (s *Store) dissolveShards(ctx context.Context, p *Pipeline) error {
 	return err
 }
 
-func dissolvePage(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeline string, shard Shard) (done bool, err error) {
+func dissolvePage(ctx context.Context, txn rowstore.Txn, pipeline string, shard Shard) (done bool, err error) {
 	var partitions []Partition
 	if shard.Number != DrainerShard {
-		ids, err := indexedIDs(ctx, txn, spanner.Key{pipeline, shard.Number}.AsPrefix(), PageSize)
+		ids, err := indexedIDs(ctx, txn, rowstore.Prefix{pipeline, shard.Number}, PageSize)
 		if err != nil {
 			return false, err
 		}
@@ -224,15 +224,15 @@ func dissolvePage(ctx context.Context, txn *spanner.ReadWriteTransaction, pipeli
 			return false, err
 		}
 	}
-	var mutations []*spanner.Mutation
+	var mutations []rowstore.Mutation
 	for _, p := range partitions {
 		p = shard.cover(p)
 		mutations = append(mutations, updatePartition(pipeline, p.ID, cells{
-			"Shard": spanner.NullInt64{}, "Lease": 0, "Watermark": p.Watermark, "Seen": p.Seen, "MovedTo": p.MovedTo,
+			"Shard": sql.NullInt64{}, "Lease": 0, "Watermark": p.Watermark, "Seen": p.Seen, "MovedTo": p.MovedTo,
 		}))
 	}
 	if done = len(partitions) < PageSize; done {
-		mutations = append(mutations, spanner.Delete(shardsTable, spanner.Key{pipeline, shard.Number}))
+		mutations = append(mutations, rowstore.Delete(shardsTable, rowstore.Key{pipeline, shard.Number}))
 	}
-	return done, write(txn, mutations...)
+	return done, txn.Write(mutations...)
 }

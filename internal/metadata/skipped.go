@@ -2,10 +2,11 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // Up to release ba82ea6, a restart with a later end let a worker finish partitions
@@ -21,17 +22,17 @@ type Skip struct {
 }
 
 type lineageRow struct {
-	PartitionToken spanner.NullString
+	PartitionToken sql.NullString
 	ParentTokens   []string
 	SnapshotTable  string
 	Watermark      time.Time
-	EndedAt        spanner.NullTime
+	EndedAt        sql.NullTime
 	Seen           []byte
 	MovedTo        []string
 }
 
 // findSkip completes a survey's notes. A pipeline's first term has only one span.
-func (s *Survey) findSkip(ctx context.Context, txn reader) error {
+func (s *Survey) findSkip(ctx context.Context, txn rowstore.Reader) error {
 	p := s.Pipeline
 	if s.Notes.Skip.Searched || p.Epoch == 1 {
 		return nil
@@ -60,7 +61,7 @@ func (s *Survey) findSkip(ctx context.Context, txn reader) error {
 		case p.Form.Mutable: // it names no parents, and may end with its last change or move
 			unread = len(row.Seen)+len(row.MovedTo) == 0
 		default:
-			unread = !isParent[row.PartitionToken.StringVal]
+			unread = !isParent[row.PartitionToken.String]
 		}
 		if unread {
 			s.Notes.Skip.From = earliest(s.Notes.Skip.From, row.Watermark)

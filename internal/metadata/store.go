@@ -1,4 +1,4 @@
-// Package metadata keeps pipelines' durable state in a Spanner database:
+// Package metadata keeps pipelines' durable state in a row store, which is a Spanner database:
 // partitions and their positions, keys' queues, and dead letters.
 //
 // It uses reads by key and mutations rather than SQL. They lock only the rows
@@ -7,6 +7,7 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"math/rand/v2"
 	"reflect"
@@ -14,9 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"cloud.google.com/go/spanner"
-	"cloud.google.com/go/spanner/apiv1/spannerpb"
-
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -33,7 +32,9 @@ var (
 // A Store is one metadata database, shared by pipelines. It is safe for
 // concurrent use.
 type Store struct {
-	db *spannerdb.DB
+	db rowstore.DB
+	// database is the name in Spanner, if that is beneath the store.
+	database string
 	// current is true once the tables are known to be of this version.
 	current atomic.Bool
 }
@@ -44,64 +45,66 @@ func Open(ctx context.Context, database string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Store{db: db}, nil
+	return &Store{db: db.Rows(), database: database}, nil
+}
+
+// New returns a store on a database that has the tables of [DDL].
+func New(db rowstore.DB) *Store {
+	s := &Store{db: db}
+	s.current.Store(true)
+	return s
 }
 
 // Close releases the store's client.
 func (s *Store) Close() { s.db.Close() }
 
-// A reader is a transaction of either kind.
-type reader interface {
-	ReadWithOptions(ctx context.Context, table string, keys spanner.KeySet, columns []string, opts *spanner.ReadOptions) *spanner.RowIterator
-}
-
 // forUpdate reads rows that its transaction goes on to write. Two transactions
 // that each held a shared lock on such a row would abort one another.
-type forUpdate struct{ *spanner.ReadWriteTransaction }
+type forUpdate struct{ txn rowstore.Txn }
 
-func (f forUpdate) ReadWithOptions(ctx context.Context, table string, keys spanner.KeySet, columns []string, opts *spanner.ReadOptions) *spanner.RowIterator {
-	opts.LockHint = spannerpb.ReadRequest_LOCK_HINT_EXCLUSIVE
-	return f.ReadWriteTransaction.ReadWithOptions(ctx, table, keys, columns, opts)
+func (f forUpdate) Read(ctx context.Context, read rowstore.Read, visit func(rowstore.Row) error) error {
+	read.ForUpdate = true
+	return f.txn.Read(ctx, read, visit)
 }
 
 // byIndex reads through an index.
 type byIndex struct {
-	reader
-	index string
+	reader rowstore.Reader
+	index  string
 }
 
-func (b byIndex) ReadWithOptions(ctx context.Context, table string, keys spanner.KeySet, columns []string, opts *spanner.ReadOptions) *spanner.RowIterator {
-	opts.Index = b.index
-	return b.reader.ReadWithOptions(ctx, table, keys, columns, opts)
+func (b byIndex) Read(ctx context.Context, read rowstore.Read, visit func(rowstore.Row) error) error {
+	read.Index = b.index
+	return b.reader.Read(ctx, read, visit)
 }
 
 // transact runs fn in a read-write transaction, on tables of this version.
-func (s *Store) transact(ctx context.Context, fn func(context.Context, *spanner.ReadWriteTransaction) error) error {
+func (s *Store) transact(ctx context.Context, fn func(context.Context, rowstore.Txn) error) error {
 	if err := s.upgrade(ctx, func() {}); err != nil {
 		return err
 	}
 	return s.db.Transact(ctx, fn)
 }
 
-// cells are a row's values by column name. Their types are as mixed as the columns'.
-type cells = map[string]any
+type cells = rowstore.Cells
 
-// each reads rows into a struct whose field names, or spanner tags, are the
+// each reads rows into a struct whose field names, or column tags, are the
 // columns to read.
-func each[Row any](ctx context.Context, txn reader, table string, keys spanner.KeySet, limit int, visit func(Row) error) error {
+func each[Row any](ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet, limit int, visit func(Row) error) error {
 	var columns []string
 	var paths [][]int
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[Row]()) {
 		if field.Anonymous {
 			continue
 		}
-		name := field.Tag.Get("spanner")
+		name := field.Tag.Get("column")
 		if name == "" {
 			name = field.Name
 		}
 		columns, paths = append(columns, name), append(paths, field.Index)
 	}
-	return txn.ReadWithOptions(ctx, table, keys, columns, &spanner.ReadOptions{Limit: limit}).Do(func(r *spanner.Row) error {
+	read := rowstore.Read{Table: table, Keys: keys, Columns: columns, Limit: limit}
+	return txn.Read(ctx, read, func(r rowstore.Row) error {
 		var row Row
 		for i, path := range paths {
 			if err := r.Column(i, reflect.ValueOf(&row).Elem().FieldByIndex(path).Addr().Interface()); err != nil {
@@ -112,7 +115,7 @@ func each[Row any](ctx context.Context, txn reader, table string, keys spanner.K
 	})
 }
 
-func all[Row any](ctx context.Context, txn reader, table string, keys spanner.KeySet) (rows []Row, err error) {
+func all[Row any](ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet) (rows []Row, err error) {
 	err = each(ctx, txn, table, keys, 0, func(row Row) error {
 		rows = append(rows, row)
 		return nil
@@ -120,7 +123,7 @@ func all[Row any](ctx context.Context, txn reader, table string, keys spanner.Ke
 	return rows, err
 }
 
-func one[Row any](ctx context.Context, txn reader, table string, key spanner.Key) (row Row, err error) {
+func one[Row any](ctx context.Context, txn rowstore.Reader, table string, key rowstore.Key) (row Row, err error) {
 	rows, err := all[Row](ctx, txn, table, key)
 	if err != nil {
 		return row, err
@@ -132,7 +135,7 @@ func one[Row any](ctx context.Context, txn reader, table string, key spanner.Key
 }
 
 // some returns those of a pipeline's rows with the given second key parts that exist.
-func some[Row any](ctx context.Context, txn reader, table, pipeline string, ids []string) ([]Row, error) {
+func some[Row any](ctx context.Context, txn rowstore.Reader, table, pipeline string, ids []string) ([]Row, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -140,21 +143,17 @@ func some[Row any](ctx context.Context, txn reader, table, pipeline string, ids 
 }
 
 // keysOf returns the keys of a pipeline's rows with the given second parts.
-func keysOf(pipeline string, ids []string) spanner.KeySet {
-	keys := make([]spanner.Key, len(ids))
+func keysOf(pipeline string, ids []string) rowstore.KeySet {
+	keys := make([]rowstore.Key, len(ids))
 	for i, id := range ids {
-		keys[i] = spanner.Key{pipeline, id}
+		keys[i] = rowstore.Key{pipeline, id}
 	}
-	return spanner.KeySetFromKeys(keys...)
+	return rowstore.Keys(keys)
 }
 
-func rowsOf(pipeline string) spanner.KeySet { return spanner.Key{pipeline}.AsPrefix() }
+func rowsOf(pipeline string) rowstore.KeySet { return rowstore.Prefix{pipeline} }
 
-func write(txn *spanner.ReadWriteTransaction, mutations ...*spanner.Mutation) error {
-	return txn.BufferWrite(mutations)
-}
-
-func nullable(t time.Time) spanner.NullTime { return spanner.NullTime{Time: t, Valid: !t.IsZero()} }
+func nullable(t time.Time) sql.NullTime { return sql.NullTime{Time: t, Valid: !t.IsZero()} }
 
 // random returns a positive number with room to count upward from it, which
 // also survives JSON readers that use floats.

@@ -2,11 +2,11 @@ package metadata
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"time"
 
-	"cloud.google.com/go/spanner"
-
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -37,23 +37,23 @@ func (s *Store) Survey(ctx context.Context, name string) (survey *Survey, err er
 	if err != nil {
 		return nil, err
 	}
-	snapshot, read := s.db.Snapshot(time.Time{}), readSurvey
+	snapshot, read := s.db.Snapshot(), readSurvey
 	if old {
 		read = readOldSurvey
 	}
 	if survey, err = read(ctx, snapshot, name); err != nil {
 		return nil, err
 	}
-	survey.Upgrading = old && spannerdb.IsUpdating(ctx, s.db.DatabaseName(), version2)
+	survey.Upgrading = old && spannerdb.IsUpdating(ctx, s.database, version2)
 	survey.At, err = snapshot.Timestamp()
 	return survey, err
 }
 
-func readSurvey(ctx context.Context, txn reader, name string) (*Survey, error) {
+func readSurvey(ctx context.Context, txn rowstore.Reader, name string) (*Survey, error) {
 	row, err := one[struct {
 		pipelineRow
 		notesRow
-	}](ctx, txn, pipelinesTable, spanner.Key{name})
+	}](ctx, txn, pipelinesTable, rowstore.Key{name})
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func readSurvey(ctx context.Context, txn reader, name string) (*Survey, error) {
 	if err := survey.readPartitions(ctx, txn); err != nil {
 		return nil, err
 	}
-	err = each(ctx, byIndex{txn, partitionsByShard}, partitionsTable, spanner.Key{name, retired}.AsPrefix(), 1, func(first struct{ EndedAt time.Time }) error {
+	err = each(ctx, byIndex{txn, partitionsByShard}, partitionsTable, rowstore.Prefix{name, retired}, 1, func(first struct{ EndedAt time.Time }) error {
 		survey.firstEnd = first.EndedAt
 		return nil
 	})
@@ -78,16 +78,16 @@ func readSurvey(ctx context.Context, txn reader, name string) (*Survey, error) {
 	return survey, err
 }
 
-func (s *Survey) readPartitions(ctx context.Context, txn reader) (err error) {
+func (s *Survey) readPartitions(ctx context.Context, txn rowstore.Reader) (err error) {
 	name := s.Pipeline.Pipeline
-	if s.Partitions, err = partitionsOf[PartitionStatus](ctx, txn, name, spanner.NullInt64{}); err == nil {
+	if s.Partitions, err = partitionsOf[PartitionStatus](ctx, txn, name, sql.NullInt64{}); err == nil {
 		s.Shards, err = all[Shard](ctx, txn, shardsTable, rowsOf(name))
 	}
 	return err
 }
 
 // readOldSurvey reads tables of version 1, where every partition is loose.
-func readOldSurvey(ctx context.Context, txn reader, name string) (*Survey, error) {
+func readOldSurvey(ctx context.Context, txn rowstore.Reader, name string) (*Survey, error) {
 	p, err := readPipeline(ctx, txn, name)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func readOldSurvey(ctx context.Context, txn reader, name string) (*Survey, error
 // Reading is a survey of the partitions and shards alone.
 func (s *Store) Reading(ctx context.Context, p *Pipeline) (*Survey, error) {
 	survey := &Survey{Pipeline: p}
-	return survey, survey.readPartitions(ctx, s.db.Snapshot(time.Time{}))
+	return survey, survey.readPartitions(ctx, s.db.Snapshot())
 }
 
 // IsBackfill reports whether a partition is a task that copies a table beside

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"cloud.google.com/go/spanner"
+	"github.com/tideline-cdc/tideline/internal/rowstore"
 )
 
 // This file deletes and inserts more partition rows than one commit may. The table
@@ -30,7 +30,7 @@ var errStrayRows = errors.New("another start, rewind or delete of the pipeline i
 
 // dropPartitions deletes a page of the rows other than the root's, and reports
 // whether there may be more.
-func dropPartitions(ctx context.Context, txn *spanner.ReadWriteTransaction, name string) (ids []string, more bool, err error) {
+func dropPartitions(ctx context.Context, txn rowstore.Txn, name string) (ids []string, more bool, err error) {
 	read := 0
 	err = each(ctx, txn, partitionsTable, rowsOf(name), sweepPage, func(row indexEntry) error {
 		read++
@@ -42,12 +42,12 @@ func dropPartitions(ctx context.Context, txn *spanner.ReadWriteTransaction, name
 	if err != nil || len(ids) == 0 {
 		return nil, false, err
 	}
-	return ids, read == sweepPage, write(txn, spanner.Delete(partitionsTable, keysOf(name, ids)))
+	return ids, read == sweepPage, txn.Write(rowstore.Delete(partitionsTable, keysOf(name, ids)))
 }
 
 // sweepOnce deletes a page of the rows other than the root's, and leaves the fact
 // exactly if there may be more. The caller must go on with [Store.sweep].
-func sweepOnce(ctx context.Context, txn *spanner.ReadWriteTransaction, name string) error {
+func sweepOnce(ctx context.Context, txn rowstore.Txn, name string) error {
 	_, more, err := dropPartitions(ctx, txn, name)
 	if err != nil {
 		return err
@@ -55,13 +55,13 @@ func sweepOnce(ctx context.Context, txn *spanner.ReadWriteTransaction, name stri
 	if more {
 		return writeFact(txn, name, strayRowsFact, sweeping)
 	}
-	return write(txn, spanner.Delete(factsTable, spanner.Key{name, strayRowsFact}))
+	return txn.Write(rowstore.Delete(factsTable, rowstore.Key{name, strayRowsFact}))
 }
 
 // sweep returns once the pipeline has no stray rows.
 func (s *Store) sweep(ctx context.Context, name string) error {
 	for found := true; found; {
-		err := s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+		err := s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) (err error) {
 			_, found, err = readFact(ctx, forUpdate{txn}, name, strayRowsFact)
 			if err != nil || !found {
 				return err
@@ -76,7 +76,7 @@ func (s *Store) sweep(ctx context.Context, name string) error {
 }
 
 // checkStrayRows returns an error unless the fact has the value, which is "" for none.
-func checkStrayRows(ctx context.Context, txn *spanner.ReadWriteTransaction, name, want string) error {
+func checkStrayRows(ctx context.Context, txn rowstore.Txn, name, want string) error {
 	value, _, err := readFact(ctx, forUpdate{txn}, name, strayRowsFact)
 	if err == nil && value != want {
 		return errStrayRows
@@ -91,7 +91,7 @@ func (s *Store) stageTasks(ctx context.Context, p *Pipeline, tasks []Announcemen
 	own := rand.Text()
 	for page := range slices.Chunk(tasks, PageSize) {
 		exists := false
-		err := s.transact(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+		err := s.transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 			_, err := readPipeline(ctx, txn, p.Pipeline)
 			exists = err == nil
 			if !errors.Is(err, ErrNotFound) {
@@ -113,10 +113,10 @@ func (s *Store) stageTasks(ctx context.Context, p *Pipeline, tasks []Announcemen
 	return mark, nil
 }
 
-func insertTasks(txn *spanner.ReadWriteTransaction, p *Pipeline, tasks []Announcement) error {
-	mutations := make([]*spanner.Mutation, len(tasks))
+func insertTasks(txn rowstore.Txn, p *Pipeline, tasks []Announcement) error {
+	mutations := make([]rowstore.Mutation, len(tasks))
 	for i, task := range tasks {
 		mutations[i] = task.insert(p)
 	}
-	return write(txn, mutations...)
+	return txn.Write(mutations...)
 }

@@ -32,10 +32,11 @@ const (
 
 // A Monitor is one worker's.
 type Monitor struct {
-	pool   *session.Pool
-	ctx    context.Context
-	cancel context.CancelFunc
-	all    sync.WaitGroup
+	pool        *session.Pool
+	newReviewer func() Reviewer
+	ctx         context.Context
+	cancel      context.CancelFunc
+	all         sync.WaitGroup
 
 	mu      sync.Mutex
 	watches map[place]*watch
@@ -44,9 +45,9 @@ type Monitor struct {
 type place struct{ metadata, pipeline string }
 
 // New returns a monitor. The caller must close it.
-func New(pool *session.Pool) *Monitor {
+func New(pool *session.Pool, newReviewer func() Reviewer) *Monitor {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Monitor{pool: pool, ctx: ctx, cancel: cancel, watches: make(map[place]*watch)}
+	return &Monitor{pool: pool, newReviewer: newReviewer, ctx: ctx, cancel: cancel, watches: make(map[place]*watch)}
 }
 
 // Close ends the watching.
@@ -58,7 +59,7 @@ func (m *Monitor) Close() {
 }
 
 // Watch has a pipeline watched for as long as it runs or is paused.
-func (m *Monitor) Watch(ref protocol.Ref, namespace string) {
+func (m *Monitor) Watch(ref protocol.Ref) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	at := place{ref.Metadata, ref.Pipeline}
@@ -66,7 +67,7 @@ func (m *Monitor) Watch(ref protocol.Ref, namespace string) {
 		return
 	}
 	w := &watch{
-		monitor: m, ref: ref, namespace: namespace,
+		monitor: m, ref: ref,
 		logger: m.pool.Logger.With("pipeline", ref.Pipeline), review: make(chan struct{}, 1),
 	}
 	m.watches[at] = w
@@ -104,10 +105,9 @@ func (m *Monitor) Observe(ref protocol.Ref, s protocol.Status) {
 
 // A watch is of one pipeline.
 type watch struct {
-	monitor   *Monitor
-	ref       protocol.Ref
-	namespace string
-	logger    *slog.Logger
+	monitor *Monitor
+	ref     protocol.Ref
+	logger  *slog.Logger
 	// review has a value when it is this worker's turn to look at the source's schema.
 	review chan struct{}
 
@@ -148,7 +148,7 @@ func (w *watch) run(ctx context.Context) {
 // survey reports whether the pipeline is over.
 func (w *watch) survey(ctx context.Context, trouble metadata.Trouble) (over bool) {
 	pool := w.monitor.pool
-	store, err := pool.Store(ctx, w.ref.Metadata)
+	store, err := pool.Stores.Get(ctx, w.ref.Metadata)
 	var survey *metadata.Survey
 	if err == nil {
 		survey, err = store.Survey(ctx, w.ref.Pipeline)

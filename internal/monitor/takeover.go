@@ -12,7 +12,7 @@ import (
 // freeShards ends the attempts of shards whose workers have fallen silent.
 func (w *watch) freeShards(ctx context.Context) {
 	pool := w.monitor.pool
-	store, err := pool.Store(ctx, w.ref.Metadata)
+	store, err := pool.Stores.Get(ctx, w.ref.Metadata)
 	if err != nil {
 		return
 	}
@@ -32,7 +32,7 @@ func (w *watch) freeShards(ctx context.Context) {
 	for _, shard := range silent {
 		ending.Go(func() {
 			// After a failure the next look tries again, and Temporal's heartbeat timeout stands behind both.
-			if ended, _ := pool.Workflows.EndSilentAttempt(ctx, w.namespace, pool.Worker, w.pipeline, shard); ended {
+			if ended, _ := pool.Workflows.EndSilentAttempt(ctx, pool.Worker, w.pipeline, shard); ended {
 				w.logger.Warn("a shard's worker has fallen silent, so it goes to another", "workflow", protocol.ShardWorkflowID(w.ref.Pipeline, shard))
 			}
 		})

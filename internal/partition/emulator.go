@@ -6,7 +6,7 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/gate"
-	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/session"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -33,7 +33,7 @@ const (
 // An emulator reads in windows that are already past. A live query would lose
 // a record that is committed on the edge of one of its 100 ms scans.
 type emulator struct {
-	source *source.Database
+	source session.Source
 	lag    time.Duration
 	// quiet counts the windows since the last data record.
 	quiet    int

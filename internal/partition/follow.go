@@ -129,7 +129,7 @@ func (r *Reader) giveUp(cause error) error {
 // end proves that the end was reached.
 func (r *Reader) plan(ctx context.Context, patience time.Duration) (changestream.Query, error) {
 	q := changestream.Query{
-		Token:     r.row.PartitionToken.StringVal,
+		Token:     r.row.PartitionToken.String,
 		Start:     r.scan.mark.Position.ResumeAt(r.row.StartTimestamp),
 		Heartbeat: time.Duration(r.session.Pipeline.Settings.Source.HeartbeatInterval),
 		Patience:  patience,

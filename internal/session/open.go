@@ -8,17 +8,13 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/checkpoint"
-	"github.com/tideline-cdc/tideline/internal/drift"
 	"github.com/tideline-cdc/tideline/internal/gate"
 	"github.com/tideline-cdc/tideline/internal/keyqueue"
 	"github.com/tideline-cdc/tideline/internal/lane"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/sink/builtin"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/writer"
 )
@@ -39,7 +35,7 @@ const (
 )
 
 func (p *Pool) open(ctx context.Context, key name) error {
-	store, err := p.Store(ctx, key.metadata)
+	store, err := p.Stores.Get(ctx, key.metadata)
 	if err != nil {
 		return err
 	}
@@ -49,42 +45,26 @@ func (p *Pool) open(ctx context.Context, key name) error {
 	} else if err != nil {
 		return err
 	}
-	detector, err := p.Workflows.Owner(ctx, pipeline.Term)
+	taskQueue, err := p.Workflows.TaskQueueOf(ctx, pipeline.Term)
 	if err != nil {
 		return err
-	} else if detector == nil {
+	} else if taskQueue == "" {
 		return ErrHalted
 	}
 	if err := store.ListStrayKeys(ctx, key.pipeline, notes); err != nil {
 		return err
 	}
-	baseline, err := drift.Load(ctx, store, key.pipeline)
-	if err != nil {
-		return err
-	}
 	pipeline.Settings.Name = key.pipeline
-	db, err := source.Open(ctx, pipeline.Settings.Source)
-	if err != nil {
-		return err
-	}
-	if err := p.ensureShape(store, pipeline, db); err != nil {
-		db.Close()
-		return err
-	}
-	driver, _ := builtin.Find(pipeline.Settings.Sink)
-	if err := baseline.Withhold(db, pipeline.Settings.Source); err != nil {
-		db.Close()
-		return err
-	}
-	if driver.Replica {
-		drift.RecordEarlyCopies(db, store, pipeline.Term)
-	}
 	s := &Session{
-		Pipeline: pipeline, IsReplica: driver.Replica, Worker: p.Worker, TaskQueue: detector.GetTaskQueue(), Workflows: p.Workflows,
-		Store: store, Metrics: p.Metrics.Pipeline(key.pipeline), Source: db, used: time.Now(), wakeDetector: make(chan struct{}, 1),
+		Pipeline: pipeline, Worker: p.Worker, TaskQueue: taskQueue, Workflows: p.Workflows, Store: store,
+		Metrics: p.Metrics.Pipeline(key.pipeline), used: time.Now(), wakeDetector: make(chan struct{}, 1),
 	}
 	s.notes.Store(&notes)
-	s.Guard = drift.NewGuard(db, pipeline.Settings, baseline.Baseline, func() metadata.SourceNotes { return s.notes.Load().Source })
+	call := Call{Pipeline: pipeline, Store: store, TaskQueue: taskQueue, Notes: s.Notes, Lifetime: p.ctx}
+	s.Connection, err = p.Connect(ctx, call)
+	if err != nil {
+		return err
+	}
 	s.ctx, s.end = context.WithCancel(p.ctx)
 	// Its parts outlive it, for as long as its users take to finish what they have begun.
 	parts, stopParts := context.WithCancel(context.Background())
@@ -93,7 +73,9 @@ func (p *Pool) open(ctx context.Context, key name) error {
 	defer p.mu.Unlock()
 	p.sessions[key] = s
 	go s.keepWaking()
-	s.users.Go(func() { p.keepErasing(s) })
+	if s.Attend != nil {
+		s.users.Go(func() { s.Attend(s.ctx) })
+	}
 	p.watchers.Go(func() {
 		p.watch(s)
 		p.close(key, s, stopParts)
@@ -109,11 +91,10 @@ func (p *Pool) assemble(ctx context.Context, s *Session) {
 			return s.Store.Remember(ctx, pipeline.Term, name, value)
 		},
 	}
-	s.Stream = changestream.NewClient(s.Source.Shape().Widen(s.Source.Config()), pipeline.Form)
 	s.Unclaimed, s.Copying, s.Gates = newUnclaimed(s), semaphore.NewWeighted(copySlots), gate.NewBoard(ctx, lookout{s})
 	s.Writer = writer.New(writer.Config{
 		Settings: pipeline.Settings, Metrics: s.Metrics, Logger: p.Logger.With("pipeline", pipeline.Pipeline),
-		Open:     func(ctx context.Context) (tideline.Sink, error) { return p.OpenSink(ctx, s, hooks) },
+		Open:     func(ctx context.Context) (tideline.Sink, error) { return s.OpenSink(ctx, hooks) },
 		HeldKeys: func(table string) int { return s.Queues.HeldKeys(table) },
 		Decide: func(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
 			return s.Source.Decide(ctx, changes, s.IsReplica)
@@ -170,5 +151,5 @@ func (p *Pool) close(key name, s *Session, stopParts func()) {
 		// A sink's error may quote rows.
 		p.Logger.Warn("a pipeline's sink or stream did not close cleanly", "pipeline", key.pipeline)
 	}
-	s.Source.Close()
+	s.Connection.Close()
 }

@@ -10,10 +10,8 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
-	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/supervisor"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
 )
@@ -24,26 +22,27 @@ var ErrHalted = errors.New("the pipeline is not running")
 
 // Config is what sessions are made with.
 type Config struct {
-	Workflows supervisor.Workflows
+	Workflows supervisor.Launcher
 	// Worker is this worker's identity in Temporal.
-	Worker   string
-	OpenSink func(context.Context, *Session, sink.Hooks) (tideline.Sink, error)
-	Metrics  *telemetry.Metrics
-	Logger   *slog.Logger
+	Worker    string
+	OpenStore OpenStore
+	// Connect is called as each session opens. Its error keeps the worker out of the pipeline.
+	Connect func(context.Context, Call) (Connection, error)
+	Metrics *telemetry.Metrics
+	Logger  *slog.Logger
 }
 
 // A Pool is a worker's sessions and metadata clients.
 type Pool struct {
 	Config
+	Stores *Stores
+
 	ctx      context.Context
 	cancel   context.CancelFunc
 	watchers sync.WaitGroup
 	opening  singleflight.Group
 
-	mu     sync.Mutex
-	stores map[string]*metadata.Store
-	// outdated has the metadata databases whose tables are not yet of this version.
-	outdated map[string]bool
+	mu       sync.Mutex
 	sessions map[name]*Session
 }
 
@@ -53,8 +52,8 @@ type name struct{ metadata, pipeline string }
 func NewPool(config Config) *Pool {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Pool{
-		Config: config, ctx: ctx, cancel: cancel,
-		stores: make(map[string]*metadata.Store), outdated: make(map[string]bool), sessions: make(map[name]*Session),
+		Config: config, Stores: newStores(ctx, config.OpenStore, config.Logger),
+		ctx: ctx, cancel: cancel, sessions: make(map[name]*Session),
 	}
 }
 
@@ -62,12 +61,7 @@ func NewPool(config Config) *Pool {
 func (p *Pool) Close() {
 	p.cancel()
 	p.watchers.Wait()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, store := range p.stores {
-		store.Close()
-	}
-	clear(p.stores)
+	p.Stores.close()
 }
 
 // once lets callers that arrive together share one call of open.

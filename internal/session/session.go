@@ -8,14 +8,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/checkpoint"
-	"github.com/tideline-cdc/tideline/internal/drift"
 	"github.com/tideline-cdc/tideline/internal/gate"
 	"github.com/tideline-cdc/tideline/internal/keyqueue"
 	"github.com/tideline-cdc/tideline/internal/lane"
 	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/supervisor"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
 	"github.com/tideline-cdc/tideline/internal/wait"
@@ -35,18 +32,13 @@ const (
 // order of a change's way.
 type Session struct {
 	Pipeline *metadata.Pipeline
-	// IsReplica is true if the sink keeps a version of each row.
-	IsReplica bool
 	// Worker is this worker's identity in Temporal, and TaskQueue the detector's.
 	Worker, TaskQueue string
-	Workflows         supervisor.Workflows
+	Workflows         supervisor.Launcher
 	Store             *metadata.Store
 	Metrics           telemetry.Pipeline
 
-	Source *source.Database
-	Stream *changestream.Client
-	// Guard keeps back what the filters may no longer cover.
-	Guard *drift.Guard
+	Connection
 	// Unclaimed shows shards the partitions that none of them has.
 	Unclaimed *Unclaimed
 	// Copying bounds the snapshot chunks that are read at once.

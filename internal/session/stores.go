@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/tideline-cdc/tideline/internal/metadata"
 )
@@ -18,21 +22,51 @@ import (
 // to Temporal, where a worker of the version before may still take it.
 const upgradePatience = time.Second
 
-// Store returns the shared client of a metadata database, which it creates if that
+// An OpenStore returns the store of a database, which it creates or upgrades if it
+// must. It calls upgrading before it waits for an upgrade.
+type OpenStore func(ctx context.Context, database string, upgrading func()) (*metadata.Store, error)
+
+// Stores are a worker's metadata databases.
+type Stores struct {
+	ctx     context.Context
+	open    OpenStore
+	logger  *slog.Logger
+	opening singleflight.Group
+
+	mu     sync.Mutex
+	opened map[string]*metadata.Store
+	// outdated has the databases whose tables are not yet of this version.
+	outdated map[string]bool
+}
+
+func newStores(ctx context.Context, open OpenStore, logger *slog.Logger) *Stores {
+	return &Stores{ctx: ctx, open: open, logger: logger, opened: make(map[string]*metadata.Store), outdated: make(map[string]bool)}
+}
+
+func (s *Stores) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, store := range s.opened {
+		store.Close()
+	}
+	clear(s.opened)
+}
+
+// Get returns the shared client of a metadata database, which it creates if that
 // is missing. It does not wait for its tables to be upgraded.
-func (p *Pool) Store(ctx context.Context, database string) (*metadata.Store, error) {
-	if store := p.openedStore(database); store != nil {
+func (s *Stores) Get(ctx context.Context, database string) (*metadata.Store, error) {
+	if store := s.openedStore(database); store != nil {
 		return store, nil
 	}
-	opened := p.opening.DoChan(database, func() (any, error) { return nil, p.openStore(database) })
+	opened := s.opening.DoChan(database, func() (any, error) { return nil, s.openStore(database) })
 	impatient := time.NewTicker(upgradePatience)
 	defer impatient.Stop()
 	for {
 		select {
 		case result := <-opened:
-			return p.openedStore(database), result.Err
+			return s.openedStore(database), result.Err
 		case <-impatient.C:
-			if slices.Contains(p.outdatedStores(), database) {
+			if slices.Contains(s.outdatedStores(), database) {
 				return nil, fmt.Errorf("%s: %w", database, metadata.ErrUpgrading)
 			}
 		case <-ctx.Done():
@@ -41,55 +75,55 @@ func (p *Pool) Store(ctx context.Context, database string) (*metadata.Store, err
 	}
 }
 
-// AwaitStore is [Pool.Store] for a caller that can wait for an upgrade.
-func (p *Pool) AwaitStore(ctx context.Context, database string) (*metadata.Store, error) {
+// Await is [Stores.Get] for a caller that can wait for an upgrade.
+func (s *Stores) Await(ctx context.Context, database string) (*metadata.Store, error) {
 	for {
-		store, err := p.Store(ctx, database)
+		store, err := s.Get(ctx, database)
 		if !errors.Is(err, metadata.ErrUpgrading) {
 			return store, err
 		}
 	}
 }
 
-// CheckStores returns an error while this worker has met a metadata database whose
+// Check returns an error while this worker has met a metadata database whose
 // tables are not yet of its version. An upgrade that has failed is tried again.
-func (p *Pool) CheckStores(ctx context.Context) error {
-	for _, database := range p.outdatedStores() {
-		if _, err := p.Store(ctx, database); err != nil {
+func (s *Stores) Check(ctx context.Context) error {
+	for _, database := range s.outdatedStores() {
+		if _, err := s.Get(ctx, database); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Pool) openedStore(database string) *metadata.Store {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.stores[database]
+func (s *Stores) openedStore(database string) *metadata.Store {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.opened[database]
 }
 
-func (p *Pool) outdatedStores() []string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.outdated))
+func (s *Stores) outdatedStores() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.outdated))
 }
 
-func (p *Pool) openStore(database string) error {
-	if p.openedStore(database) != nil {
+func (s *Stores) openStore(database string) error {
+	if s.openedStore(database) != nil {
 		return nil
 	}
-	store, err := metadata.Prepare(p.ctx, database, func() {
-		p.Logger.Info("upgrading the metadata tables, which can take hours", "database", database)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.outdated[database] = true
+	store, err := s.open(s.ctx, database, func() {
+		s.logger.Info("upgrading the metadata tables, which can take hours", "database", database)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.outdated[database] = true
 	})
 	if err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stores[database] = store
-	delete(p.outdated, database)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.opened[database] = store
+	delete(s.outdated, database)
 	return nil
 }

@@ -58,6 +58,7 @@ func (w *Worker) Run(ctx context.Context, s *session.Session, number int64) (pro
 		return protocol.PartitionResult{Outcome: protocol.Halted}, nil
 	}
 	sh := &shard{worker: w, session: s, number: number, started: make(chan struct{})}
+	sh.tasks.known = make(map[string]*task)
 	if !w.join(sh) {
 		return again, nil
 	}

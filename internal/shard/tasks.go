@@ -66,25 +66,34 @@ func (sh *shard) startTasks(survey *metadata.Survey) (unfinished bool, err error
 
 // claim returns nil if the task cannot start now.
 func (sh *shard) claim(id string, copying map[string]bool) (*task, error) {
+	t, err := sh.findTask(id)
+	if t == nil {
+		return nil, err
+	}
 	sh.tasks.mu.Lock()
 	defer sh.tasks.mu.Unlock()
-	t := sh.tasks.known[id]
-	if t == nil {
-		rows, err := sh.session.Store.Tasks(sh.ctx, sh.session.Pipeline.Pipeline, []string{id})
-		if err != nil || len(rows) == 0 || rows[0].State == metadata.Finished {
-			return nil, err
-		}
-		if t = (&task{prerequisites: snapshot.Prerequisites(rows[0])}); sh.tasks.known == nil {
-			sh.tasks.known = make(map[string]*task)
-		}
-		sh.tasks.known[id] = t
-	}
+	sh.tasks.known[id] = t
 	if t.running || time.Now().Before(t.notBefore) || slices.ContainsFunc(t.prerequisites, func(table string) bool { return copying[table] }) {
 		return nil, nil
 	}
 	t.running = true
 	sh.tasks.running++
 	return t, nil
+}
+
+// findTask returns nil for a task that is finished.
+func (sh *shard) findTask(id string) (*task, error) {
+	sh.tasks.mu.Lock()
+	t := sh.tasks.known[id]
+	sh.tasks.mu.Unlock()
+	if t != nil {
+		return t, nil
+	}
+	rows, err := sh.session.Store.Tasks(sh.ctx, sh.session.Pipeline.Pipeline, []string{id})
+	if err != nil || len(rows) == 0 || rows[0].State == metadata.Finished {
+		return nil, err
+	}
+	return &task{prerequisites: snapshot.Prerequisites(rows[0])}, nil
 }
 
 func (sh *shard) copy(id string, t *task, lastTable bool) {

@@ -125,7 +125,7 @@ func (c *copier) perform(ctx context.Context) error {
 
 func (c *copier) announce(next task) {
 	next.Backfill = c.task.Backfill
-	c.ledger.Announce(next.announce(c.row.SnapshotTable, c.row.StartTimestamp, c.row.PartitionToken.StringVal))
+	c.ledger.Announce(next.announce(c.row.SnapshotTable, c.row.StartTimestamp, c.row.PartitionToken.String))
 }
 
 // noteReadAhead lets status say that a transactional replica is no state of the

@@ -1,11 +1,11 @@
 package status
 
 import (
+	"database/sql"
 	"slices"
 	"testing"
 	"time"
 
-	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
@@ -25,7 +25,7 @@ func live(survey *metadata.Survey, d time.Duration, each func()) protocol.Status
 }
 
 func reading(id string, watermark time.Time) metadata.PartitionStatus {
-	return metadata.PartitionStatus{ID: id, State: metadata.Reading, Lease: 1, Watermark: watermark, CheckpointAt: spanner.NullTime{Time: surveyedAt.Add(time.Hour)}}
+	return metadata.PartitionStatus{ID: id, State: metadata.Reading, Lease: 1, Watermark: watermark, CheckpointAt: sql.NullTime{Time: surveyedAt.Add(time.Hour)}}
 }
 
 func kinds(s protocol.Status) (all []protocol.Kind) {

@@ -120,7 +120,7 @@ func (s Suspects) Any() bool { return len(s.partitions)+len(s.shards)+len(s.sick
 func (s Suspects) Shards() []int64 { return s.shards }
 
 // FindOrphans returns up to budget of the suspects that have no running workflow.
-func (w Workflows) FindOrphans(ctx context.Context, s Suspects, budget int) (orphans protocol.Orphans, err error) {
+func FindOrphans(ctx context.Context, w Launcher, s Suspects, budget int) (orphans protocol.Orphans, err error) {
 	// Healthy keys may only be waiting for room under the cap. Checking just the
 	// oldest keeps supervision under the cap too.
 	partitions, sick, healthy := sample(s.partitions), sample(s.sick), s.healthy[:min(len(s.healthy), s.room)]

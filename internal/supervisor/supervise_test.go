@@ -1,10 +1,10 @@
 package supervisor
 
 import (
+	"database/sql"
 	"testing"
 	"time"
 
-	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
@@ -24,7 +24,7 @@ func surveyOf(partitions []metadata.PartitionStatus, keys ...metadata.KeyStatus)
 }
 
 func TestOnlyWorkWithNoSignOfLifeIsSuspect(t *testing.T) {
-	recently, longAgo := spanner.NullTime{Time: ago(4 * time.Second), Valid: true}, spanner.NullTime{Time: ago(time.Minute), Valid: true}
+	recently, longAgo := sql.NullTime{Time: ago(4 * time.Second), Valid: true}, sql.NullTime{Time: ago(time.Minute), Valid: true}
 	survey := surveyOf([]metadata.PartitionStatus{
 		{ID: "alive", State: metadata.Reading, Lease: 1, CheckpointAt: recently},
 		{ID: "new", State: metadata.Created, CreatedAt: surveyedAt}, {ID: "done", State: metadata.Finished},

@@ -10,14 +10,12 @@ import (
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
-// EndSilentAttempt ends the activity of a shard that shows no sign of life, if
-// another worker has had it for failoverTimeout, so that its workflow starts the
-// next. It reports whether it did.
+// EndSilentAttempt implements [Launcher].
 //
 // Temporal's heartbeats would do the same, but each is a billed action. A shard
 // writes its row anyway, so that is its quick sign of life, and its heartbeat only
 // the slow one for when no other worker is watching.
-func (w Workflows) EndSilentAttempt(ctx context.Context, namespace, self string, p *metadata.Pipeline, shard int64) (bool, error) {
+func (w Workflows) EndSilentAttempt(ctx context.Context, self string, p *metadata.Pipeline, shard int64) (bool, error) {
 	id := protocol.ShardWorkflowID(p.Pipeline, shard)
 	description, err := w.Client.DescribeWorkflow(ctx, id, "")
 	if err != nil {
@@ -27,7 +25,7 @@ func (w Workflows) EndSilentAttempt(ctx context.Context, namespace, self string,
 		if activity.GetState() == enumspb.PENDING_ACTIVITY_STATE_STARTED && activity.GetLastWorkerIdentity() != self &&
 			time.Since(activity.GetLastStartedTime().AsTime()) > time.Duration(p.Settings.FailoverTimeout) {
 			run := description.RawResponse.GetWorkflowExecutionInfo().GetExecution().GetRunId()
-			err := w.Client.CompleteActivityByID(ctx, namespace, id, run, activity.GetActivityId(),
+			err := w.Client.CompleteActivityByID(ctx, w.Namespace(), id, run, activity.GetActivityId(),
 				protocol.PartitionResult{Outcome: protocol.Again, Detail: "its worker fell silent"}, nil)
 			return err == nil, err
 		}

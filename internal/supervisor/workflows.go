@@ -22,8 +22,12 @@ import (
 // concurrentCalls bounds the calls to Temporal of one check.
 const concurrentCalls = 8
 
-// Workflows asks Temporal about a pipeline's workflows.
-type Workflows struct{ Client client.Client }
+// Workflows is the [Launcher] on Temporal.
+type Workflows struct {
+	Client client.Client
+	// Namespace returns the client's. Only [Workflows.EndSilentAttempt] needs it.
+	Namespace func() string
+}
 
 // running returns nil if no workflow with the ID is running.
 func (w Workflows) running(ctx context.Context, id string) (*workflowpb.WorkflowExecutionInfo, error) {
@@ -42,29 +46,28 @@ func (w Workflows) running(ctx context.Context, id string) (*workflowpb.Workflow
 	}
 }
 
-// Owner returns the detector that began the term, if that is running here. It is
-// not if it was terminated, or belongs to another namespace or cluster.
-func (w Workflows) Owner(ctx context.Context, term metadata.Term) (*workflowpb.WorkflowExecutionInfo, error) {
+// TaskQueueOf implements [Launcher].
+func (w Workflows) TaskQueueOf(ctx context.Context, term metadata.Term) (string, error) {
 	info, err := w.running(ctx, term.Pipeline)
 	// Servers before 1.24 do not report the first run.
 	if info != nil && (info.GetFirstRunId() == term.Owner || info.GetFirstRunId() == "") {
-		return info, nil
+		return info.GetTaskQueue(), nil
 	}
-	return nil, err
+	return "", err
 }
 
-// Owns reports whether the term has an [Workflows.Owner].
+// Owns implements [Launcher].
 func (w Workflows) Owns(ctx context.Context, term metadata.Term) (bool, error) {
-	info, err := w.Owner(ctx, term)
-	return info != nil, err
+	taskQueue, err := w.TaskQueueOf(ctx, term)
+	return taskQueue != "", err
 }
 
-// Wake ends a workflow's wait. One that misses the signal goes on when its timer fires.
+// Wake implements [Launcher].
 func (w Workflows) Wake(ctx context.Context, id string) {
 	_ = w.Client.SignalWorkflow(ctx, id, "", protocol.SignalWake, nil)
 }
 
-// Drain makes sure that the pipeline's drainer runs, and has it admit the keys, if any.
+// Drain implements [Launcher].
 func (w Workflows) Drain(ctx context.Context, p *metadata.Pipeline, taskQueue string, keys []protocol.Key) error {
 	id := protocol.ShardWorkflowID(p.Pipeline, protocol.DrainerShard)
 	options := client.StartWorkflowOptions{TaskQueue: taskQueue, StaticSummary: "Drain the queues"}
@@ -95,7 +98,7 @@ type Poller struct {
 	At       time.Time
 }
 
-// Pollers returns the workers that have asked a task queue for an activity lately.
+// Pollers implements [Launcher].
 func (w Workflows) Pollers(ctx context.Context, taskQueue string) (pollers []Poller, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -112,7 +115,7 @@ func (w Workflows) Pollers(ctx context.Context, taskQueue string) (pollers []Pol
 // worker for five minutes.
 const PollerSilence = 80 * time.Second
 
-// Running returns those of the workflow IDs that are running.
+// Running implements [Launcher].
 func (w Workflows) Running(ctx context.Context, ids []string) (map[string]bool, error) {
 	var mu sync.Mutex
 	found := make(map[string]bool)
@@ -130,45 +133,6 @@ func (w Workflows) Running(ctx context.Context, ids []string) (map[string]bool, 
 		})
 	}
 	return found, group.Wait()
-}
-
-// WindDown wakes the children of a pipeline that no longer runs, so that they
-// notice, and waits until they have closed or ctx ends. Until then a reader may
-// still be recording what it wrote, which a new epoch would refuse.
-func (w Workflows) WindDown(ctx context.Context, survey *metadata.Survey) {
-	const poll, pollsPerSignal = 200 * time.Millisecond, 10
-	name := survey.Pipeline.Pipeline
-	var ids []string
-	for _, p := range survey.Partitions {
-		if p.State != metadata.Finished && !survey.Pipeline.NeedsShard(p) {
-			ids = append(ids, protocol.PartitionWorkflowID(name, p.ID))
-		}
-	}
-	for shard := int64(protocol.DrainerShard); shard < int64(survey.Pipeline.ShardCount()); shard++ {
-		ids = append(ids, protocol.ShardWorkflowID(name, shard))
-	}
-	for _, key := range survey.Keys {
-		ids = append(ids, KeyWorkflowID(name, key))
-	}
-	ticker := time.NewTicker(poll)
-	defer ticker.Stop()
-	for polls := 0; len(ids) > 0; polls++ {
-		if running, err := w.Running(ctx, ids); err == nil {
-			ids = ids[:0]
-			for id := range running {
-				if ids = append(ids, id); polls%pollsPerSignal == 0 {
-					w.Wake(ctx, id)
-				}
-			}
-		}
-		if len(ids) > 0 {
-			select {
-			case <-ticker.C:
-			case <-ctx.Done():
-				return
-			}
-		}
-	}
 }
 
 // KeyWorkflowID names the workflow of a key that has a queue.

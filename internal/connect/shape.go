@@ -1,4 +1,4 @@
-package session
+package connect
 
 import (
 	"cmp"
@@ -13,9 +13,9 @@ import (
 	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/reshape"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/session"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -25,56 +25,60 @@ import (
 // forgets what a worker has not repeated.
 const repeatInterval = 3 * time.Second
 
+// callTimeout ends what Spanner's client would retry for ever.
+const callTimeout = 20 * time.Second
+
 // ensureShape keeps a worker out of a pipeline that it would shape wrongly. It can
 // take longer than an activity waits for a session, so it goes on without one.
-func (p *Pool) ensureShape(store *metadata.Store, pipeline *metadata.Pipeline, db *source.Database) error {
-	err := reshape.Ensure(p.ctx, store, pipeline, db)
+func (l *link) ensureShape() error {
+	err := reshape.Ensure(l.Lifetime, l.Store, l.Pipeline, l.db)
 	if _, refused := errors.AsType[reshape.KeyError](err); refused {
-		p.opening.DoChan(fmt.Sprint(pipeline.Term), func() (any, error) {
-			p.Logger.Warn("this worker cannot serve the pipeline", "pipeline", pipeline.Pipeline, "error", err)
-			p.reportRefusal(store, pipeline)
+		l.reporting.DoChan(fmt.Sprint(l.Pipeline.Term), func() (any, error) {
+			l.Logger.Warn("this worker cannot serve the pipeline", "pipeline", l.Pipeline.Pipeline, "error", err)
+			l.reportRefusal()
 			return nil, nil
 		})
+		return &session.Refusal{Reason: err}
 	}
 	return err
 }
 
 // reportRefusal keeps status saying so until the worker has the key, or the term is over.
-func (p *Pool) reportRefusal(store *metadata.Store, pipeline *metadata.Pipeline) {
+func (l *link) reportRefusal() {
 	since := time.Now()
 	for {
-		ctx, cancel := context.WithTimeout(p.ctx, openTimeout)
-		over := p.noteRefusal(ctx, store, pipeline, since)
+		ctx, cancel := context.WithTimeout(l.Lifetime, callTimeout)
+		over := l.noteRefusal(ctx, since)
 		cancel()
-		if over || wait.Sleep(p.ctx, repeatInterval) != nil {
+		if over || wait.Sleep(l.Lifetime, repeatInterval) != nil {
 			return
 		}
 	}
 }
 
-func (p *Pool) noteRefusal(ctx context.Context, store *metadata.Store, pipeline *metadata.Pipeline, since time.Time) (over bool) {
-	now, err := store.Pipeline(ctx, pipeline.Pipeline)
+func (l *link) noteRefusal(ctx context.Context, since time.Time) (over bool) {
+	now, err := l.Store.Pipeline(ctx, l.Pipeline.Pipeline)
 	if err != nil {
 		return errors.Is(err, metadata.ErrNotFound)
-	} else if now.Term != pipeline.Term || now.State != metadata.Running {
+	} else if now.Term != l.Pipeline.Term || now.State != metadata.Running {
 		return true
 	}
-	settings := pipeline.Settings.Source
+	settings := l.Pipeline.Settings.Source
 	anew := shape.New(settings, func() (string, error) { return sink.Secret(settings.MaskSecret) })
-	refusal, refused := errors.AsType[reshape.KeyError](reshape.CheckKey(ctx, store, pipeline, settings, anew))
+	refusal, refused := errors.AsType[reshape.KeyError](reshape.CheckKey(ctx, l.Store, l.Pipeline, settings, anew))
 	hint := ""
 	if refused {
-		hint = fmt.Sprintf("worker %s delivers nothing: %s", p.Worker, refusal)
+		hint = fmt.Sprintf("worker %s delivers nothing: %s", l.Worker, refusal)
 	}
-	p.say(ctx, store, pipeline.Term, "mask key", hint, since)
+	l.say(ctx, "mask key", hint, since)
 	return !refused
 }
 
 // say has status show a hint for a while, or if that is empty, no longer.
-func (p *Pool) say(ctx context.Context, store *metadata.Store, term metadata.Term, subject, hint string, since time.Time) {
-	entry := p.Worker + " " + subject // the one under the worker's name alone is its writer's
+func (l *link) say(ctx context.Context, subject, hint string, since time.Time) {
+	entry := l.Worker + " " + subject // the one under the worker's name alone is its writer's
 	// After a failure the caller's next turn says it again, or the entry grows old.
-	_ = store.UpdateNotes(ctx, term, func(n *metadata.Notes) {
+	_ = l.Store.UpdateNotes(ctx, l.Pipeline.Term, func(n *metadata.Notes) {
 		delete(n.Sinks, entry)
 		if hint == "" {
 			return
@@ -87,23 +91,23 @@ func (p *Pool) say(ctx context.Context, store *metadata.Store, term metadata.Ter
 }
 
 // keepErasing rids a replica's marked rows of what the settings have come to keep back.
-func (p *Pool) keepErasing(s *Session) {
-	if !s.IsReplica || !s.Pipeline.Settings.Sink.SoftDelete {
+func (l *link) keepErasing(ctx context.Context) {
+	if !l.isReplica || !l.Pipeline.Settings.Sink.SoftDelete {
 		return
 	}
 	var failingSince time.Time
 	erase := func(table string, columns []string) error {
-		err := p.erase(s, table, columns)
-		if err != nil && s.ctx.Err() == nil {
+		err := l.erase(ctx, table, columns)
+		if err != nil && ctx.Err() == nil {
 			failingSince = cmp.Or(failingSince, time.Now())
 			hint := fmt.Sprintf("the deleted rows of table %s still hold values that are now masked or excluded: %s", table, sink.Classify(err).Hint)
-			p.say(s.ctx, s.Store, s.Pipeline.Term, "erasing", hint, failingSince)
+			l.say(ctx, "erasing", hint, failingSince)
 		}
 		return err
 	}
 	for early := true; ; {
-		done, err := reshape.EraseMarked(s.ctx, s.Store, s.Pipeline, early, erase)
-		if done || wait.Sleep(s.ctx, repeatInterval) != nil {
+		done, err := reshape.EraseMarked(ctx, l.Store, l.Pipeline, early, erase)
+		if done || wait.Sleep(ctx, repeatInterval) != nil {
 			return
 		}
 		early = early && err != nil
@@ -111,8 +115,8 @@ func (p *Pool) keepErasing(s *Session) {
 }
 
 // erase opens a sink of its own, since it can take far longer than sink.timeout.
-func (p *Pool) erase(s *Session, name string, columns []string) error {
-	tables, err := s.Source.Tables(s.ctx)
+func (l *link) erase(ctx context.Context, name string, columns []string) error {
+	tables, err := l.db.Tables(ctx)
 	if err != nil {
 		return err
 	}
@@ -122,7 +126,7 @@ func (p *Pool) erase(s *Session, name string, columns []string) error {
 	}
 	// The settings may spell a column in another letter case.
 	columns = slices.DeleteFunc(tables[i].ColumnNames(), func(column string) bool { return !schema.Among(columns, column) })
-	opened, err := p.OpenSink(s.ctx, s, sink.Hooks{})
+	opened, err := l.openSink(ctx, sink.Hooks{})
 	if err != nil {
 		return err
 	}
@@ -133,5 +137,5 @@ func (p *Pool) erase(s *Session, name string, columns []string) error {
 	if !ok { // a user's own sink, under a replica's name
 		return nil
 	}
-	return replica.EraseDeleted(s.ctx, tables[i], columns)
+	return replica.EraseDeleted(ctx, tables[i], columns)
 }

@@ -57,14 +57,27 @@ func failing(keys []metadata.Key) []metadata.Key {
 	return slices.DeleteFunc(slices.Clone(keys), func(key metadata.Key) bool { return key.IsTable() || !key.Held && key.Failures == 0 })
 }
 
+func statusesOf(keys []metadata.Key) []metadata.KeyStatus {
+	statuses := make([]metadata.KeyStatus, len(keys))
+	for i, key := range keys {
+		statuses[i] = key.KeyStatus
+	}
+	return statuses
+}
+
 func (r *retrier) isDue(keys []metadata.Key) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n := len(failing(keys))
-	if n == 0 {
+	sick, heldTables := failing(keys), metadata.HeldTables(statusesOf(keys))
+	if len(sick) == 0 {
 		r.ordered, r.hurried = false, false
 	}
-	return r.ordered || r.hurried || n > fewFailing && time.Since(r.last) > probeInterval
+	// Supervision gives a held table's keys no workflows, and the table's queue waits for them.
+	unattended := len(sick) > fewFailing || slices.ContainsFunc(sick, func(key metadata.Key) bool {
+		_, held := heldTables[key.Table]
+		return held
+	})
+	return r.ordered || r.hurried || unattended && time.Since(r.last) > probeInterval
 }
 
 // begin returns what the round is to do, and takes that as done.

@@ -8,7 +8,6 @@ DIST      ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 # A release needs no C library, and holds no path of the machine that built it.
 DISTENV   ?= CGO_ENABLED=0 GOFLAGS=-trimpath
-SEEDS     ?= 5
 SEED      ?= 1
 FUZZTIME  ?= 10s
 
@@ -20,7 +19,7 @@ ROOMY = GOGC=400
 # Slowest first, so that no long package is left to run alone at the end.
 SLOW = ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
 
-.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint sim sim-bugs chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -81,6 +80,16 @@ lint: ## Run golangci-lint, go vet and Temporal's determinism check
 	$(ROOMY) go build -C tools/workflowcheck -o ../../.tools/workflowcheck go.temporal.io/sdk/contrib/tools/workflowcheck
 	$(ROOMY) .tools/workflowcheck -test=false ./workflows/...
 
+sim: SEEDS ?= 1000
+sim: ## Run the engine through simulated bad days (SEEDS=1000 runs, from SEED=1; RACE=1 adds -race)
+	$(ROOMY) go test ./internal/engine/simulation -v -vet=off -count=1 -timeout 0 $(if $(RACE),-race) \
+		-run TestThePromisesHold -sim.seeds=$(SEEDS) -sim.first=$(SEED)
+
+sim-bugs: SEEDS ?= 500
+sim-bugs: ## Plant each known bug, and require that the simulation catches it within SEEDS=500
+	$(ROOMY) go test ./internal/engine/simulation -v -vet=off -count=1 -timeout 0 -run PlantedBug -sim.bugs=$(SEEDS)
+
+chaos: SEEDS ?= 5
 chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)
 	go test ./e2e/chaos -v -count=1 -timeout 12h -run TestChaos -chaos.seeds=$(SEEDS) -chaos.first=$(SEED)
 

@@ -149,7 +149,8 @@ func (c *cursor) run() error {
 			err = c.sendHeartbeat(sw)
 		default:
 			wake := min(v.wake, max(c.heartbeatDue, c.reached+tick))
-			err = c.wait(time.Until(wake.time()), sw.changed, v.changed)
+			// The timeline's clock has whole ticks, so nothing changes before the next one.
+			err = c.wait(max(time.Until(wake.time()), time.Duration(tick)), sw.changed, v.changed)
 		}
 		if err != nil {
 			return err

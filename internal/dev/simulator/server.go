@@ -80,10 +80,14 @@ func Start(options Options) (*Server, error) {
 	s.grpc = grpc.NewServer(grpc.MaxConcurrentStreams(streams),
 		grpc.UnknownServiceHandler(s.handle), grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), grpc.WriteBufferSize(writeBufferBytes), grpc.WaitForHandlers(true),
-		// gRPC's default policy hangs up on the keepalive pings of Google's clients.
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}))
+		tolerantKeepalive())
 	go func() { _ = s.grpc.Serve(listener) }() // a failed listener shows in every client
 	return s, nil
+}
+
+// tolerantKeepalive replaces gRPC's default policy, which hangs up on the pings of Google's clients.
+func tolerantKeepalive() grpc.ServerOption {
+	return grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true})
 }
 
 // Stop ends all calls and stops listening.

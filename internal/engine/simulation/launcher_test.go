@@ -1,0 +1,112 @@
+package simulation
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/wait"
+)
+
+// A launcher is Temporal's client on one worker.
+type launcher struct{ *worker }
+
+// call has the server do something, between the request's way and the reply's.
+func (l launcher) call(ctx context.Context, do func(*temporal)) error {
+	if err := l.link.pass(ctx, toTemporal); err != nil {
+		return err
+	}
+	do(l.world.temporal)
+	return l.link.pass(ctx, toTemporal)
+}
+
+func (l launcher) TaskQueueOf(ctx context.Context, term metadata.Term) (taskQueue string, err error) {
+	err = l.call(ctx, func(t *temporal) {
+		if r := t.find(term.Pipeline); r != nil && r.owner == term.Owner {
+			taskQueue = protocol.DefaultTaskQueue
+		}
+	})
+	return taskQueue, err
+}
+
+func (l launcher) Owns(ctx context.Context, term metadata.Term) (bool, error) {
+	taskQueue, err := l.TaskQueueOf(ctx, term)
+	return taskQueue != "", err
+}
+
+func (l launcher) Running(ctx context.Context, ids []string) (map[string]bool, error) {
+	running := make(map[string]bool)
+	err := l.call(ctx, func(t *temporal) {
+		for _, id := range ids {
+			if t.find(id) != nil {
+				running[id] = true
+			}
+		}
+	})
+	return running, err
+}
+
+func (l launcher) Wake(ctx context.Context, id string) {
+	_ = l.call(ctx, func(t *temporal) { t.signal(id, protocol.SignalWake) }) // its timer stands behind this
+}
+
+func (l launcher) Drain(ctx context.Context, p *metadata.Pipeline, _ string, keys []protocol.Key) error {
+	return l.call(ctx, func(t *temporal) {
+		t.startChildren(supervisor.RefOf(p), protocol.Orphans{Shards: []int64{protocol.DrainerShard}, Keys: keys})
+	})
+}
+
+func (l launcher) Pollers(ctx context.Context, _ string) (pollers []supervisor.Poller, err error) {
+	err = l.call(ctx, func(t *temporal) {
+		for _, w := range t.polling() {
+			if silence := w.link.silence(); silence < supervisor.PollerSilence {
+				pollers = append(pollers, supervisor.Poller{Identity: w.name, At: time.Now().Add(-silence)})
+			}
+		}
+	})
+	return pollers, err
+}
+
+func (l launcher) EndSilentAttempt(ctx context.Context, self string, p *metadata.Pipeline, shard int64) (ended bool, err error) {
+	err = l.call(ctx, func(t *temporal) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		r := t.runs[protocol.ShardWorkflowID(p.Pipeline, shard)]
+		if r == nil || r.attempt == nil {
+			return
+		}
+		ended = r.attempt.worker.name != self && time.Since(r.attempt.started) > time.Duration(p.Settings.FailoverTimeout)
+		if ended {
+			wait.Nudge(r.attempt.ended)
+			t.world.trace.count(attemptEnded)
+		}
+	})
+	return ended, err
+}
+
+// A host is a reader's way to its own workflow.
+type host struct {
+	launcher
+	ref      protocol.Ref
+	yield    chan struct{}
+	yielding sync.Once
+}
+
+func newHost(w *worker, ref protocol.Ref) *host {
+	return &host{launcher: launcher{w}, ref: ref, yield: make(chan struct{})}
+}
+
+func (h *host) Yield() <-chan struct{} { return h.yield }
+
+func (h *host) MakeWay() { h.yielding.Do(func() { close(h.yield) }) }
+
+// Admit now and then has the reader make way, as it must when its workflow's history is long.
+func (h *host) Admit(ctx context.Context, keys []protocol.Key) error {
+	if h.world.dice.oneIn(100) {
+		h.MakeWay()
+	}
+	return h.call(ctx, func(t *temporal) { t.startChildren(h.ref, protocol.Orphans{Keys: keys}) })
+}

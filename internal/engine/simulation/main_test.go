@@ -1,0 +1,85 @@
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+)
+
+var (
+	seeds     = flag.Int("sim.seeds", 24, "how many seeds to run")
+	firstSeed = flag.Uint64("sim.first", 1, "the first of them")
+	keepGoing = flag.Bool("sim.all", false, "go on after a seed has failed")
+	traces    = flag.String("sim.traces", os.TempDir(), "the directory for the traces of runs that fail")
+)
+
+// longRun is how many seeds are enough to reach each of the rare events.
+const longRun = 200
+
+// stoppedClock is real time, a hundred times what a run takes.
+const stoppedClock = time.Minute
+
+// Seeds run in their order, one on each core, until one fails.
+func TestThePromisesHoldThroughBadDays(t *testing.T) {
+	var mu sync.Mutex
+	reached := make(map[event]int)
+	var runs errgroup.Group
+	runs.SetLimit(runtime.GOMAXPROCS(0))
+	for i := uint64(0); i < uint64(*seeds) && (*keepGoing || !t.Failed()); i++ {
+		runs.Go(func() error {
+			t.Run(fmt.Sprint("seed/", *firstSeed+i), func(t *testing.T) {
+				counts := runSeed(t, *firstSeed+i)
+				mu.Lock()
+				defer mu.Unlock()
+				for e, n := range counts {
+					reached[e] += n
+				}
+			})
+			return nil
+		})
+	}
+	require.NoError(t, runs.Wait())
+	for _, e := range rareEvents {
+		t.Logf("%6d times %s", reached[e], e)
+		if *seeds >= longRun && !t.Failed() {
+			require.NotZero(t, reached[e], "no seed reached this: %s", e)
+		}
+	}
+}
+
+func runSeed(t *testing.T, seed uint64) (counts map[event]int) {
+	defer time.AfterFunc(stoppedClock, func() {
+		debug.SetTraceback("all")
+		panic(fmt.Sprintf("the clock of seed %d has stopped: a goroutine spins, or waits for a lock that is held across I/O", seed))
+	}).Stop()
+	synctest.Test(t, func(t *testing.T) {
+		w, err := newWorld(newPlan(seed))
+		require.NoError(t, err)
+		w.run()
+		counts = w.trace.counts
+		if breach := w.checker.firstBreach(); breach != nil {
+			report(t, w, breach)
+		}
+	})
+	return counts
+}
+
+func report(t *testing.T, w *world, b *breach) {
+	const shown = 40
+	path := filepath.Join(*traces, fmt.Sprintf("tideline-sim-%d.txt", w.plan.seed))
+	require.NoError(t, os.WriteFile(path, []byte(w.plan.String()+"\n"+strings.Join(w.trace.lines, "\n")+"\n"), 0o600))
+	lines := w.trace.about(b.row, b.line)
+	t.Errorf("%s\n%s\n%s\nThe whole trace is in %s. Run it again with: make sim SEED=%d SEEDS=1",
+		b.text, w.plan, strings.Join(lines[max(0, len(lines)-shown):], "\n"), path, w.plan.seed)
+}

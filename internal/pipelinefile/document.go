@@ -104,8 +104,8 @@ func decodeText(data []byte) (string, error) {
 	return text, nil
 }
 
-func readYAML(text string) (*yaml.Node, error) {
-	text = trailingBlank.ReplaceAllString(hardSpaces.Replace(text), "")
+func readYAML(written string) (*yaml.Node, error) {
+	text := trailingBlank.ReplaceAllString(hardSpaces.Replace(written), "")
 	documents, err := parseYAML(text)
 	switch {
 	case err != nil:
@@ -117,6 +117,9 @@ func readYAML(text string) (*yaml.Node, error) {
 	}
 	root := documents[0].Content[0]
 	if err := checkDepth(root, 0); err != nil {
+		return nil, err
+	}
+	if err := checkConditionSpaces(root, written); err != nil {
 		return nil, err
 	}
 	markBareTags(root, barePlaces(text))

@@ -17,8 +17,7 @@ type Pipeline struct {
 
 	Sequencing  Sequencing      `json:"sequencing,omitempty"`
 	OnBadChange BadChangePolicy `json:"onBadChange,omitempty"`
-	// Shards is how many workflows share the partitions of express sequencing,
-	// and the chunks of any snapshot.
+	// Shards is how many workflows share the partitions, and the chunks of a snapshot.
 	Shards int `json:"shards,omitempty"`
 	// ResumeDuration is the detector's pause between passes.
 	ResumeDuration Duration `json:"resumeDuration,omitempty"`
@@ -187,6 +186,8 @@ type Limits struct {
 type Sequencing string
 
 const (
+	// SequencingAuto is SequencingWorkflow while the stream is calm, and otherwise SequencingExpress.
+	SequencingAuto Sequencing = "auto"
 	// SequencingWorkflow sends every change through its key's child workflow.
 	SequencingWorkflow Sequencing = "workflow"
 	// SequencingExpress gives a workflow only to keys that fail or stall.

@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"sync/atomic"
-	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
@@ -20,17 +18,18 @@ import (
 	"go.temporal.io/sdk/worker"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/connect"
-	"github.com/tideline-cdc/tideline/internal/drift"
+	"github.com/tideline-cdc/tideline/internal/control/connect"
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/engine"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/monitor"
-	"github.com/tideline-cdc/tideline/internal/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/session"
-	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // Options configure a worker's activities. The zero value is ready to use.
@@ -41,8 +40,7 @@ type Options struct {
 	// Sinks adds sinks of your own, by the name that sink.type selects.
 	Sinks map[string]tideline.OpenSink
 	// ReadSlots is how many partitions this worker reads at once. With more
-	// partitions than slots, they take turns. The default is 2,000 of those that
-	// have a workflow each, and no limit for shards.
+	// partitions than slots, they take turns. The default is no limit.
 	ReadSlots int
 	// MeterProvider receives the metrics; the default is OpenTelemetry's global one.
 	MeterProvider metric.MeterProvider
@@ -57,7 +55,7 @@ type Options struct {
 type activities struct {
 	client    client.Client
 	sinks     preflight.Sinks
-	workflows supervisor.Workflows
+	workflows launcher.Temporal
 	engine    *engine.Engine
 	pollers   *pollers
 }
@@ -78,15 +76,12 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 		sinks:  preflight.Sinks{FileRoot: cmp.Or(os.Getenv("TIDELINE_FILE_ROOT"), "."), Own: options.Sinks},
 	}
 	a.pollers = newPollers(a)
-	a.workflows = supervisor.Workflows{Client: c, Namespace: a.pollers.namespace}
+	a.workflows = launcher.Temporal{Client: c, Namespace: a.pollers.namespace}
 	connector := &connect.Connector{Worker: a.pollers.identity, SinksOn: a.sinksOn, Logger: slog.Default()}
 	a.engine = engine.New(engine.Config{
-		ReadSlots:   options.ReadSlots,
+		Worker: a.pollers.identity, Launcher: a.workflows, OpenStore: spannerstore.Prepare, Connect: connector.Connect,
 		NewReviewer: func() monitor.Reviewer { return new(drift.Reviewer) },
-		Config: session.Config{
-			Worker: a.pollers.identity, Workflows: a.workflows, OpenStore: metadata.Prepare, Connect: connector.Connect,
-			Metrics: metrics, Logger: slog.Default(),
-		},
+		ReadSlots:   options.ReadSlots, Metrics: metrics, Logger: slog.Default(),
 	})
 	stop = func() {
 		a.pollers.stop()
@@ -95,14 +90,14 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 	a.registerSteps(w)
 	register(a, w, protocol.ApplyQueue, a.applyQueue)
 	if options.Health != nil {
-		options.Health.Handle("GET /health", a.engine.Health())
+		options.Health.Handle("GET /health", a.engine.Monitor())
 	}
 	taskQueue := cmp.Or(options.TaskQueue, protocol.DefaultTaskQueue)
 	if options.AddReadinessCheck != nil {
 		options.AddReadinessCheck(a.readiness(taskQueue))
 	}
 	if err := errors.Join(
-		telemetry.ObserveStatuses(options.MeterProvider, a.engine.Statuses),
+		telemetry.ObserveStatuses(options.MeterProvider, a.engine.Monitor().Statuses),
 		a.pollers.start(taskQueue),
 	); err != nil {
 		stop()
@@ -113,7 +108,7 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 
 func (a *activities) sinksOn(taskQueue string) preflight.Sinks {
 	sinks := a.sinks
-	sinks.Temporal = sink.Temporal{Client: a.client, Namespace: a.pollers.namespace(), TaskQueue: taskQueue}
+	sinks.Temporal = temporalsink.Connection{Client: a.client, Namespace: a.pollers.namespace(), TaskQueue: taskQueue}
 	return sinks
 }
 
@@ -122,8 +117,7 @@ func (a *activities) sinksOn(taskQueue string) preflight.Sinks {
 func register[In, Out any](a *activities, w worker.ActivityRegistry, name string, fn func(context.Context, In) (Out, error)) {
 	w.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
 		a.pollers.learn(activity.GetInfo(ctx))
-		ctx, stop := heartbeat(ctx)
-		defer stop()
+		defer heartbeat(ctx)()
 		out, err := fn(ctx, in)
 		if _, ok := errors.AsType[*preflight.InvalidError](err); ok {
 			err = temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorInvalidPipeline, nil)
@@ -134,38 +128,14 @@ func register[In, Out any](a *activities, w worker.ActivityRegistry, name string
 	}, activity.RegisterOptions{Name: name})
 }
 
-type positionKey struct{}
-
-// setPosition has the activity's heartbeats carry a position.
-func setPosition(ctx context.Context, position func() time.Time) {
-	if holder, ok := ctx.Value(positionKey{}).(*atomic.Pointer[func() time.Time]); ok {
-		holder.Store(&position)
-	}
-}
-
 // heartbeat sends none for an activity that is quick, as each is a billed action.
-func heartbeat(ctx context.Context) (_ context.Context, stop func()) {
+func heartbeat(ctx context.Context) (stop func()) {
 	timeout := activity.GetInfo(ctx).HeartbeatTimeout
-	if timeout == 0 {
-		return ctx, func() {}
-	}
-	var position atomic.Pointer[func() time.Time]
 	beating, stop := context.WithCancel(ctx)
 	go func() {
-		ticker := time.NewTicker(timeout / 3)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				if read := position.Load(); read != nil {
-					activity.RecordHeartbeat(ctx, (*read)())
-				} else {
-					activity.RecordHeartbeat(ctx)
-				}
-			case <-beating.Done():
-				return
-			}
+		for timeout > 0 && wait.Sleep(beating, timeout/3) == nil {
+			activity.RecordHeartbeat(ctx)
 		}
 	}()
-	return context.WithValue(ctx, positionKey{}, &position), stop
+	return stop
 }

@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 

@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 
-	"github.com/tideline-cdc/tideline/internal/lane"
+	"github.com/tideline-cdc/tideline/internal/engine/lane"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -62,17 +62,17 @@ func (p *pollers) start(taskQueue string) error {
 	}
 	a := p.activities
 	// Few pollers, since each open poll of a worker that freezes swallows a task.
-	on := func(queue string, slots int) worker.Worker {
+	on := func(queue string) worker.Worker {
 		return worker.New(a.client, queue, worker.Options{
 			Identity: p.identity, DisableWorkflowWorker: true, WorkerStopTimeout: lane.DrainTimeout + 5*time.Second,
-			MaxConcurrentActivityExecutionSize: slots, MaxConcurrentActivityTaskPollers: min(slots, 2),
+			MaxConcurrentActivityExecutionSize: 1000, MaxConcurrentActivityTaskPollers: 2,
 		})
 	}
-	const otherSlots = 1000
-	reads, shards, retries := on(protocol.ReadQueue(taskQueue), a.engine.PartitionSlots()), on(protocol.ShardQueue(taskQueue), otherSlots), on(protocol.RetryQueue(taskQueue), otherSlots)
-	register(a, reads, protocol.StreamPartition, a.streamPartition)
-	register(a, shards, protocol.StreamShard, a.streamShard)
-	register(a, shards, protocol.ApplyQueues, a.applyQueues)
+	reads, shards := on(protocol.ReadQueue(taskQueue)), on(protocol.ShardQueue(taskQueue))
+	retries := on(protocol.RetryQueue(taskQueue))
+	register(a, reads, protocol.StreamPartition, a.handOverPartition)
+	register(a, shards, protocol.StreamShard, a.runShard)
+	register(a, shards, protocol.ApplyQueues, a.runShard)
 	register(a, retries, protocol.ApplyQueue, a.applyQueue)
 	for _, w := range []worker.Worker{reads, shards, retries} {
 		if err := w.Start(); err != nil {

@@ -8,8 +8,8 @@ import (
 	"fmt"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/shape"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // Options describe a shape.

@@ -19,35 +19,24 @@ const (
 	maxAdmissions = 10
 )
 
-// A child is a workflow to start.
+// A child is a workflow to start. The SDK takes its input untyped.
 type child struct {
-	id      string
-	summary string
-	start   func(workflow.Context) workflow.ChildWorkflowFuture
-}
-
-func partitionChild(ref protocol.Ref, id string) child {
-	return child{protocol.PartitionWorkflowID(ref.Pipeline, id), "Read partition " + id, func(ctx workflow.Context) workflow.ChildWorkflowFuture {
-		return workflow.ExecuteChildWorkflow(ctx, protocol.ReadPartition, protocol.PartitionInput{Ref: ref, Partition: id})
-	}}
+	id, summary, workflowType string
+	input                     any
 }
 
 func shardChild(ref protocol.Ref, shard int64) child {
-	workflowType, summary := protocol.ReadShard, fmt.Sprintf("Read shard %d", shard)
+	id, input := protocol.ShardWorkflowID(ref.Pipeline, shard), protocol.ShardInput{Ref: ref, Shard: shard}
 	if shard == protocol.DrainerShard {
-		workflowType, summary = protocol.DrainQueues, "Drain the queues"
+		return child{id, "Drain the queues", protocol.DrainQueues, input}
 	}
-	return child{protocol.ShardWorkflowID(ref.Pipeline, shard), summary, func(ctx workflow.Context) workflow.ChildWorkflowFuture {
-		return workflow.ExecuteChildWorkflow(ctx, workflowType, protocol.ShardInput{Ref: ref, Shard: shard})
-	}}
+	return child{id, fmt.Sprintf("Read shard %d", shard), protocol.ReadShard, input}
 }
 
-func keyChildren(ref protocol.Ref, keys []protocol.Key) []child {
-	children := make([]child, len(keys))
-	for i, key := range keys {
-		children[i] = child{protocol.KeyWorkflowID(ref.Pipeline, key), "Write a row of " + code(key.Table), func(ctx workflow.Context) workflow.ChildWorkflowFuture {
-			return workflow.ExecuteChildWorkflow(ctx, protocol.SequenceKey, protocol.KeyInput{Ref: ref, Key: key})
-		}}
+func keyChildren(ref protocol.Ref, keys []protocol.Key) (children []child) {
+	for _, key := range keys {
+		id, input := protocol.KeyWorkflowID(ref.Pipeline, key), protocol.KeyInput{Ref: ref, Key: key}
+		children = append(children, child{id, "Write a row of " + code(key.Table), protocol.SequenceKey, input})
 	}
 	return children
 }
@@ -76,11 +65,11 @@ func ensureRunning(ctx workflow.Context, children []child) error {
 func start(ctx workflow.Context, children []child) (running []child, err error) {
 	futures := make([]workflow.ChildWorkflowFuture, len(children))
 	for i, c := range children {
-		futures[i] = c.start(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
+		futures[i] = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 			WorkflowID: c.id, StaticSummary: c.summary,
 			ParentClosePolicy:     enumspb.PARENT_CLOSE_POLICY_ABANDON,
 			WorkflowIDReusePolicy: enumspb.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
-		}))
+		}), c.workflowType, c.input)
 	}
 	for i, future := range futures {
 		switch failed := future.GetChildWorkflowExecution().Get(ctx, nil); {

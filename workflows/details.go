@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 	"time"
 
@@ -30,7 +31,19 @@ func (d *detector) status() protocol.Status {
 }
 
 func (d *detector) show(ctx workflow.Context) {
-	workflow.SetCurrentDetails(ctx, describePipeline(d.status()))
+	details := describePipeline(d.status())
+	if d.continued {
+		details = describeNextRound(ctx) + "\n\n" + details
+	}
+	workflow.SetCurrentDetails(ctx, details)
+}
+
+// describeNextRound links to the workflow's page without a run, which shows the latest.
+func describeNextRound(ctx workflow.Context) string {
+	info := workflow.GetInfo(ctx)
+	page := "/namespaces/" + url.PathEscape(info.Namespace) + "/workflows/" + url.PathEscape(info.WorkflowExecution.ID)
+	return "**This round is over.** The pipeline went on in [its present round](" + page + "), " +
+		"which takes the signals. It was then:"
 }
 
 // describePipeline puts one fact on a line, as the UI's column is narrow.
@@ -96,9 +109,6 @@ func describeReader(busy string, last protocol.PartitionResult) string {
 	}
 	if last.Detail != "" {
 		text += ": " + plain(last.Detail)
-	}
-	if !last.Watermark.IsZero() {
-		text += fmt.Sprintf("\nIts last read ended at commit time %s, after %s.", stamp(last.Watermark), count(last.Changes, "change"))
 	}
 	return text
 }

@@ -19,16 +19,8 @@ const (
 	// shortestWait is the timer after a pass that has left work over. Temporal
 	// backs off runs that continue as new any faster.
 	shortestWait = time.Second
-	// A round ends when its history has this many events or bytes. A quiet pipeline
-	// takes over two hours to get there, so its page in the UI stays open, and such a
-	// history still replays in a moment.
-	roundEvents = 12_000
-	roundBytes  = 8 << 20
 	// maxFileBytes is the limit of a pipeline file. Escaped as JSON, it still fits a payload.
 	maxFileBytes = 256 << 10
-
-	// longRounds is the change by which a round came to have many passes.
-	longRounds = "long-rounds"
 )
 
 // A carry is what one round hands to the next.
@@ -52,10 +44,13 @@ type detector struct {
 	budget int
 	// hurry is true if a pass has left work that should not wait long.
 	hurry bool
-	// short is true of a run that version 1 began, whose round is one pass and its timer.
-	short bool
+	// claimed is true once this round has claimed a group, which ends it.
+	claimed bool
+	// stopping and continued say how the run is ending.
+	stopping, continued bool
 	// quiet is true once a pass has gone well, and until one has not.
-	quiet, stopping bool
+	quiet   bool
+	release release
 }
 
 // detectPartitions runs the pipeline that file describes, under its workflow ID
@@ -80,7 +75,8 @@ func detectPartitions(ctx workflow.Context, file json.RawMessage, previous *carr
 }
 
 func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Summary, error) {
-	d.short = workflow.GetVersion(ctx, longRounds, workflow.DefaultVersion, 1) == workflow.DefaultVersion
+	d.release = releaseOf(ctx)
+	d.quiet = d.release == present && d.Term.Epoch != 0 && d.Trouble == ""
 	d.show(ctx)
 	if d.Term.Epoch == 0 {
 		if err := d.begin(ctx, file); err != nil {
@@ -105,12 +101,13 @@ func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Su
 		d.Status.State, d.Trouble = protocol.Stopped, cause(err)
 		return nil, err
 	}
+	d.continued = true
 	return nil, workflow.NewContinueAsNewError(ctx, protocol.DetectPartitions, file, &d.carry)
 }
 
 // begin takes the pipeline's next epoch.
 func (d *detector) begin(ctx workflow.Context, file json.RawMessage) error {
-	if err := checkFile(file); err != nil && !d.short {
+	if err := checkFile(file); err != nil && d.release != firstRelease {
 		d.Status.State, d.Trouble = protocol.Stopped, err.Error()
 		return temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorInvalidPipeline, nil)
 	}
@@ -152,12 +149,12 @@ func checkFile(file json.RawMessage) error {
 	}
 }
 
-// round passes and waits until it has no room left. It returns a summary if the
-// pipeline is complete.
+// round passes and waits until a pass has claimed a group, or the round has no room
+// left. It returns a summary if the pipeline is complete.
 func (d *detector) round(ctx workflow.Context) (*protocol.Summary, error) {
 	for {
 		summary, err := d.passAndWait(ctx)
-		if summary != nil || err != nil || d.short || d.spent(ctx) {
+		if summary != nil || err != nil || d.claimed || d.spent(ctx) || d.release == firstRelease {
 			return summary, err
 		}
 		d.hurry = false
@@ -168,11 +165,10 @@ func (d *detector) round(ctx workflow.Context) (*protocol.Summary, error) {
 func (d *detector) spent(ctx workflow.Context) bool { return d.budget <= 0 || d.historyIsLong(ctx) }
 
 func (d *detector) historyIsLong(ctx workflow.Context) bool {
-	if d.short {
-		return historyIsLong(ctx)
+	if d.release != present {
+		return earlierHistoryIsLong(ctx, d.release)
 	}
-	info := workflow.GetInfo(ctx)
-	return info.GetCurrentHistoryLength() >= roundEvents || info.GetCurrentHistorySize() >= roundBytes
+	return workflow.GetInfo(ctx).GetContinueAsNewSuggested()
 }
 
 // passAndWait is a pass and then the timer, with another pass for each wake-up
@@ -181,8 +177,8 @@ func (d *detector) passAndWait(ctx workflow.Context) (*protocol.Summary, error) 
 	var end time.Time
 	for first := true; ; first = false {
 		drain(d.wake)
-		summary, err := d.tryPass(ctx, first)
-		if summary != nil || err != nil {
+		summary, err := d.tryPass(ctx, first || d.release == present)
+		if summary != nil || err != nil || d.claimed {
 			return summary, err
 		}
 		now := workflow.Now(ctx)
@@ -208,10 +204,10 @@ func (d *detector) passAndWait(ctx workflow.Context) (*protocol.Summary, error) 
 
 // tryPass returns only errors that end the pipeline. After any other, such as an
 // outage of the metadata database, the next pass starts over.
-func (d *detector) tryPass(ctx workflow.Context, first bool) (*protocol.Summary, error) {
+func (d *detector) tryPass(ctx workflow.Context, supervising bool) (*protocol.Summary, error) {
 	defer d.show(ctx)
-	summary, err := d.pass(ctx, first)
-	if d.quiet = err == nil && !d.short; err == nil {
+	summary, err := d.pass(ctx, supervising)
+	if d.quiet = err == nil && d.release != firstRelease; err == nil {
 		d.Trouble, d.TroubleSince = "", time.Time{}
 	}
 	failure, _ := errors.AsType[*temporal.ApplicationError](err)
@@ -224,7 +220,7 @@ func (d *detector) tryPass(ctx workflow.Context, first bool) (*protocol.Summary,
 			d.Term.Epoch, d.Term.Pipeline), protocol.ErrorSuperseded, nil)
 	default:
 		d.noteTrouble(ctx, err)
-		if !d.short { // an order that waits would end every wait at once
+		if d.release != firstRelease { // an order that waits would end every wait at once
 			d.receiveOrders(ctx)
 		}
 		return nil, nil
@@ -247,7 +243,7 @@ func (d *detector) receiveOrders(ctx workflow.Context) {
 	for pending(d.pause, d.resume) {
 		pauses, resumes := drain(d.pause), drain(d.resume)
 		var last protocol.State
-		if pauses > 0 && resumes > 0 && !d.short && d.step(ctx, "Find the last order", protocol.FetchLastOrder, d.Term).Get(ctx, &last) == nil {
+		if pauses > 0 && resumes > 0 && d.release != firstRelease && d.step(ctx, "Find the last order", protocol.FetchLastOrder, d.Term).Get(ctx, &last) == nil {
 			d.Pause = last == protocol.Paused
 		} else if pauses != resumes {
 			d.Pause = pauses > resumes

@@ -74,7 +74,7 @@ func (r *round) next(previous *carry) *carry { return r.nextAfter(resumeDuration
 
 func (r *round) nextAfter(lasts time.Duration, previous *carry) (next *carry) {
 	r.t.Helper()
-	r.RegisterDelayedCallback(func() { r.SetCurrentHistoryLength(roundEvents) }, lasts-time.Millisecond)
+	r.RegisterDelayedCallback(func() { r.SetContinueAsNewSuggested(true) }, lasts-time.Millisecond)
 	r.run(previous)
 	var nextFile json.RawMessage
 	r.continued(protocol.DetectPartitions, &nextFile, &next)
@@ -94,21 +94,21 @@ func (r *round) requireFailure(errorType, text string) {
 	require.Contains(r.t, fmt.Sprint(r.status().Problems), text)
 }
 
-func group(second int, partitions ...string) protocol.Group {
-	return protocol.Group{CreatedAt: origin.Add(time.Duration(second) * time.Second), Partitions: partitions, Size: len(partitions)}
+func group(second int, shards ...int64) protocol.Group {
+	return protocol.Group{CreatedAt: origin.Add(time.Duration(second) * time.Second), Shards: shards, Size: len(shards)}
 }
 
 func TestAPassTakesItsStepsInOrder(t *testing.T) {
 	r := newRound(t)
-	r.survey.Publish, r.groups = true, []protocol.Group{group(1, "a", "b"), group(2), group(3, "c")}
+	r.survey.Publish, r.groups = true, []protocol.Group{group(1, 0, 1), group(2), group(3, 2)}
 
 	next := r.next(nil)
 
 	require.Equal(t, []string{
 		"BeginEpoch", "FetchWatermark", "PublishWatermark", "FindOrphans", "FetchPartitions",
-		"MarkScheduled", "ClaimGroup", "start orders/partition/a", "start orders/partition/b",
+		"MarkScheduled", "ClaimGroup", "start orders/shard/0", "start orders/shard/1",
 		"MarkScheduled", "ClaimGroup",
-		"MarkScheduled", "ClaimGroup", "start orders/partition/c",
+		"MarkScheduled", "ClaimGroup", "start orders/shard/2",
 	}, r.commands)
 	require.Equal(t, []protocol.PublishInput{{Term: began.Term, Watermark: r.survey.Status.Watermark}}, *r.published)
 	require.True(t, (*r.searches)[0].All, "a new execution checks everything")
@@ -155,23 +155,23 @@ func TestAnEmptyTableCompletesWithASummary(t *testing.T) {
 
 func TestAnEmptyTableWithALaterEndStartsTheNewRoot(t *testing.T) {
 	r := newRound(t)
-	r.survey.Done, r.groups = true, []protocol.Group{group(1, "root")}
+	r.survey.Done, r.groups = true, []protocol.Group{group(1, 0)}
 	script[protocol.Term](r.stage, protocol.CompletePipeline, returns[*protocol.Summary](nil))
 
 	r.next(underWay())
 
-	require.True(t, r.running["orders/partition/root"])
+	require.True(t, r.running["orders/shard/0"])
 }
 
 func TestARefusedClaimStopsThePipelineAndStartsNothingMore(t *testing.T) {
 	r := newRound(t)
-	r.groups = []protocol.Group{group(1, "a"), group(2, "b"), group(3, "c")}
+	r.groups = []protocol.Group{group(1, 0), group(2, 1), group(3, 2)}
 	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true), returns(false))
 
 	r.run(underWay())
 
 	r.requireFailure(protocol.ErrorSuperseded, "another execution now owns the pipeline")
-	require.Equal(t, []string{"MarkScheduled", "ClaimGroup"}, after(r.commands, "start orders/partition/a"))
+	require.Equal(t, []string{"MarkScheduled", "ClaimGroup"}, after(r.commands, "start orders/shard/0"))
 }
 
 func TestASupersededStepStopsThePipeline(t *testing.T) {
@@ -200,29 +200,36 @@ func TestAWakeUpRunsAnExtraPassAndLeavesTheTimerAlone(t *testing.T) {
 	r := newRound(t)
 	r.survey.Suspects = true
 	r.RegisterDelayedCallback(func() {
-		r.groups = []protocol.Group{group(1, "child")}
 		r.SignalWorkflowSkippingWorkflowTask(protocol.SignalWake, nil)
 		r.SignalWorkflow(protocol.SignalWake, "any payload")
 	}, 2*time.Second)
-
 	r.next(underWay())
-
 	require.Equal(t, seconds(0, 2), r.timesOf("FetchWatermark"), "wake-ups that wait together share a pass")
-	require.Equal(t, seconds(2), r.timesOf("start orders/partition/child"))
-	require.Equal(t, seconds(0), r.timesOf("FindOrphans"), "only the first pass supervises")
+	require.Equal(t, seconds(0, 2), r.timesOf("FindOrphans"), "a new queue's drainer is asked for in this way")
 	require.Equal(t, resumeDuration, r.elapsed())
+}
+
+func TestARoundEndsWithThePassThatClaimsAGroupAndHandsOnAnOrder(t *testing.T) {
+	r := newRound(t)
+	r.RegisterDelayedCallback(func() { r.groups = []protocol.Group{group(1, 0)} }, 12*time.Second)
+	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true, r.signal(protocol.SignalPause)))
+	next := r.nextAfter(time.Hour, underWay())
+	require.Equal(t, seconds(0, 5, 10, 15), r.timesOf("FetchWatermark"))
+	require.Equal(t, 15*time.Second, r.elapsed())
+	require.Equal(t, group(1).CreatedAt, next.Cursor)
+	require.True(t, next.Pause, "it came during the round's last step")
 }
 
 func TestSupervisionStartsOrphansWhateverTheCursorSays(t *testing.T) {
 	r := newRound(t)
 	r.survey.Suspects = true
-	r.orphans = protocol.Orphans{Partitions: []string{"lost", "back"}, Keys: []protocol.Key{{Table: "T", Hash: "h"}}}
-	r.running["orders/partition/back"] = true
+	r.orphans = protocol.Orphans{Shards: []int64{0, 1}, Keys: []protocol.Key{{Table: "T", Hash: "h"}}}
+	r.running["orders/shard/1"] = true
 
 	r.next(underWay())
 
 	require.Equal(t, []string{
-		"start orders/key/T/h", "start orders/partition/lost", "start orders/partition/back", "wake orders/partition/back", "FetchPartitions",
+		"start orders/key/T/h", "start orders/shard/0", "start orders/shard/1", "wake orders/shard/1", "FetchPartitions",
 	}, after(r.commands, "FindOrphans"))
 	require.False(t, (*r.searches)[0].All)
 	require.Equal(t, roundBudget-3, (*r.fetches)[0].Budget)
@@ -230,12 +237,11 @@ func TestSupervisionStartsOrphansWhateverTheCursorSays(t *testing.T) {
 
 func TestASpentBudgetEndsTheRoundSoonAndStartsInPages(t *testing.T) {
 	r := newRound(t)
-	var partitions []string
 	for i := range roundBudget {
-		partitions = append(partitions, fmt.Sprint(i))
+		r.orphans.Keys = append(r.orphans.Keys, protocol.Key{Table: "T", Hash: fmt.Sprint(i)})
 	}
-	r.groups, r.startTakes = []protocol.Group{group(1, partitions...)}, 100*time.Millisecond
-	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true, r.signal(protocol.SignalWake)))
+	r.survey.Suspects, r.startTakes = true, 100*time.Millisecond
+	r.signalAt(time.Millisecond, protocol.SignalWake)
 
 	r.next(underWay())
 
@@ -248,21 +254,20 @@ func TestASpentBudgetEndsTheRoundSoonAndStartsInPages(t *testing.T) {
 
 func TestALongHistoryLeavesLaterGroupsToTheNextRound(t *testing.T) {
 	r := newRound(t)
-	r.groups = []protocol.Group{group(1, "a"), group(2, "b")}
+	r.groups = []protocol.Group{group(1, 0), group(2, 1)}
 	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true, r.growHistory))
 
 	require.Equal(t, group(1).CreatedAt, r.next(underWay()).Cursor)
-	require.Equal(t, map[string]bool{"orders/partition/a": true}, r.running)
-	require.Equal(t, shortestWait, r.elapsed())
+	require.Equal(t, map[string]bool{"orders/shard/0": true}, r.running)
 }
 
 func TestARoundOutlastsItsTimerToConfirmAStart(t *testing.T) {
 	r := newRound(t)
-	r.groups, r.startTakes = []protocol.Group{group(1, "a")}, time.Minute
+	r.groups, r.startTakes = []protocol.Group{group(1, 0)}, time.Minute
 
 	r.next(underWay())
 
-	require.True(t, r.running["orders/partition/a"])
+	require.True(t, r.running["orders/shard/0"])
 }
 
 func TestAPauseLastsOverRoundsAndAResumeChecksEverything(t *testing.T) {
@@ -274,7 +279,7 @@ func TestAPauseLastsOverRoundsAndAResumeChecksEverything(t *testing.T) {
 
 	second := newRound(t)
 	second.survey.Status.State, second.survey.Suspects = protocol.Paused, true
-	second.groups = []protocol.Group{group(1, "a")}
+	second.groups = []protocol.Group{group(1, 0)}
 	second.signalAt(3*time.Second, protocol.SignalResume)
 	require.False(t, second.next(paused).Pause)
 
@@ -321,17 +326,17 @@ func TestARoundGoesOnPassingUntilItsHistoryIsFull(t *testing.T) {
 	r.nextAfter(10*time.Minute, underWay())
 
 	require.Len(t, r.timesOf("FetchWatermark"), int(10*time.Minute/resumeDuration))
-	require.Equal(t, len(r.commands)-2, r.local, "after the first, quiet passes add few events")
+	require.Equal(t, len(r.commands), r.local, "quiet passes add few events")
 }
 
 func TestAFailureOfSupervisionDoesNotKeepNewPartitionsWaiting(t *testing.T) {
 	r := newRound(t)
-	r.groups = []protocol.Group{group(1, "a")}
+	r.groups = []protocol.Group{group(1, 0)}
 	script[protocol.OrphanInput](r.stage, protocol.FindOrphans, fails[protocol.Orphans](errors.New("rate limit")))
 
 	require.True(t, r.next(nil).Recheck, "supervision is tried again")
 
-	require.True(t, r.running["orders/partition/a"])
+	require.True(t, r.running["orders/shard/0"])
 	require.Contains(t, fmt.Sprint(r.status().Problems), "rate limit")
 }
 
@@ -356,7 +361,7 @@ func TestAnInputThatNoActivityCouldTakeFailsTheStartWithItsCause(t *testing.T) {
 
 func TestACancelRecordsTheStopAndSparesAChildBeingStarted(t *testing.T) {
 	r := newRound(t)
-	r.groups, r.startTakes = []protocol.Group{group(1, "a")}, 2*time.Second
+	r.groups, r.startTakes = []protocol.Group{group(1, 0)}, 2*time.Second
 	r.RegisterDelayedCallback(r.CancelWorkflow, time.Second)
 
 	r.run(underWay())
@@ -364,7 +369,7 @@ func TestACancelRecordsTheStopAndSparesAChildBeingStarted(t *testing.T) {
 	require.True(t, temporal.IsCanceledError(r.GetWorkflowError()), r.GetWorkflowError())
 	require.Equal(t, []protocol.State{protocol.Stopped}, r.states)
 	require.Equal(t, protocol.Stopped, r.status().State)
-	require.True(t, r.running["orders/partition/a"], "it stops by itself, after recording its position")
+	require.True(t, r.running["orders/shard/0"], "it stops by itself, after recording its position")
 }
 
 func TestACancelEndsThePipelineEvenInAnOutage(t *testing.T) {

@@ -7,14 +7,12 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 const (
-	firstRetry    = 250 * time.Millisecond
-	operatorRetry = 5 * time.Second
+	firstRetry = 250 * time.Millisecond
 	// sink.timeout bounds each write, and heartbeats detect a dead worker.
 	applyTimeout = 24 * time.Hour
 )
@@ -118,11 +116,7 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	if k.Skipping = k.Skipping && input.Skip == 0; k.Skipping {
 		return 0, nil
 	}
-	first := firstRetry
-	if result.Class == tideline.NeedsOperator || result.Class == protocol.ClassTable {
-		first = operatorRetry
-	}
-	return min(max(wait.Backoff(int(result.Failures), first, longestSleep), time.Duration(result.RetryAfter)), longestSleep), nil
+	return min(max(time.Duration(max(result.Pause, result.RetryAfter)), firstRetry), longestSleep), nil
 }
 
 func (k *key) receiveOrders() {

@@ -9,6 +9,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/engine/write"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -21,7 +22,10 @@ var (
 )
 
 func refused(head, failures int64) applied {
-	return applied{Outcome: protocol.Blocked, Class: tideline.BadChange, Detail: "refused", Head: head, Failures: failures}
+	return applied{
+		Outcome: protocol.Blocked, Class: tideline.BadChange, Detail: "refused", Head: head, Failures: failures,
+		Pause: tideline.Duration(write.RetryDelay(tideline.BadChange, int(failures))),
+	}
 }
 
 func newKey(t *testing.T) *stage { return newStage(t, "orders/key/T/h") }
@@ -69,9 +73,9 @@ func TestARefusedChangeIsRetriedWithBackOffOrAtOnceOnRetry(t *testing.T) {
 
 func TestWhatNeedsAnOperatorIsRetriedSlowly(t *testing.T) {
 	s, denied := newKey(t), refused(5, 1)
-	denied.Class = tideline.NeedsOperator
+	denied.Pause = tideline.Duration(write.RetryDelay(tideline.NeedsOperator, 1))
 	s.apply(returns(denied), returns(emptied))
-	require.Equal(t, operatorRetry, s.elapsed())
+	require.Equal(t, 5*time.Second, s.elapsed())
 }
 
 func TestAFailedActivityIsRetriedAndShown(t *testing.T) {

@@ -22,7 +22,7 @@ var errClaimRefused = errors.New("the claim was refused")
 
 // pass looks at the pipeline once, and starts what needs starting. Its numbered
 // steps are those of Apache Beam's DetectNewPartitionsAction. It returns a summary
-// if the pipeline is complete. A pass that a wake-up brought about does not supervise.
+// if the pipeline is complete.
 func (d *detector) pass(ctx workflow.Context, supervising bool) (*protocol.Summary, error) {
 	// 1. Fetch the least watermark of the unfinished partitions. If there are none, stop.
 	survey, err := d.fetchWatermark(ctx)
@@ -44,7 +44,7 @@ func (d *detector) pass(ctx workflow.Context, supervising bool) (*protocol.Summa
 	}
 	var unsupervised error // does not keep new partitions from being scheduled
 	if d.Recheck || supervising && survey.Suspects {
-		if unsupervised = d.supervise(ctx); unsupervised != nil && d.short {
+		if unsupervised = d.supervise(ctx); unsupervised != nil && d.release == firstRelease {
 			return nil, unsupervised
 		}
 	}
@@ -98,7 +98,7 @@ func (d *detector) quickStep(ctx workflow.Context, summary, name string, input, 
 		}
 	}
 	step := d.step(ctx, summary, name, input)
-	if !d.short { // an outage must show long before the step's own deadline
+	if d.release != firstRelease { // an outage must show long before the step's own deadline
 		if done, _ := workflow.AwaitWithTimeout(ctx, slowStep, step.IsReady); !done && ctx.Err() == nil {
 			d.noteTrouble(ctx, errors.New("no answer yet"))
 		}
@@ -164,11 +164,11 @@ func (d *detector) schedule(ctx workflow.Context, group protocol.Group) error {
 	if !claimed { // 5. If a claim is refused, stop.
 		return errClaimRefused
 	}
-	d.Cursor = group.CreatedAt
+	d.Cursor, d.claimed = group.CreatedAt, d.release == present
 	return d.startChildren(ctx, protocol.Orphans{Partitions: group.Partitions, Shards: group.Shards})
 }
 
-// supervise gives a workflow to each partition, shard and queue that has none.
+// supervise gives a workflow to each shard and queue that has none.
 func (d *detector) supervise(ctx workflow.Context) error {
 	var orphans protocol.Orphans
 	input := protocol.OrphanInput{Term: d.Term, Budget: d.budget, All: d.Recheck}
@@ -184,9 +184,7 @@ func (d *detector) startChildren(ctx workflow.Context, work protocol.Orphans) er
 	for _, shard := range work.Shards {
 		children = append(children, shardChild(d.Term.Ref, shard))
 	}
-	for _, id := range work.Partitions {
-		children = append(children, partitionChild(d.Term.Ref, id))
-	}
+	children = append(children, partitionChildren(d.Term.Ref, work.Partitions)...)
 	d.budget -= len(children)
 	if err := ensureRunning(ctx, children); err != nil {
 		return fmt.Errorf("start child workflows: %w", err)

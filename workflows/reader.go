@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	firstGateSleep = 500 * time.Millisecond
-	lastGateSleep  = 5 * time.Second
+	firstWait = 500 * time.Millisecond
+	lastWait  = 5 * time.Second
 	// A partition can live for ever. Heartbeats, not this, detect a dead worker.
 	readTimeout = 365 * 24 * time.Hour
 	// Workers notice a dead one's shards by themselves, so a shard's heartbeats,
@@ -26,7 +26,7 @@ const (
 	maxNameBytes = 300
 )
 
-// A reader is the loop of ReadPartition, ReadShard and DrainQueues: it runs one
+// A reader is the loop of ReadShard and DrainQueues: it runs one
 // long activity again and again, and starts the keys' workflows that it asks for.
 type reader struct {
 	protocol.Ref
@@ -36,20 +36,11 @@ type reader struct {
 	options                workflow.ActivityOptions
 	// busy says what the activity does.
 	busy string
+	// finish is set only for a ReadPartition.
+	finish func()
 
 	wake, admit workflow.ReceiveChannel
 	last        protocol.PartitionResult
-}
-
-// readPartition reads one partition until it ends or its pipeline halts.
-func readPartition(ctx workflow.Context, in protocol.PartitionInput) (protocol.PartitionResult, error) {
-	return (&reader{
-		Ref: in.Ref, workflowType: protocol.ReadPartition, activity: protocol.StreamPartition, input: in, busy: "Reading",
-		options: workflow.ActivityOptions{
-			Summary: "Stream partition " + in.Partition, HeartbeatTimeout: time.Duration(in.Failover),
-			TaskQueue: protocol.ReadQueue(workflow.GetInfo(ctx).TaskQueueName),
-		},
-	}).serve(ctx)
 }
 
 // readShard reads a shard's partitions until it has none or its pipeline halts.
@@ -95,14 +86,14 @@ func (p *reader) run(ctx workflow.Context) error {
 		}
 		// An activity that fails reports no progress, but one that lasted has made some.
 		lasted := workflow.Now(ctx).Sub(began) > longestSleep
-		if setbacks++; lasted || p.last.Outcome != before.Outcome || p.last.Watermark.After(before.Watermark) {
+		if setbacks++; lasted || p.last.Outcome != before.Outcome {
 			setbacks = 1
 		}
 		var err error
 		switch p.last.Outcome {
 		case protocol.Finished:
-			if p.workflowType == protocol.ReadPartition {
-				p.announceEnd(ctx)
+			if p.finish != nil {
+				p.finish()
 				return nil
 			}
 			fallthrough
@@ -111,7 +102,7 @@ func (p *reader) run(ctx workflow.Context) error {
 				return nil
 			}
 		case protocol.Waiting:
-			_, err = sleep(ctx, wait.Backoff(setbacks, firstGateSleep, lastGateSleep), "Wait at the gate", p.wake)
+			_, err = sleep(ctx, wait.Backoff(setbacks, firstWait, lastWait), "Wait for a worker that can serve the pipeline", p.wake)
 		case protocol.Blocked:
 			_, err = sleep(ctx, wait.Backoff(setbacks, time.Second, longestSleep), "Wait before reading again", p.wake)
 		}
@@ -128,7 +119,7 @@ func (p *reader) run(ctx workflow.Context) error {
 
 // read runs the activity once, and meanwhile starts the workflows that it asks for.
 func (p *reader) read(ctx workflow.Context) error {
-	p.report(ctx, protocol.PartitionResult{Outcome: protocol.Again, Watermark: p.last.Watermark, Changes: p.last.Changes})
+	p.report(ctx, protocol.PartitionResult{Outcome: protocol.Again})
 	read := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, p.options), p.activity, p.input)
 	for done := false; !done; {
 		if err := workflow.Await(ctx, func() bool { return read.IsReady() || pending(p.admit) }); err != nil {
@@ -176,18 +167,4 @@ func (p *reader) admitKeys(ctx workflow.Context) error {
 
 func isWellFormed(key protocol.Key) bool {
 	return key.Hash != "" && len(key.Hash) <= maxHashBytes && len(key.Table) <= maxNameBytes
-}
-
-// announceEnd spares the partition's successors the wait for a timer. Those
-// that are not running need no signal.
-func (p *reader) announceEnd(ctx workflow.Context) {
-	var successors []child
-	if !p.last.DetectorKnows {
-		successors = append(successors, child{id: p.Pipeline})
-	}
-	for _, id := range p.last.Wake {
-		successors = append(successors, partitionChild(p.Ref, id))
-	}
-	wake(ctx, successors)
-	drain(p.wake)
 }

@@ -20,16 +20,16 @@ import (
 type read = protocol.PartitionResult
 
 var (
-	partitionInput = protocol.PartitionInput{Ref: ref, Partition: "p"}
-	readToEnd      = read{Outcome: protocol.Finished}
-	atGate         = read{Outcome: protocol.Waiting, Detail: "its parent"}
+	shardInput = protocol.ShardInput{Ref: ref, Shard: 3}
+	readToEnd  = read{Outcome: protocol.Finished}
+	unserved   = read{Outcome: protocol.Waiting, Detail: "another mask key"}
 )
 
-func newPartition(t *testing.T) *stage { return newStage(t, "orders/partition/p") }
+func newShard(t *testing.T) *stage { return newStage(t, "orders/shard/3") }
 
 func (s *stage) read(turns ...turn[read]) {
-	script[protocol.PartitionInput](s, protocol.StreamPartition, turns...)
-	s.ExecuteWorkflow(protocol.ReadPartition, partitionInput)
+	script[protocol.ShardInput](s, protocol.StreamShard, turns...)
+	s.ExecuteWorkflow(protocol.ReadShard, shardInput)
 }
 
 func (s *stage) admit(hashes ...string) func() {
@@ -40,59 +40,38 @@ func (s *stage) admit(hashes ...string) func() {
 	return func() { s.SignalWorkflow(protocol.SignalAdmit, keys) }
 }
 
-func TestAFinishedPartitionWakesTheDetectorAndItsSuccessors(t *testing.T) {
-	s, want := newPartition(t), read{Outcome: protocol.Finished, Changes: 3, Wake: []string{"not-started"}}
-	s.running["orders"] = true
-	var queue string
-	s.SetOnActivityStartedListener(activityQueue(&queue))
-
-	s.read(returns(want))
-
-	var got read
-	require.NoError(t, s.GetWorkflowResult(&got))
-	require.Equal(t, want, got)
-	require.Equal(t, []string{"StreamPartition", "wake orders", "wake orders/partition/not-started"}, s.commands)
-	require.Equal(t, "queue-reads", queue)
-}
-
-func TestAPartitionDoesNotWakeADetectorThatKnows(t *testing.T) {
-	s := newPartition(t)
-	s.read(returns(read{Outcome: protocol.Finished, DetectorKnows: true, Wake: []string{"merged"}}))
-	require.Equal(t, []string{"StreamPartition", "wake orders/partition/merged"}, s.commands)
-}
-
 func activityQueue(into *string) func(*activity.Info, context.Context, converter.EncodedValues) {
 	return func(info *activity.Info, _ context.Context, _ converter.EncodedValues) { *into = info.TaskQueue }
 }
 
 func TestKeysAreAdmittedOnceWhileTheReadGoesOn(t *testing.T) {
-	s := newPartition(t)
-	script[protocol.PartitionInput](s, protocol.StreamPartition, returns(readToEnd))
-	s.OnActivity(protocol.StreamPartition, mock.Anything, mock.Anything).After(time.Minute).Return(readToEnd, nil)
+	s := newShard(t)
+	script[protocol.ShardInput](s, protocol.StreamShard, returns(readToEnd))
+	s.OnActivity(protocol.StreamShard, mock.Anything, mock.Anything).After(time.Minute).Return(readToEnd, nil)
 	s.RegisterDelayedCallback(s.admit("a", "b", "a"), time.Second)
 
-	s.ExecuteWorkflow(protocol.ReadPartition, partitionInput)
+	s.ExecuteWorkflow(protocol.ReadShard, shardInput)
 
 	require.NoError(t, s.GetWorkflowError())
-	require.Equal(t, []string{"StreamPartition", "start orders/key/T/a", "start orders/key/T/b", "wake orders"}, s.commands)
-	require.Equal(t, seconds(0, 1, 1, 60), s.times)
+	require.Equal(t, []string{"StreamShard", "start orders/key/T/a", "start orders/key/T/b"}, s.commands)
+	require.Equal(t, seconds(0, 1, 1), s.times)
 }
 
 func TestAnActiveKeyIsSignalledAndAClosedOneAdmittedAgain(t *testing.T) {
-	s := newPartition(t)
+	s := newShard(t)
 	s.running["orders/key/T/active"], s.closing["orders/key/T/closing"] = true, 1
 
 	s.read(returns(readToEnd, s.admit("active", "closing")))
 
 	require.Equal(t, []string{
-		"StreamPartition", "start orders/key/T/active", "start orders/key/T/closing",
-		"wake orders/key/T/active", "wake orders/key/T/closing", "start orders/key/T/closing", "wake orders",
+		"StreamShard", "start orders/key/T/active", "start orders/key/T/closing",
+		"wake orders/key/T/active", "wake orders/key/T/closing", "start orders/key/T/closing",
 	}, s.commands)
 	require.True(t, s.running["orders/key/T/closing"])
 }
 
 func TestAKeyThatNeverStopsClosingIsLeftToSupervision(t *testing.T) {
-	s := newPartition(t)
+	s := newShard(t)
 	s.closing["orders/key/T/a"] = 1000
 
 	s.read(returns(readToEnd, s.admit("a")))
@@ -101,85 +80,78 @@ func TestAKeyThatNeverStopsClosingIsLeftToSupervision(t *testing.T) {
 	require.Len(t, s.timesOf("start"), maxAdmissions)
 }
 
-func TestAShutGateIsWaitedForOnTimersThatAWakeUpEnds(t *testing.T) {
-	s, shut := newPartition(t), returns(atGate)
+func TestAWorkerThatCanServeIsWaitedForOnTimersThatAWakeUpEnds(t *testing.T) {
+	s, shut := newShard(t), returns(unserved)
 	var during read
 	s.RegisterDelayedCallback(func() { during = statusOf[read](s) }, 10*time.Second)
 	s.signalAt(14*time.Second, protocol.SignalWake)
 
 	s.read(shut, shut, shut, shut, shut, shut, returns(readToEnd))
 
-	require.Equal(t, seconds(0, 0.5, 1.5, 3.5, 7.5, 12.5, 14), s.timesOf("StreamPartition"))
-	require.Equal(t, atGate, during)
+	require.Equal(t, seconds(0, 0.5, 1.5, 3.5, 7.5, 12.5, 14), s.timesOf("StreamShard"))
+	require.Equal(t, unserved, during)
 }
 
-func TestAWakeUpDuringAReadIsNotLostAtTheGate(t *testing.T) {
-	s := newPartition(t)
-	s.read(returns(atGate, s.signal(protocol.SignalWake)), returns(readToEnd))
-	require.Equal(t, seconds(0, 0), s.timesOf("StreamPartition"))
-}
-
-func TestProgressResetsTheGatesBackOff(t *testing.T) {
-	s, further := newPartition(t), atGate
-	further.Watermark = origin
-	s.read(returns(atGate), returns(atGate), returns(further), returns(readToEnd))
-	require.Equal(t, seconds(0, 0.5, 1.5, 2), s.timesOf("StreamPartition"))
+func TestAWakeUpDuringAReadIsNotLost(t *testing.T) {
+	s := newShard(t)
+	s.read(returns(unserved, s.signal(protocol.SignalWake)), returns(readToEnd))
+	require.Equal(t, seconds(0, 0), s.timesOf("StreamShard"))
 }
 
 func TestAFailedReadShowsItsCauseAndADeadWorkersIsTakenOverAtOnce(t *testing.T) {
-	s, failed := newPartition(t), fails[read](errors.New("no access"))
+	s, failed := newShard(t), fails[read](errors.New("no access"))
 	var during read
 	s.RegisterDelayedCallback(func() { during = statusOf[read](s) }, 2*time.Second)
 
 	s.read(failed, failed, fails[read](temporal.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil)), returns(readToEnd))
 
-	require.Equal(t, seconds(0, 1, 3, 3), s.timesOf("StreamPartition"))
+	require.Equal(t, seconds(0, 1, 3, 3), s.timesOf("StreamShard"))
 	require.Equal(t, read{Outcome: protocol.Blocked, Detail: "no access"}, during)
 }
 
 func TestAReadThatLastedResetsTheBackOffThoughItFailed(t *testing.T) {
-	s, failed := newPartition(t), fails[read](errors.New("cut off"))
+	s, failed := newShard(t), fails[read](errors.New("cut off"))
 	s.commandTakes = map[int]time.Duration{4: time.Hour}
 	s.read(failed, failed, failed, failed, returns(readToEnd))
-	require.Equal(t, seconds(0, 1, 3, 7, 3608), s.timesOf("StreamPartition"))
+	require.Equal(t, seconds(0, 1, 3, 7, 3608), s.timesOf("StreamShard"))
 }
 
-func TestAHaltedPartitionClosesUnlessItWasWokenMeanwhile(t *testing.T) {
-	s, halted := newPartition(t), read{Outcome: protocol.Halted}
+func TestAHaltedShardClosesUnlessItWasWokenMeanwhile(t *testing.T) {
+	s, halted := newShard(t), read{Outcome: protocol.Halted}
 	s.read(returns(halted, s.signal(protocol.SignalWake)), returns(halted))
 	require.NoError(t, s.GetWorkflowError())
-	require.Equal(t, []string{"StreamPartition", "StreamPartition"}, s.commands)
+	require.Equal(t, []string{"StreamShard", "StreamShard"}, s.commands)
 }
 
-func TestAPartitionContinuesAsNewOnlyOnceEveryAdmissionIsConfirmed(t *testing.T) {
-	s := newPartition(t)
+func TestAShardContinuesAsNewOnlyOnceEveryAdmissionIsConfirmed(t *testing.T) {
+	s := newShard(t)
 	s.startTakes = 10 * time.Second
 	s.RegisterDelayedCallback(s.admit("during a start"), 5*time.Second)
 	s.RegisterDelayedCallback(s.admit("during the sleep"), 20100*time.Millisecond)
 
-	s.read(returns(atGate, s.admit("during the read"), s.growHistory))
+	s.read(returns(unserved, s.admit("during the read"), s.growHistory))
 
-	var next protocol.PartitionInput
-	s.continued(protocol.ReadPartition, &next)
-	require.Equal(t, partitionInput, next)
+	var next protocol.ShardInput
+	s.continued(protocol.ReadShard, &next)
+	require.Equal(t, shardInput, next)
 	require.Equal(t, map[string]bool{
 		"orders/key/T/during the read": true, "orders/key/T/during a start": true, "orders/key/T/during the sleep": true,
 	}, s.running)
 }
 
-func TestCancellingAPartitionDoesNotCancelItsKeys(t *testing.T) {
-	s := newPartition(t)
+func TestCancellingAShardDoesNotCancelItsKeys(t *testing.T) {
+	s := newShard(t)
 	s.startTakes = 10 * time.Second
 	s.RegisterDelayedCallback(s.CancelWorkflow, time.Second)
 
-	s.read(returns(atGate, s.admit("a")))
+	s.read(returns(unserved, s.admit("a")))
 
 	require.True(t, temporal.IsCanceledError(s.GetWorkflowError()), s.GetWorkflowError())
 	require.True(t, s.running["orders/key/T/a"])
 }
 
 func TestAKeyThatNoWorkflowIDCouldNameIsDropped(t *testing.T) {
-	s := newPartition(t)
+	s := newShard(t)
 	s.read(returns(readToEnd, s.admit(strings.Repeat("h", 2000), "", "good")))
 	require.Equal(t, map[string]bool{"orders/key/T/good": true}, s.running)
 }

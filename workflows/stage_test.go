@@ -89,7 +89,7 @@ func (s *stage) signalAt(at time.Duration, name string) {
 
 // growHistory may be called from an activity.
 func (s *stage) growHistory() {
-	s.RegisterDelayedCallback(func() { s.SetCurrentHistoryLength(roundEvents) }, 0)
+	s.RegisterDelayedCallback(func() { s.SetContinueAsNewSuggested(true) }, 0)
 }
 
 // continued requires a continue-as-new, and decodes the next run's arguments.

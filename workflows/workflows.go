@@ -1,7 +1,6 @@
 // Package workflows holds Tideline's workflows. DetectPartitions runs a pipeline.
-// It starts a ReadPartition for each partition, or a few ReadShard for all of
-// them. A row key that has queued changes gets a SequenceKey, and DrainQueues
-// empties queues in bulk.
+// It starts a few ReadShard, which read all partitions, and DrainQueues, which empties
+// queues in bulk. They start a SequenceKey for each row key that is to have one.
 //
 // The code is deterministic, and its histories are replayed by later releases:
 // change the commands that it issues only under workflow.GetVersion.

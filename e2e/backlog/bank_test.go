@@ -18,7 +18,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 const tellersPause = 20 * time.Millisecond
@@ -43,7 +43,7 @@ func inPostgres(ddl string) replica {
 
 func inSpanner(b *testbed.Bed) func() (audit.Rows, error) {
 	tables := simulator.New(simulator.Config{Tables: []*simulator.Table{simulator.Accounts, simulator.Transfers}}).DDL()[:2]
-	name, err := b.Spanner.CreateDatabase(b.T.Context(), b.Name+"-target", spannerdb.GoogleSQL, tables...)
+	name, err := b.Spanner.CreateDatabase(b.T.Context(), b.Name+"-target", schema.GoogleSQL, tables...)
 	require.NoError(b.T, err)
 	db, err := b.Spanner.Client(b.T.Context(), name)
 	require.NoError(b.T, err)
@@ -168,7 +168,7 @@ func TestAReplicaOfABankOnTheEmulatorKeepsItsBooksThroughAKill(t *testing.T) {
 	b := testbed.New(t, tideline.SequencingTransaction)
 	writer, err := simulator.NewWriter(simulator.Workload{Seed: 1, Bank: true, Keys: 10, Live: 1 << 20, Rate: 60})
 	require.NoError(t, err)
-	source := b.CreateSource(spannerdb.GoogleSQL, writer.Timeline().DDL()...)
+	source := b.CreateSource(schema.GoogleSQL, writer.Timeline().DDL()...)
 	read := inPostgres(audit.PostgresBank)(b)
 	teller := audit.StartTeller(tellersPause, read)
 	b.Settings.FailoverTimeout = tideline.Duration(3 * time.Second)

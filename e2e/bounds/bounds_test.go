@@ -13,8 +13,8 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }

@@ -28,7 +28,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/audit"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // decode fills in a request that a meddler has seen.
@@ -80,11 +80,11 @@ func rowsOfMutation(m *spannerpb.Mutation) (rows []rowName) {
 	return rows
 }
 
-func (p plan) dialect() spannerdb.Dialect {
+func (p plan) dialect() schema.Dialect {
 	if p.workload.Dialect == simulator.PostgreSQL {
-		return spannerdb.PostgreSQL
+		return schema.PostgreSQL
 	}
-	return spannerdb.GoogleSQL
+	return schema.GoogleSQL
 }
 
 func openBigtable(r *run) target {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
@@ -41,12 +41,12 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 		require.Regexp(t, c.want, o.run(c.code, "check", o.File()))
 	}
 	require.NoFileExists(t, filepath.Join(o.Dir, "out.jsonl"))
-	require.ErrorIs(t, o.Store().CheckSchema(t.Context()), metadata.ErrNoSchema)
+	require.ErrorIs(t, spannerstore.Check(t.Context(), o.Store(), o.Metadata), spannerstore.ErrNoSchema)
 
 	o.Settings = good
 	o.Settings.Metadata.Database = o.Database("byhand")
 	ddl := strings.Split(strings.TrimSuffix(o.run(ok, "check", "--ddl"), ";\n"), ";")
-	_, err := o.Spanner.CreateDatabase(t.Context(), filepath.Base(o.Settings.Metadata.Database), spannerdb.GoogleSQL, ddl...)
+	_, err := o.Spanner.CreateDatabase(t.Context(), filepath.Base(o.Settings.Metadata.Database), schema.GoogleSQL, ddl...)
 	require.NoError(t, err)
 	require.Contains(t, o.run(ok, "check", o.File()), "has Tideline's tables")
 
@@ -57,7 +57,7 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 
 func TestARoleThatCannotSeeTheWholeSchemaIsRefusedWithTheGrant(t *testing.T) {
 	o := newOperator(t)
-	o.CreateSource(spannerdb.GoogleSQL, "CREATE CHANGE STREAM changes FOR ALL")
+	o.CreateSource(schema.GoogleSQL, "CREATE CHANGE STREAM changes FOR ALL")
 	o.startWorker()
 	o.Settings.Source.Role = "reader"
 	o.Simulator.SetMemberships(o.Source)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
@@ -32,7 +32,7 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 		require.NoError(t, err)
 		return all
 	}
-	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64 NOT NULL, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
+	db := o.CreateSource(schema.GoogleSQL, "CREATE TABLE items (id INT64 NOT NULL, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
 	commit := func(mutations ...*spanner.Mutation) time.Time {
 		at, err := db.Apply(ctx, mutations)
 		require.NoError(t, err)

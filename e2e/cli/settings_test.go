@@ -10,7 +10,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
@@ -47,7 +47,7 @@ func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
 
 func TestRenamesAreHeldAgainstTheSourceAndTheLastStart(t *testing.T) {
 	o := newOperator(t)
-	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64) PRIMARY KEY (id)", "CREATE TABLE old (id INT64) PRIMARY KEY (id)",
+	db := o.CreateSource(schema.GoogleSQL, "CREATE TABLE items (id INT64) PRIMARY KEY (id)", "CREATE TABLE old (id INT64) PRIMARY KEY (id)",
 		"CREATE CHANGE STREAM changes FOR ALL")
 	_, err := db.Apply(t.Context(), []*spanner.Mutation{spanner.Insert("old", []string{"id"}, []any{1})})
 	require.NoError(t, err)

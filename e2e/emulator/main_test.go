@@ -19,11 +19,11 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
-	"github.com/tideline-cdc/tideline/internal/status"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestMain(m *testing.M) {
@@ -31,15 +31,15 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	googleSQL  = spannerdb.GoogleSQL
-	postgreSQL = spannerdb.PostgreSQL
+	googleSQL  = schema.GoogleSQL
+	postgreSQL = schema.PostgreSQL
 	workflow   = tideline.SequencingWorkflow
 	express    = tideline.SequencingExpress
 
 	hotKeys = 4
 )
 
-var itemsDDL = map[spannerdb.Dialect]string{
+var itemsDDL = map[schema.Dialect]string{
 	googleSQL:  "CREATE TABLE items (id INT64 NOT NULL, n INT64, note STRING(MAX)) PRIMARY KEY (id)",
 	postgreSQL: "CREATE TABLE items (id bigint NOT NULL PRIMARY KEY, n bigint, note text)",
 }
@@ -56,7 +56,7 @@ type shop struct {
 	last    time.Time
 }
 
-func newShop(t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequencing) *shop {
+func newShop(t *testing.T, dialect schema.Dialect, sequencing tideline.Sequencing) *shop {
 	b := testbed.New(t, sequencing)
 	return &shop{
 		Bed: b, db: b.CreateSource(dialect, itemsDDL[dialect], "CREATE CHANGE STREAM changes FOR ALL"),
@@ -65,9 +65,9 @@ func newShop(t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequen
 }
 
 // inBothSettings gives each sequencing setting one of the dialects.
-func inBothSettings(t *testing.T, ofWorkflow, ofExpress spannerdb.Dialect, test func(*testing.T, *shop)) {
+func inBothSettings(t *testing.T, ofWorkflow, ofExpress schema.Dialect, test func(*testing.T, *shop)) {
 	t.Parallel()
-	for sequencing, dialect := range map[tideline.Sequencing]spannerdb.Dialect{workflow: ofWorkflow, express: ofExpress} {
+	for sequencing, dialect := range map[tideline.Sequencing]schema.Dialect{workflow: ofWorkflow, express: ofExpress} {
 		t.Run(fmt.Sprint(sequencing, " ", dialect), func(t *testing.T) {
 			t.Parallel()
 			test(t, newShop(t, dialect, sequencing))

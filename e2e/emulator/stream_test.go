@@ -12,7 +12,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestHotKeysKeepTheirOrderThroughSplitsAndMerges(t *testing.T) {
@@ -134,7 +134,7 @@ var captured = map[string][]string{
 
 func TestEachCaptureTypeKeepsAbsentApartFromNULL(t *testing.T) {
 	t.Parallel()
-	for dialect, keyword := range map[spannerdb.Dialect]string{googleSQL: "OPTIONS", postgreSQL: "WITH"} {
+	for dialect, keyword := range map[schema.Dialect]string{googleSQL: "OPTIONS", postgreSQL: "WITH"} {
 		t.Run(string(dialect), func(t *testing.T) {
 			t.Parallel()
 			b := testbed.New(t, express)

@@ -15,11 +15,11 @@ import (
 	"go.temporal.io/sdk/temporal"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // cli runs `temporal workflow VERB` on the pipeline "orders".
@@ -175,7 +175,7 @@ func TestAnExecutionThatEndedDuringItsChecksTakesNoEpoch(t *testing.T) {
 	s.UntilStatus("it runs", func(status protocol.Status) bool { return status.Epoch == 1 })
 
 	late := protocol.BeginInput{Pipeline: s.Name, Owner: "an earlier run", File: fileOf(t, s.Settings)}
-	_, err := preflight.Begin(t.Context(), supervisor.Workflows{Client: s.Client}, late, preflight.Sinks{FileRoot: s.Dir},
+	_, err := preflight.Begin(t.Context(), launcher.Temporal{Client: s.Client}, late, preflight.Sinks{FileRoot: s.Dir},
 		func(context.Context, string) (*metadata.Store, error) { return s.Store(), nil })
 
 	require.ErrorIs(t, err, metadata.ErrSuperseded)

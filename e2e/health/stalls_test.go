@@ -10,8 +10,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 func TestAPartitionThatFallsSilentIsNamedEverywhere(t *testing.T) {

@@ -23,9 +23,9 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 const (
@@ -137,7 +137,7 @@ func guardWebhook(b *testbed.Bed) (env []string) {
 
 func TestRowDataAndSecretsStayOutOfTemporalLogsAndMetrics(t *testing.T) {
 	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
-		db := b.CreateSource(spannerdb.GoogleSQL,
+		db := b.CreateSource(schema.GoogleSQL,
 			"CREATE TABLE Cards (Owner STRING(MAX), Number INT64, Note STRING(MAX)) PRIMARY KEY (Owner, Number)",
 			"CREATE CHANGE STREAM changes FOR ALL")
 		write := func(owner, note string) {

@@ -23,8 +23,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 var screenshots = flag.String("screenshots", "", "a directory to save the UI's pages in")
@@ -37,15 +37,16 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	b.Simulate(tl)
 	b.StartWorker()
 	status := holdFirstOrder(b)
-	key, partition := status.Held[0].WorkflowID, protocol.PartitionWorkflowID(b.Name, metadata.PartitionID("C"))
+	shard := metadata.Definition{}.ShardOf(metadata.PartitionID("C"))
+	key, reader := status.Held[0].WorkflowID, protocol.ShardWorkflowID(b.Name, shard)
 
 	br := startBrowser(b)
 	const running = `ExecutionStatus="Running"`
 	b.Until("Temporal lists the workflows", func() bool {
 		ids := b.Workflows(running)
-		return slices.Contains(ids, b.Name) && slices.Contains(ids, key) && slices.Contains(ids, partition)
+		return slices.Contains(ids, b.Name) && slices.Contains(ids, key) && slices.Contains(ids, reader)
 	})
-	br.shows("list", "?query="+url.QueryEscape(`TaskQueue="orders" AND `+running), "DetectPartitions", key, partition)
+	br.shows("list", "?query="+url.QueryEscape(`TaskQueue="orders" AND `+running), "DetectPartitions", key, reader)
 	const cause = "the webhook at .* answered 422"
 	console := br.page(b.Name, "user-metadata")
 	br.showsDetails("pipeline", b.Name, "Watermark: "+tl.At(1).UTC().Format(time.DateTime), `Lag: 1?\dm[\d.]+s`,
@@ -54,7 +55,7 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	br.shows("", br.page(key, "history"), "Failed")
 	br.click("Failed")
 	br.untilShows(cause)
-	br.shows("partition", br.page(partition, "timeline"), "Stream partition "+metadata.PartitionID("C"))
+	br.shows("shard", br.page(reader, "timeline"), "Stream the shard's partitions")
 
 	br.showsDetails("", b.Name, "Signal pause")
 	br.signal(protocol.SignalPause)

@@ -11,7 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/frontend"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestTheGuidesRolesAreEnoughForAVerifiedReplica(t *testing.T) {
@@ -29,7 +29,7 @@ func TestTheGuidesRolesAreEnoughForAVerifiedReplica(t *testing.T) {
 func replicate(t *testing.T, role string) {
 	b := testbed.New(t, tideline.SequencingExpress)
 	b.Settings.Source.Role, b.Settings.Source.Priority = role, "low"
-	db := b.CreateSource(spannerdb.GoogleSQL,
+	db := b.CreateSource(schema.GoogleSQL,
 		"CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
 	put := func(from, to, n int) time.Time {
 		var rows []*spanner.Mutation
@@ -41,7 +41,7 @@ func replicate(t *testing.T, role string) {
 		return at
 	}
 	put(0, 200, 1)
-	replica, err := b.Spanner.CreateDatabase(t.Context(), b.Name+"-replica", spannerdb.GoogleSQL)
+	replica, err := b.Spanner.CreateDatabase(t.Context(), b.Name+"-replica", schema.GoogleSQL)
 	require.NoError(t, err)
 	b.Settings.Source.Start, b.Settings.Source.Snapshot = tideline.Moment{}, true
 	b.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: replica}

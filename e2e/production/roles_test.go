@@ -12,15 +12,15 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/frontend"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // withoutAdminRights has an administrator create the metadata database, as the guide allows.
 func withoutAdminRights(b *testbed.Bed) *frontend.Server {
 	b.T.Helper()
-	_, err := b.Spanner.CreateDatabase(b.T.Context(), filepath.Base(b.Metadata), spannerdb.GoogleSQL, metadata.DDL()...)
+	_, err := b.Spanner.CreateDatabase(b.T.Context(), filepath.Base(b.Metadata), schema.GoogleSQL, metadata.DDL()...)
 	require.NoError(b.T, err)
 	front := b.ThroughFrontEnd()
 	front.Revoke(frontend.DatabaseAdmin)

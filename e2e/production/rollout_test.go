@@ -98,7 +98,7 @@ func TestOneOfThreeWorkersAtATimeListsTheSourcesOperations(t *testing.T) {
 	b.UntilStatus("it runs", func(s protocol.Status) bool { return s.State == protocol.Running })
 	before := len(front.Requests("ListOperations"))
 	b.Until("the schema has been reviewed a few times", func() bool {
-		_, notes, err := b.Store().Glance(t.Context(), b.Name)
+		_, notes, err := b.Store().PipelineWithNotes(t.Context(), b.Name)
 		require.NoError(t, err)
 		if !notes.ReviewedAt.IsZero() {
 			turns[notes.ReviewedAt] = true

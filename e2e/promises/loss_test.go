@@ -16,8 +16,8 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // Each partition has a fault of its own, so that one pipeline stages them all.
@@ -136,18 +136,21 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 		b.EndAt(tl.Commit(simulator.Now, set("C", 1, 1)))
 
 		// What a reader and a dying detector would have left behind.
-		ctx, store, c := t.Context(), b.Store(), []string{metadata.PartitionID("C")}
+		ctx, store := t.Context(), b.Store()
 		pipeline, err := store.Pipeline(ctx, b.Name)
 		require.NoError(t, err)
-		p, lease, err := store.Lease(ctx, pipeline, metadata.PartitionID("P"))
+		p := storedPartition(b, "P")
+		shard, err := store.LeaseShard(ctx, pipeline, p.Shard.Int64, "a worker")
 		require.NoError(t, err)
+		split := tl.Partitions()[1].Start
 		_, err = store.Checkpoint(ctx, pipeline, []metadata.Checkpoint{{
-			PartitionID: p.ID, Lease: lease, Position: p.Position(), Finish: true,
-			Announce: []metadata.Announcement{{Token: "C", Parents: []string{"P"}, Start: tl.Partitions()[1].Start}},
-		}})
+			PartitionID: p.ID, Shard: shard.Number, Position: p.Position(), Finish: true, EndedAt: split,
+			Announce: []metadata.Announcement{{Token: "C", Parents: []string{"P"}, Start: split}},
+		}}, metadata.ShardCheckpoint{ShardLease: shard.ShardLease, Release: true})
 		require.NoError(t, err)
-		require.NoError(t, store.MarkScheduled(ctx, pipeline.Term, c))
-		require.NoError(t, store.Claim(ctx, pipeline.Term, untilPartition(b, "C", "exists", func(metadata.Partition) bool { return true }).CreatedAt))
+		created := storedPartition(b, "C").CreatedAt
+		require.NoError(t, store.MarkScheduled(ctx, pipeline.Term, created))
+		require.NoError(t, store.Claim(ctx, pipeline.Term, created))
 
 		b.Start()
 		b.Complete()

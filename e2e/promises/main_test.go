@@ -12,8 +12,8 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
@@ -99,24 +99,17 @@ func finished(p metadata.Partition) bool { return p.State == metadata.Finished }
 func untilAtGate(b *bed, token string) {
 	b.T.Helper()
 	b.Until(token+" waits at its gate", func() bool {
-		if b.Settings.Sequencing == tideline.SequencingExpress {
-			shards, _, _ := b.Store().Shards(b.T.Context(), b.Name) // there may be no tables yet
-			p := storedPartition(b, token)
-			return slices.ContainsFunc(shards, func(s metadata.Shard) bool {
-				return p.Shard.Valid && s.Number == p.Shard.Int64 && s.Gated > 0
-			})
-		}
-		var last protocol.PartitionResult
-		value, err := b.Client.QueryWorkflow(b.T.Context(), partitionWorkflow(b, token), "", protocol.QueryStatus)
-		return err == nil && value.Get(&last) == nil && last.Outcome == protocol.Waiting
+		shards, _, _ := b.Store().Shards(b.T.Context(), b.Name) // there may be no tables yet
+		p := storedPartition(b, token)
+		return slices.ContainsFunc(shards, func(s metadata.Shard) bool {
+			return p.Shard.Valid && s.Number == p.Shard.Int64 && s.Gated > 0
+		})
 	})
 }
 
 // partitionWorkflow names the workflow that reads a partition.
 func partitionWorkflow(b *bed, token string) string {
-	p := storedPartition(b, token)
-	p.ID = metadata.PartitionID(token)
-	return p.WorkflowID(b.Name)
+	return protocol.ShardWorkflowID(b.Name, storedPartition(b, token).Shard.Int64)
 }
 
 func untilHeld(b *bed, keys int) protocol.Status {

@@ -10,7 +10,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 func TestTableSinkDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/snapshot"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // inReplica runs a statement in a PostgreSQL replica, on a connection that stays open.

@@ -13,17 +13,17 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/fakebigquery"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // shapedShop delivers a snapshot and then changes, through a filter and a mask.
 // What is left are items 2 and 7, with no names.
-func shapedShop(t *testing.T, dialect spannerdb.Dialect, config tideline.SinkConfig, env ...string) *shop {
+func shapedShop(t *testing.T, dialect schema.Dialect, config tideline.SinkConfig, env ...string) *shop {
 	s := newShop(t, dialect, express, 4, "items")
 	s.Settings.Sink = config
 	s.Settings.Source.Where = map[string]string{"items": "row.id != 0 && row.stock < 100"}
 	s.Settings.Source.Mask = map[string]map[string]tideline.Mask{"items": {"name": tideline.MaskRedact}}
-	set := map[spannerdb.Dialect]string{googleSQL: "SET OPTIONS", postgreSQL: "SET"}[dialect]
+	set := map[schema.Dialect]string{googleSQL: "SET OPTIONS", postgreSQL: "SET"}[dialect]
 	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, "ALTER CHANGE STREAM changes "+set+" (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')"))
 	s.StartWorker(env...)
 	s.Start()

@@ -16,8 +16,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // A shop is a bed whose source has rows from before its stream. Its tables all
@@ -31,11 +31,11 @@ type shop struct {
 var columns = []string{"id", "name", "stock"}
 
 // newShop fills each table with the ids from 0, and asks for a snapshot.
-func newShop(t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequencing, rows int, tables ...string) *shop {
+func newShop(t *testing.T, dialect schema.Dialect, sequencing tideline.Sequencing, rows int, tables ...string) *shop {
 	s := &shop{Bed: testbed.New(t, sequencing), tables: tables}
 	var ddl []string
 	for _, table := range tables {
-		if dialect == spannerdb.GoogleSQL {
+		if dialect == schema.GoogleSQL {
 			ddl = append(ddl, "CREATE TABLE "+table+" (id INT64, name STRING(MAX), stock INT64) PRIMARY KEY (id)")
 		} else {
 			ddl = append(ddl, "CREATE TABLE "+table+" (id bigint PRIMARY KEY, name varchar, stock bigint)")

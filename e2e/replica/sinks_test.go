@@ -22,7 +22,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // emulate starts an emulator for this process's clients and its children's.
@@ -125,7 +125,7 @@ func intoPostgres(s *shop) target {
 
 func intoSpanner(s *shop) target {
 	ctx := s.T.Context()
-	database, err := s.Spanner.CreateDatabase(ctx, s.Name+"-target", spannerdb.GoogleSQL)
+	database, err := s.Spanner.CreateDatabase(ctx, s.Name+"-target", schema.GoogleSQL)
 	require.NoError(s.T, err)
 	s.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: database}
 	client, err := s.Spanner.Client(ctx, database)

@@ -14,16 +14,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/status"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
-	"github.com/tideline-cdc/tideline/internal/status"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 const (
-	googleSQL, postgreSQL = spannerdb.GoogleSQL, spannerdb.PostgreSQL
+	googleSQL, postgreSQL = schema.GoogleSQL, schema.PostgreSQL
 	workflow, express     = tideline.SequencingWorkflow, tideline.SequencingExpress
 )
 
@@ -32,7 +32,7 @@ func isSnapshot(c tideline.Change) bool { return c.Snapshot }
 func TestTheStreamFollowsTheSnapshotWithNoGapUnderLoad(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		dialect    spannerdb.Dialect
+		dialect    schema.Dialect
 		sequencing tideline.Sequencing
 		sink       func(*shop) inbox
 	}{
@@ -73,7 +73,7 @@ func TestTheStreamFollowsTheSnapshotWithNoGapUnderLoad(t *testing.T) {
 
 // The values avoid what the emulator's stream damages: fractions of a second,
 // NaN, infinities and NULL elements.
-var kinds = map[spannerdb.Dialect]struct {
+var kinds = map[schema.Dialect]struct {
 	ddl    []string
 	values string
 }{

@@ -14,10 +14,10 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
-	"github.com/tideline-cdc/tideline/internal/verify"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // The documented exit codes.
@@ -77,7 +77,7 @@ func (s *shop) requireRefusal(code int, text string, flags ...string) {
 func TestVerifyFindsAndRepairsExactlyTheDamageUnderLoad(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		dialect    spannerdb.Dialect
+		dialect    schema.Dialect
 		sequencing tideline.Sequencing
 		sink       func(*shop) target
 	}{

@@ -13,12 +13,12 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestEveryCommandReportsATableThatTheStreamNoLongerWatches(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, "FOR Jobs, Invoices", "Jobs", "Invoices")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR Jobs, Invoices", "Jobs", "Invoices")
 	b.intoSpanner()
 	b.StartWorker()
 	b.Settings.Source.Tables.Include = []string{"Jobs", "Invoice"}
@@ -40,7 +40,7 @@ func TestEveryCommandReportsATableThatTheStreamNoLongerWatches(t *testing.T) {
 
 func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, "FOR ALL", "Jobs", "Orders", "Remade")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Jobs", "Orders", "Remade")
 	b.intoSpanner()
 	b.StartWorker()
 	b.Start()
@@ -58,7 +58,7 @@ func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
 
 func TestMaskedDataDoesNotLeaveUnderANewName(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, "FOR ALL", "Orders")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Orders")
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"Orders": {"Email": tideline.MaskHash}}
 	b.Settings.Source.NewColumns = tideline.NewColumnsPass
 	b.StartWorker()
@@ -80,7 +80,7 @@ func TestMaskedDataDoesNotLeaveUnderANewName(t *testing.T) {
 
 func TestANewColumnOfATableWithAMaskReachesNoReplicaUntilTheFilePassesIt(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, "FOR ALL", "Orders")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Orders")
 	replica := b.intoSpanner()
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"Orders": {"Email": tideline.MaskHash}}
 	b.StartWorker()
@@ -112,7 +112,7 @@ func TestANewColumnOfATableWithAMaskReachesNoReplicaUntilTheFilePassesIt(t *test
 
 func TestNothingPassesUnderSwappedNamesUntilTheFileIsAppliedAgain(t *testing.T) {
 	t.Parallel()
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, "FOR ALL", "A", "B")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "A", "B")
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"A": {"Email": tideline.MaskHash}}
 	started := b.apply(put("B", 1))
 	b.StartWorker()

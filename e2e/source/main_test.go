@@ -22,7 +22,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 const maskKey = "the key of the tests' masks"
@@ -45,20 +45,20 @@ func hashOf(text string) string {
 // A bed's source has tables with the same columns.
 type bed struct {
 	*testbed.Bed
-	dialect spannerdb.Dialect
+	dialect schema.Dialect
 	db      *spanner.Client
 }
 
 var columns = []string{"Id", "State", "ItemCount", "Email"}
 
 // newBed creates the tables, and a stream with the clause, such as "FOR ALL".
-func newBed(t *testing.T, sequencing tideline.Sequencing, dialect spannerdb.Dialect, clause string, tables ...string) *bed {
+func newBed(t *testing.T, sequencing tideline.Sequencing, dialect schema.Dialect, clause string, tables ...string) *bed {
 	b := &bed{Bed: testbed.New(t, sequencing), dialect: dialect}
 	var ddl []string
 	for _, table := range tables {
 		ddl = append(ddl, b.createTable(table))
 	}
-	if dialect == spannerdb.PostgreSQL {
+	if dialect == schema.PostgreSQL {
 		clause = strings.Replace(clause, "OPTIONS", "WITH", 1)
 	}
 	b.db = b.CreateSource(dialect, append(ddl, "CREATE CHANGE STREAM changes "+clause)...)
@@ -67,7 +67,7 @@ func newBed(t *testing.T, sequencing tideline.Sequencing, dialect spannerdb.Dial
 }
 
 func (b *bed) createTable(name string) string {
-	if b.dialect == spannerdb.PostgreSQL {
+	if b.dialect == schema.PostgreSQL {
 		return `CREATE TABLE "` + name + `" ("Id" bigint PRIMARY KEY, "State" varchar, "ItemCount" bigint, "Email" varchar)`
 	}
 	return "CREATE TABLE " + name + " (Id INT64, State STRING(MAX), ItemCount INT64, Email STRING(MAX)) PRIMARY KEY (Id)"
@@ -100,7 +100,7 @@ func (b *bed) client(database string) *spanner.Client {
 
 // intoSpanner has the pipeline keep a replica, and returns a client of that.
 func (b *bed) intoSpanner() *spanner.Client {
-	database, err := b.Spanner.CreateDatabase(b.T.Context(), filepath.Base(b.Database("replica")), spannerdb.GoogleSQL)
+	database, err := b.Spanner.CreateDatabase(b.T.Context(), filepath.Base(b.Database("replica")), schema.GoogleSQL)
 	require.NoError(b.T, err)
 	b.T.Cleanup(func() { _ = b.Spanner.DropDatabase(context.Background(), database) }) // it only frees memory
 	b.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: database}

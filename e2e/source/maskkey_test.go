@@ -10,7 +10,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestAnotherMaskKeyIsRefusedUntilApplyRotatesIt(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAnotherMaskKeyIsRefusedUntilApplyRotatesIt(t *testing.T) {
 		t.Run(string(sequencing), func(t *testing.T) {
 			t.Parallel()
 			testbed.LongIf(t, sequencing != tideline.SequencingWorkflow)
-			b := newBed(t, sequencing, spannerdb.GoogleSQL, "FOR ALL", "Orders")
+			b := newBed(t, sequencing, schema.GoogleSQL, "FOR ALL", "Orders")
 			replica := b.intoSpanner()
 			b.Settings.Source.Mask = masks(map[string]tideline.Mask{"Email": tideline.MaskHash})
 			hashes := func() [][]string { return b.query(replica, "SELECT Email, COUNT(*) FROM Orders GROUP BY Email") }

@@ -8,18 +8,18 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestAFilterOnANumericLetsNoNeighbouringTenantThrough(t *testing.T) {
 	t.Parallel()
-	for dialect, alter := range map[spannerdb.Dialect]string{
-		spannerdb.GoogleSQL:  "ALTER TABLE Orders ADD COLUMN Tenant NUMERIC",
-		spannerdb.PostgreSQL: `ALTER TABLE "Orders" ADD COLUMN "Tenant" numeric`,
+	for dialect, alter := range map[schema.Dialect]string{
+		schema.GoogleSQL:  "ALTER TABLE Orders ADD COLUMN Tenant NUMERIC",
+		schema.PostgreSQL: `ALTER TABLE "Orders" ADD COLUMN "Tenant" numeric`,
 	} {
 		t.Run(string(dialect), func(t *testing.T) {
 			t.Parallel()
-			testbed.LongIf(t, dialect == spannerdb.PostgreSQL)
+			testbed.LongIf(t, dialect == schema.PostgreSQL)
 			b := newBed(t, tideline.SequencingExpress, dialect, wholeRows, "Orders")
 			b.ddl(alter)
 			replica := b.intoSpanner()

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // plain is in every value of the masked column.
@@ -69,7 +69,7 @@ func TestAMaskedValueIsNowhereEvenWhileTheFilterFailsOnItsRow(t *testing.T) {
 	for _, sequencing := range sequencings {
 		t.Run(string(sequencing), func(t *testing.T) {
 			t.Parallel()
-			b := newBed(t, sequencing, spannerdb.GoogleSQL, "FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")
+			b := newBed(t, sequencing, schema.GoogleSQL, "FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")
 			config := &b.Settings.Source
 			config.Start.Time, config.Snapshot = b.apply(put("Orders", 1, "PAID", 1, plain+"1")), true
 			config.Columns = map[string]tideline.Filter{"Orders": {Include: []string{"Email"}}}

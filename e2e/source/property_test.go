@@ -15,8 +15,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
-	"github.com/tideline-cdc/tideline/internal/verify"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 var seed = flag.Uint64("seed", 1, "of the random streams and shapes")
@@ -133,7 +133,7 @@ func TestForAnyStreamSnapshotAndShapeTheReplicaIsTheShapedSource(t *testing.T) {
 	t.Parallel()
 	tables := []string{"RedOrders", "BlueOrders", "GreenOrders", "GreyOrders"}
 	for i, sequencing := range sequencings {
-		for j, dialect := range []spannerdb.Dialect{spannerdb.GoogleSQL, spannerdb.PostgreSQL} {
+		for j, dialect := range []schema.Dialect{schema.GoogleSQL, schema.PostgreSQL} {
 			t.Run(fmt.Sprint(sequencing, "/", dialect), func(t *testing.T) {
 				testbed.LongIf(t, (i+j)%2 == 1)
 				t.Parallel()

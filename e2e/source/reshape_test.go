@@ -13,7 +13,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 const wholeRows = "FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')"
@@ -32,7 +32,7 @@ func TestNewMasksAndFiltersHoldForWhatIsStoredAlready(t *testing.T) {
 	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress} {
 		t.Run(string(sequencing), func(t *testing.T) {
 			t.Parallel()
-			b := newBed(t, sequencing, spannerdb.GoogleSQL, wholeRows, "Orders")
+			b := newBed(t, sequencing, schema.GoogleSQL, wholeRows, "Orders")
 			b.Sink.Refuse(http.StatusUnprocessableEntity, anyChange)
 			b.apply(put("Orders", 1, "PAID", 31337, token("1")), put("Orders", 2, "PAID", 31337, token("2")))
 			b.apply(put("Orders", 3, plain, 31337, token("3")))
@@ -80,7 +80,7 @@ func TestAHeldTableGetsANewMaskThoughItsDetectorWasTerminated(t *testing.T) {
 	t.Parallel()
 	testbed.LongIf(t, true) // the start waits for the last term's workers
 	const rows = 600
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, wholeRows, "Orders")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, wholeRows, "Orders")
 	b.Sink.Refuse(http.StatusUnprocessableEntity, anyChange)
 	var mutations []*spanner.Mutation
 	for id := range rows {
@@ -109,7 +109,7 @@ func TestAHeldTableGetsANewMaskThoughItsDetectorWasTerminated(t *testing.T) {
 func TestWhatTheSecondReleaseQueuedIsHashedOnceWhetherBeforeItsMaskOrAfter(t *testing.T) {
 	t.Parallel()
 	testbed.LongIf(t, true) // it builds that release
-	b := newBed(t, tideline.SequencingExpress, spannerdb.GoogleSQL, wholeRows, "Orders")
+	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, wholeRows, "Orders")
 	path, err := testbed.ReleaseBinary(t.Context(), devstack.SecondRelease, "./worker")
 	require.NoError(t, err)
 	released := b.StartProgram(path)
@@ -140,7 +140,7 @@ func TestAReplicaIsRidOfWhatANewMaskOrFilterKeepsBack(t *testing.T) {
 		t.Run(string(sequencing), func(t *testing.T) {
 			t.Parallel()
 			testbed.LongIf(t, sequencing != tideline.SequencingExpress)
-			b := newBed(t, sequencing, spannerdb.GoogleSQL, wholeRows, "Orders")
+			b := newBed(t, sequencing, schema.GoogleSQL, wholeRows, "Orders")
 			replica := b.intoSpanner()
 			b.Settings.Sink.SoftDelete = true
 			b.StartWorker()

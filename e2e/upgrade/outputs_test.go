@@ -18,7 +18,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // A session is an operator's day with one version. The release's is recorded,
@@ -39,7 +39,7 @@ func compareSessions(t *testing.T, story func(*session)) {
 	for i, version := range []build{release, today} {
 		t.Run([]string{"release", "today"}[i], func(t *testing.T) {
 			s := &session{Bed: testbed.New(t, tideline.SequencingWorkflow), cli: version.program(t, "./starter"), recording: i == 0, steps: steps}
-			s.source = s.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
+			s.source = s.CreateSource(schema.GoogleSQL, "CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
 			var err error
 			s.metrics, err = devstack.FreeAddr()
 			require.NoError(t, err)
@@ -212,7 +212,7 @@ func (s *session) mendDeadLetters() {
 
 func TestKeepingAReplicaPrintsWhatTheReleaseDid(t *testing.T) {
 	compareSessions(t, func(s *session) {
-		name, err := s.Spanner.CreateDatabase(s.T.Context(), s.Name+"-replica", spannerdb.GoogleSQL)
+		name, err := s.Spanner.CreateDatabase(s.T.Context(), s.Name+"-replica", schema.GoogleSQL)
 		require.NoError(s.T, err)
 		replica, err := s.Spanner.Client(s.T.Context(), name)
 		require.NoError(s.T, err)

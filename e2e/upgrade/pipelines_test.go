@@ -17,7 +17,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 var items = simulator.NewTable("items", simulator.Key("id", simulator.Int64), simulator.Col("n", simulator.Int64))
@@ -153,7 +153,7 @@ func TestASnapshotUnderWayFinishesAfterAnUpgrade(t *testing.T) {
 	}, func(t *testing.T, b *testbed.Bed, released build) {
 		const rows = 40
 		tables := []string{"items", "late"}
-		db := b.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)",
+		db := b.CreateSource(schema.GoogleSQL, "CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)",
 			"CREATE TABLE late (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
 		want := make(map[string][]string)
 		// set writes n to the first rows of both tables.

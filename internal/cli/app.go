@@ -18,9 +18,9 @@ import (
 	"go.temporal.io/sdk/client"
 	"google.golang.org/grpc/grpclog"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/version"
 )
 

@@ -12,12 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/drift"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/reshape"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/replica/reshape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 const applyHelp = `Make a pipeline match a file, or standard input for "-": create it, change its
@@ -120,7 +121,7 @@ func (ap *applier) run(ctx context.Context) (err error) {
 func (ap *applier) findCopies(ctx context.Context) {
 	ctx, cancel := ap.bounded(ctx)
 	defer cancel()
-	if _, notes, err := ap.stored.store.Glance(ctx, ap.stored.name); err == nil {
+	if _, notes, err := ap.stored.store.PipelineWithNotes(ctx, ap.stored.name); err == nil {
 		ap.plan.Copying = slices.Sorted(maps.Keys(notes.Backfills))
 	}
 }
@@ -138,7 +139,7 @@ func (ap *applier) findStored(ctx context.Context) error {
 			return err
 		}
 		switch ap.stored, err = p, ap.resurvey(ctx, p); {
-		case codeOf(err) == exitNotFound, errors.Is(err, metadata.ErrNoSchema):
+		case codeOf(err) == exitNotFound, errors.Is(err, spannerstore.ErrNoSchema):
 		case err == nil && candidate != database:
 			return failf(exitBadInput, "metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
 				"under another --name, with source.start at this one's watermark, and then delete this one", name, candidate)

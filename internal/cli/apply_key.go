@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/tideline-cdc/tideline/internal/reshape"
+	"github.com/tideline-cdc/tideline/internal/replica/reshape"
 	"github.com/tideline-cdc/tideline/internal/source"
 )
 

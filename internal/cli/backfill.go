@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tideline-cdc/tideline/internal/drift"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
-	"github.com/tideline-cdc/tideline/internal/snapshot"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 const backfillHelp = `Copy tables' rows to the sink while the stream goes on, and show the progress. The
@@ -66,7 +66,7 @@ func (a *app) backfillCommand() *cobra.Command {
 
 func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err error) {
 	settings := p.survey.Pipeline.Settings
-	if driver, _ := builtin.Find(settings.Sink); !driver.Replica && !driver.Sorts && !b.unordered {
+	if driver, _ := builtin.ByType(settings.Sink.Type); !driver.Replica && !driver.Sorts && !b.unordered {
 		return failf(exitBadInput, "a %s sink keeps no version of a row, so a copied row may reach it after a newer change of that row. "+
 			"If its consumer goes by commitTime, add --unordered", settings.Sink.Type)
 	}

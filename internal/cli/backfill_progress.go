@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/status"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"slices"
 	"strings"
 	"time"
@@ -14,13 +15,15 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/drift"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 // A grade is the result of one check.
@@ -146,11 +149,11 @@ func (c *checker) checkTemporal(ctx context.Context) {
 	default:
 		c.add("temporal", checkOK, "it answers, and the name %s is not running", c.settings.Name)
 	}
-	reads := protocol.ReadQueue(c.taskQueue)
+	shards := protocol.ShardQueue(c.taskQueue)
 	for _, queue := range []struct {
 		name string
 		kind enumspb.TaskQueueType
-	}{{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW}, {c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY}, {reads, enumspb.TASK_QUEUE_TYPE_ACTIVITY}} {
+	}{{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW}, {c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY}, {shards, enumspb.TASK_QUEUE_TYPE_ACTIVITY}} {
 		if polled, err := c.polled(ctx, queue.name, queue.kind); err != nil {
 			c.add("worker", checkFailed, "%v", err)
 			return
@@ -159,7 +162,7 @@ func (c *checker) checkTemporal(ctx context.Context) {
 			return
 		}
 	}
-	c.add("worker", checkOK, "workers poll task queues %q and %q", c.taskQueue, reads)
+	c.add("worker", checkOK, "workers poll task queues %q and %q", c.taskQueue, shards)
 }
 
 // checkMetadata returns no store for a usable database that has no tables yet.
@@ -169,12 +172,17 @@ func (c *checker) checkMetadata(ctx context.Context) (_ *metadata.Store, usable 
 	database := c.settings.Metadata.Database
 	store, err := c.openStore(ctx, database)
 	if err == nil {
-		if err = store.CheckSchema(ctx); err == nil {
-			c.add("metadata", checkOK, "%s has Tideline's tables", database)
-			return store, true
-		}
+		err = spannerstore.Check(ctx, store, database)
 	}
-	if errors.Is(err, metadata.ErrNoSchema) {
+	if err == nil {
+		c.add("metadata", checkOK, "%s has Tideline's tables", database)
+		return store, true
+	}
+	if errors.Is(err, spannerstore.ErrOutdated) {
+		c.add("metadata", checkWarning, "%s: %v", database, err)
+		return nil, false
+	}
+	if errors.Is(err, spannerstore.ErrNoSchema) {
 		if err = canHoldSchema(ctx, database); err == nil {
 			c.add("metadata", checkOK, "the first start creates Tideline's tables in %s\n"+
 				"If the worker may not create them, have `tideline check --ddl` applied there.", database)
@@ -197,7 +205,7 @@ func canHoldSchema(ctx context.Context, database string) error {
 	switch {
 	case spanner.ErrCode(err) == codes.NotFound && !strings.Contains(spanner.ErrDesc(err), "Instance not found"):
 		return nil
-	case err == nil && dialect != spannerdb.GoogleSQL:
+	case err == nil && dialect != schema.GoogleSQL:
 		return fmt.Errorf("%s %w: name a GoogleSQL database", database, metadata.ErrIncompatible)
 	default:
 		return err
@@ -280,7 +288,7 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 	}
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
-	err := preflight.Sinks{Temporal: sink.Temporal{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue}}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
+	err := preflight.Sinks{Temporal: temporal.Connection{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue}}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
 	if err == nil {
 		return checkOK, builtin.Destination(config)
 	}
@@ -302,7 +310,7 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 // otherwise says why only a worker can.
 func untestable(settings tideline.Pipeline) (grade, string) {
 	config := settings.Sink
-	driver, builtIn := builtin.Find(config)
+	driver, builtIn := builtin.ByType(config.Type)
 	if !builtIn {
 		if len(config.Options) == 0 && preflight.Misspelt(config.Type) != "" {
 			return checkFailed, fmt.Sprintf("sink.type: unknown sink %q%s", config.Type, preflight.Misspelt(config.Type))

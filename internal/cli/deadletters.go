@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // errorExcerpt is how many characters of an error a list shows.

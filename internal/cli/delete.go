@@ -7,8 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.temporal.io/api/workflowservice/v1"
 
-	"github.com/tideline-cdc/tideline/internal/keyqueue"
-	"github.com/tideline-cdc/tideline/internal/status"
+	"github.com/tideline-cdc/tideline/internal/control/status"
 )
 
 // A deletion is the JSON result of delete: what was lost.
@@ -59,7 +58,7 @@ func (a *app) delete(ctx context.Context, name string, yes bool) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
-	if err := keyqueue.Clear(ctx, p.store, p.name); err != nil {
+	if err := p.store.Delete(ctx, p.name); err != nil {
 		return p.explain(err)
 	}
 	if p.detector.neverBegan() {

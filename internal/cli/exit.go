@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 )
 
 // An exitCode is part of the command's interface; docs/cli.md lists them.

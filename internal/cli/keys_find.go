@@ -15,12 +15,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
-	"github.com/tideline-cdc/tideline/internal/preflight"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 func (a *app) findCommand() *cobra.Command {

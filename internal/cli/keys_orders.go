@@ -13,10 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
+	"github.com/tideline-cdc/tideline/internal/engine"
+	"github.com/tideline-cdc/tideline/internal/engine/queue"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/session"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -41,9 +42,9 @@ type keyOrder struct {
 	// Queued counts the changes that the key still has.
 	Queued int64 `json:"queued"`
 
-	before         metadata.Key
-	change         string
-	sent, admitted bool
+	before metadata.Key
+	change string
+	sent   bool
 	// heardBy is when the workers have had time to act on an order in bulk. Until
 	// then, a failure may be from before it.
 	heardBy time.Time
@@ -88,7 +89,7 @@ func (a *app) keyOrderCommand(signal string, table *string, command *cobra.Comma
 			return err
 		}
 		orders, err := a.prepareOrders(ctx, p, signal, keys)
-		if err == nil && signal == protocol.SignalRetry && len(orders) > 0 && (len(ids) == 0 || slices.ContainsFunc(keys, isOfHeldTable)) {
+		if err == nil && signal == protocol.SignalRetry && len(orders) > 0 && (len(ids) == 0 || slices.ContainsFunc(keys, p.needsBulkOrder)) {
 			err = a.retryInBulk(ctx, p, orders)
 		}
 		if err != nil {
@@ -166,23 +167,28 @@ func (p *pipeline) maySetAside(signal string) bool {
 	return signal == protocol.SignalSkip || p.survey.Pipeline.Settings.OnBadChange == tideline.DeadLetter
 }
 
-// retryInBulk has the workers release held tables. Outside `workflow` the drainer
-// then tries all the keys, which need no signal each.
+func (p *pipeline) needsBulkOrder(key metadata.Key) bool {
+	return isOfHeldTable(key) || !p.survey.Pipeline.HasWorkflow(key.KeyStatus)
+}
+
+// retryInBulk has the workers release held tables. The drainer then tries all the keys
+// that have no workflow.
 func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) error {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
-	for _, order := range orders {
-		if order.sent = p.survey.Pipeline.IsSharded() || order.before.IsTable(); order.sent {
-			order.heardBy = time.Now().Add(2 * session.OrderDelay)
-		}
-	}
-	if err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) { n.RetryAt = p.survey.At }); err != nil {
+	err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) { n.RetryAt = p.survey.At })
+	if err != nil {
 		return p.explain(err)
 	}
-	if !p.survey.Pipeline.IsSharded() { // a key of a table that is still held would not be tried
-		return wait.Sleep(ctx, session.OrderDelay)
+	var pause time.Duration
+	for _, order := range orders {
+		if !p.survey.Pipeline.HasWorkflow(order.before.KeyStatus) {
+			order.sent, order.heardBy = true, time.Now().Add(2*engine.OrderDelay)
+		} else if isOfHeldTable(order.before) { // it would not be tried while the table is still held
+			pause = engine.OrderDelay
+		}
 	}
-	return nil
+	return wait.Sleep(ctx, pause)
 }
 
 // pursue sends the signals that are unsent, and reports whether all have had their effect.
@@ -199,7 +205,6 @@ func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*
 	if err := wait.Sleep(ctx, time.Duration(len(queued))*time.Millisecond/2); err != nil {
 		return false, err
 	}
-	var lacking []protocol.Key
 	done = true
 	for _, order := range orders {
 		if order.Result == "" {
@@ -210,21 +215,31 @@ func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*
 		if order.Result != "" {
 			continue
 		}
-		if done = false; !order.sent {
-			err := a.signal(ctx, supervisor.KeyWorkflowID(p.name, order.before.KeyStatus), signal)
-			if order.sent = err == nil; isMissing(err) && !order.admitted && len(lacking) < supervisor.KeysPerSignal {
-				lacking, order.admitted = append(lacking, protocol.Key{Table: order.Table, Hash: order.ID}), true
-			} else if err != nil && !isMissing(err) {
+		done = false
+		if !order.sent {
+			if err := a.send(ctx, p, signal, order); err != nil {
 				return false, err
 			}
 		}
 	}
-	if len(lacking) > 0 { // of many held keys, not all have a workflow
+	return done, nil
+}
+
+// send leaves the order unsent if the key's workflow has yet to be started. Of many held
+// keys, not all get one.
+func (a *app) send(ctx context.Context, p *pipeline, signal string, order *keyOrder) (err error) {
+	if signal == protocol.SignalSkip && !p.survey.Pipeline.HasWorkflow(order.before.KeyStatus) {
 		ctx, cancel := a.bounded(ctx)
 		defer cancel()
-		err = supervisor.Workflows{Client: a.client}.Drain(ctx, p.survey.Pipeline, p.detector.queue(), lacking)
+		err = p.explain(queue.Skip(ctx, p.store, p.survey.Pipeline, order.before))
+	} else {
+		err = a.signal(ctx, supervisor.KeyWorkflowID(p.name, order.before.KeyStatus), signal)
 	}
-	return done, err
+	order.sent = err == nil
+	if isMissing(err) {
+		return nil
+	}
+	return err
 }
 
 // observe sets the order's result once the key's row shows one. Looking before

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/status"
+	"github.com/tideline-cdc/tideline/internal/control/status"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // generations is how many finished ancestors are drawn without --all.
@@ -46,7 +46,7 @@ func (a *app) partitionsCommand() *cobra.Command {
 			if err != nil {
 				return p.explain(err)
 			}
-			whole := lineageOf(p.name, stored)
+			whole := lineageOf(p.survey.Pipeline, stored)
 			shown := whole
 			if !all && !a.json {
 				shown = whole.recent()
@@ -66,7 +66,7 @@ func (a *app) partitionsCommand() *cobra.Command {
 }
 
 // lineageOf leaves out the snapshot's chunks, which status shows by table.
-func lineageOf(pipeline string, stored []metadata.PlacedPartition) lineage {
+func lineageOf(pipeline *metadata.Pipeline, stored []metadata.PlacedPartition) lineage {
 	l := lineage{}
 	for _, p := range stored {
 		view := partitionView{

@@ -11,11 +11,12 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/status"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 // A pipeline is what Temporal and the metadata database know under one name.
@@ -139,7 +140,7 @@ func (a *app) openStore(ctx context.Context, database string) (*metadata.Store, 
 	if store := a.stores[database]; store != nil {
 		return store, nil
 	}
-	store, err := metadata.Open(ctx, database)
+	store, err := spannerstore.Open(ctx, database)
 	if err != nil {
 		return nil, fmt.Errorf("metadata database: %w", err)
 	}
@@ -151,13 +152,16 @@ func (a *app) openStore(ctx context.Context, database string) (*metadata.Store, 
 func (a *app) resurvey(ctx context.Context, p *pipeline) error {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
+	if err := spannerstore.Check(ctx, p.store, p.database); err != nil && !errors.Is(err, spannerstore.ErrNoSchema) {
+		return p.explain(err)
+	}
 	survey, err := p.store.Survey(ctx, p.name)
 	if errors.Is(err, metadata.ErrNotFound) || spanner.ErrCode(err) == codes.NotFound {
 		return failf(exitNotFound, "%s holds no pipeline named %s", p.database, p.name)
 	} else if err != nil {
 		return p.explain(err)
 	}
-	owned, err := supervisor.Workflows{Client: a.client}.Owns(ctx, survey.Pipeline.Term)
+	owned, err := launcher.Temporal{Client: a.client}.Owns(ctx, survey.Pipeline.Term)
 	if err != nil {
 		return fmt.Errorf("ask Temporal about %s: %w", p.name, err)
 	}

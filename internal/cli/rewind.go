@@ -9,10 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
-	"github.com/tideline-cdc/tideline/internal/preflight"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 func (a *app) rewindCommand() *cobra.Command {

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/tideline-cdc/tideline/internal/local"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // maxScriptBytes is Spanner's limit for the DDL of one schema change.
@@ -27,7 +27,7 @@ const maxScriptBytes = 10 << 20
 
 const protocCommand = "`protoc --include_imports --descriptor_set_out=FILE`"
 
-var emulatorDialects = map[string]spannerdb.Dialect{"googlesql": spannerdb.GoogleSQL, "postgresql": spannerdb.PostgreSQL}
+var emulatorDialects = map[string]schema.Dialect{"googlesql": schema.GoogleSQL, "postgresql": schema.PostgreSQL}
 
 // startEmulator makes the databases that the file names, and points this process at them.
 func (f *foreground) startEmulator(ctx context.Context) error {

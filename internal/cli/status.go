@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	enumspb "go.temporal.io/api/enums/v1"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
+	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
-	"github.com/tideline-cdc/tideline/internal/status"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -211,7 +211,7 @@ func (a *app) addPending(ctx context.Context, r *statusReport, d detector) {
 	defer cancel()
 	if d.stopping {
 		r.Pending = protocol.Stopped
-	} else if last, err := (supervisor.Workflows{Client: a.client}).LastOrder(ctx, a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
+	} else if last, err := (launcher.Temporal{Client: a.client}).LastOrder(ctx, a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
 		r.Pending = last
 	}
 	if r.Pending == r.State {

@@ -15,10 +15,11 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/tail"
+	"github.com/tideline-cdc/tideline/internal/stream"
+	"github.com/tideline-cdc/tideline/internal/stream/tail"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 func (a *app) tailCommand() *cobra.Command {
@@ -84,7 +85,7 @@ func (a *app) tail(interrupted context.Context, config tideline.Source) error {
 		return nil
 	case interrupted.Err() != nil && options.End.IsZero(): // the only way to end it
 		return nil
-	case changestream.IsExpired(err):
+	case options.Client.Diagnose(err).Cause == stream.Expired:
 		return failf(exitBadInput, "stream %s does not have those changes; a start must be after its creation, and within its retention period: %w", config.Stream, err)
 	default:
 		return err
@@ -123,7 +124,7 @@ func (a *app) planTail(ctx context.Context, db *source.Database, config tideline
 	}
 	// Only the schema's own spelling of the name reaches SQL.
 	config.Stream = stream.Name
-	o.Client = changestream.NewClient(config, stream.Form)
+	o.Client = wire.NewClient(config, stream.Form)
 	return o, nil
 }
 

@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/frontier"
+	"github.com/tideline-cdc/tideline/internal/order/frontier"
 )
 
 const (

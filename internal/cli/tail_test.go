@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/frontier"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/order/frontier"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 func orderChange(op tideline.Op, id, newValues, oldValues string) rowcodec.Change {

@@ -13,7 +13,7 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/log"
 
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
 	"github.com/tideline-cdc/tideline/internal/wait"
 	"github.com/tideline-cdc/tideline/internal/worker"
 )

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tideline-cdc/tideline/internal/drift"
-	"github.com/tideline-cdc/tideline/internal/preflight"
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
-	"github.com/tideline-cdc/tideline/internal/verify"
 )
 
 const verifyHelp = `Compare a replica with its source, row by row, and list the rows that are
@@ -43,7 +43,7 @@ func (a *app) verifyCommand() *cobra.Command {
 
 func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err error) {
 	settings := p.survey.Pipeline.Settings
-	if driver, _ := builtin.Find(settings.Sink); !driver.Replica {
+	if driver, _ := builtin.ByType(settings.Sink.Type); !driver.Replica {
 		replicas := slices.DeleteFunc(builtin.Types(), func(name string) bool { return !builtin.IsTable(name) })
 		return failf(exitBadInput, "%s has a %s sink, which keeps no rows to compare; verify works with %s and %s",
 			p.name, settings.Sink.Type, strings.Join(replicas[:len(replicas)-1], ", "), replicas[len(replicas)-1])
@@ -68,7 +68,7 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 	out := &verifyOutput{app: a, pipeline: p.name}
 	out.warn(warnings)
 	job.Pipeline, job.Store, job.Target, job.Patience, job.Report = p.name, p.store, target.(sink.Replica), a.timeout, out.finding
-	job.Detector = wakeable{supervisor.Workflows{Client: a.client}, a, p}
+	job.Detector = wakeable{launcher.Temporal{Client: a.client}, a, p}
 	if canRedraw(a.stderr) {
 		job.Progress = out.progress
 	}
@@ -113,7 +113,7 @@ func verifyExit(summary verify.Summary, err error) error {
 
 // wakeable is a pipeline's detector, as verify needs it.
 type wakeable struct {
-	supervisor.Workflows
+	launcher.Temporal
 	app      *app
 	pipeline *pipeline
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/tideline-cdc/tideline/internal/drift"
-	"github.com/tideline-cdc/tideline/internal/verify"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
 )
 
 // A verifyOutput prints findings as they come, since there may be one for each

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/lane"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/status"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
+	"github.com/tideline-cdc/tideline/internal/engine/lane"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/status"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // This file has the I/O of the detector's pass, in the order of its steps.
@@ -27,7 +27,7 @@ func runStep[Out any](ctx context.Context, e *Engine, term protocol.Term, run fu
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	e.monitor.Watch(term.Ref)
-	store, err := e.pool.Stores.Get(ctx, term.Metadata)
+	store, err := e.stores.Get(ctx, term.Metadata)
 	if err != nil {
 		return out, err
 	}
@@ -72,7 +72,7 @@ func (e *Engine) CompletePipeline(ctx context.Context, in protocol.Term) (*proto
 		if err != nil {
 			return nil, err
 		}
-		e.pool.End(in.Ref)
+		e.end(in.Ref)
 		if survey.Pipeline.State != metadata.Completed {
 			return nil, nil
 		}
@@ -114,45 +114,30 @@ func groupsOf(survey *metadata.Survey, after time.Time, budget int) (groups []pr
 	// A shard that is at work finds its partitions by itself.
 	p, called := survey.Pipeline, make(map[int64]bool)
 	for _, shard := range survey.Shards {
-		called[shard.Number] = supervisor.IsAtWork(p, shard, survey.At)
+		called[shard.Number] = shard.IsAtWork(p, survey.At)
 	}
-	for _, stored := range survey.Groups(after) {
-		if budget <= 0 {
-			break
-		}
-		group := protocol.Group{CreatedAt: stored.CreatedAt, Size: len(stored.Unfinished)}
-		for _, row := range stored.Unfinished {
-			switch shard := p.ShardOf(row.ID); {
-			case p.NeedsShard(row) && !called[shard]:
+	stored := survey.Groups(after)
+	for _, from := range stored[:min(len(stored), max(budget, 0))] {
+		group := protocol.Group{CreatedAt: from.CreatedAt, Size: len(from.Unfinished)}
+		for _, row := range from.Unfinished {
+			if shard := p.ShardOf(row.ID); !called[shard] {
 				group.Shards = append(group.Shards, shard)
 				called[shard] = true
-			case !p.NeedsShard(row) && len(group.Partitions) < budget:
-				group.Partitions = append(group.Partitions, row.ID)
 			}
 		}
 		groups = append(groups, group)
-		budget -= max(len(group.Partitions), 1)
 	}
 	return groups
 }
 
-// MarkScheduled marks a group whole, though its payload holds at most a page.
+// MarkScheduled lets shards take the group's partitions.
 func (e *Engine) MarkScheduled(ctx context.Context, in protocol.GroupInput) (struct{}, error) {
 	return runStep(ctx, e, in.Term, func(ctx context.Context, s step) (none struct{}, err error) {
-		if in.Group.Size <= len(in.Group.Partitions) {
-			return none, s.store.MarkScheduled(ctx, s.term, in.Group.Partitions)
+		err = s.store.MarkScheduled(ctx, s.term, in.Group.CreatedAt)
+		if p := e.live(in.Term.Ref); p != nil {
+			p.runner.LookForPartitions()
 		}
-		loose, err := s.store.Loose(ctx, s.term.Pipeline)
-		if err != nil {
-			return none, err
-		}
-		var ids []string
-		for _, row := range loose {
-			if row.CreatedAt.Equal(in.Group.CreatedAt) {
-				ids = append(ids, row.ID)
-			}
-		}
-		return none, s.store.MarkScheduled(ctx, s.term, ids)
+		return none, err
 	})
 }
 
@@ -174,7 +159,7 @@ func (e *Engine) FindOrphans(ctx context.Context, in protocol.OrphanInput) (prot
 		if err != nil {
 			return protocol.Orphans{}, err
 		}
-		return supervisor.FindOrphans(ctx, e.pool.Workflows, supervisor.FindSuspects(survey, in.All), in.Budget)
+		return supervisor.FindOrphans(ctx, e.config.Launcher, supervisor.FindSuspects(survey, in.All), in.Budget)
 	})
 }
 
@@ -189,14 +174,14 @@ func (e *Engine) SetPipelineState(ctx context.Context, in protocol.StateInput) (
 		if err := s.store.SetState(ctx, s.term, storedStates[in.State]); err != nil || in.State == protocol.Running {
 			return none, err
 		}
-		e.pool.End(in.Term.Ref)
+		e.end(in.Term.Ref)
 		survey, err := s.survey(ctx)
 		if err != nil {
 			return none, err
 		}
 		ctx, cancel := context.WithTimeout(ctx, windDownTimeout)
 		defer cancel()
-		supervisor.WindDown(ctx, e.pool.Workflows, survey)
+		supervisor.WindDown(ctx, e.config.Launcher, survey)
 		return none, nil
 	})
 }

@@ -1,10 +1,14 @@
-// Package engine is one worker's part in its pipelines: the work of every activity,
-// with nothing of Temporal's programming model in it.
+// Package engine is one worker's part in its pipelines: the work of every activity. It
+// imports neither Temporal nor a client of Google's.
 //
-// It owns the worker's sessions, shards and monitor. Its [Config] gives it all that
-// lies outside: the metadata store, the source with its stream and sink, and a launcher
-// of workflows. Package activities calls it for Temporal, and the simulation for its
-// stand-in.
+// It owns the parts that a pipeline's activities share on this worker, and joins them:
+//
+//	stream → read → lane → write → sink
+//	                  ↘ queue ↗
+//
+// Its [Config] gives it all that lies outside: the store, the stream and the sink, and a
+// launcher of workflows. Package activities calls it for Temporal, and the simulation for
+// its stand-in.
 //
 // Any method may be called twice, late, or on several workers at once. Epochs and
 // leases in the store, and not the caller, keep changes safe.
@@ -12,91 +16,140 @@ package engine
 
 import (
 	"context"
-	"net/http"
-	"sync/atomic"
+	"errors"
+	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/monitor"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
+	"github.com/tideline-cdc/tideline/internal/engine/read"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/session"
-	"github.com/tideline-cdc/tideline/internal/shard"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/telemetry"
 )
 
-// StepTimeout ends a step that Spanner's client would retry for ever, so that
+// StepTimeout ends a call that Spanner's client would retry for ever, so that
 // the detector can report an outage.
 const StepTimeout = 20 * time.Second
 
 // Config is what an engine is made with.
 type Config struct {
-	session.Config
-	// NewReviewer returns what holds one pipeline's settings against its source's schema.
+	// Worker is this worker's identity in Temporal.
+	Worker    string
+	Launcher  supervisor.Launcher
+	OpenStore OpenStore
+	// Connect is called for each term of a pipeline. Its error keeps the worker out of it.
+	Connect func(context.Context, Call) (Connection, error)
+	// NewReviewer returns what compares one pipeline's settings with its source's schema.
 	NewReviewer func() monitor.Reviewer
-	// ReadSlots is how many partitions the worker reads at once, or zero for the default.
+	// ReadSlots is how many partitions the worker reads at once, or zero for any number.
 	ReadSlots int
+	Metrics   *telemetry.Metrics
+	Logger    *slog.Logger
 }
 
 // An Engine is safe for concurrent use.
 type Engine struct {
-	pool    *session.Pool
-	monitor *monitor.Monitor
-	shards  *shard.Worker
+	config   Config
+	stores   *Stores
+	monitor  *monitor.Monitor
+	balancer *read.Balancer
+	peers    peers
 
-	// partitionSlots bounds reading, which counts the partitions that have a workflow each.
-	partitionSlots int64
-	reading        atomic.Int64
+	ctx      context.Context
+	cancel   context.CancelFunc
+	watchers sync.WaitGroup
+	opening  singleflight.Group
+
+	mu        sync.Mutex
+	pipelines map[name]*pipeline
 }
 
-const defaultPartitionSlots = 2000
+type name struct{ metadata, pipeline string }
 
 // New returns an engine. The caller must close it.
 func New(config Config) *Engine {
-	pool := session.NewPool(config.Config)
-	e := &Engine{
-		pool: pool, monitor: monitor.New(pool, config.NewReviewer),
-		shards: shard.NewWorker(config.ReadSlots), partitionSlots: int64(config.ReadSlots),
-	}
-	if e.partitionSlots == 0 {
-		e.partitionSlots = defaultPartitionSlots
-	}
+	e := &Engine{config: config, balancer: read.NewBalancer(config.ReadSlots), pipelines: make(map[name]*pipeline)}
+	e.peers.queues = make(map[string]*look)
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.stores = newStores(e.ctx, config.OpenStore, config.Logger)
+	e.monitor = monitor.New(monitor.Config{
+		Worker: config.Worker, Launcher: config.Launcher, Store: e.stores.Get, Report: e.report,
+		NewReviewer: config.NewReviewer, Logger: config.Logger,
+	})
 	return e
 }
 
 // Close waits for the calls that are under way, and closes the sinks.
 func (e *Engine) Close() {
 	e.monitor.Close()
-	e.pool.Close()
+	e.cancel()
+	e.watchers.Wait()
+	e.stores.close()
 }
 
-// PartitionSlots is how many calls of [Engine.StreamPartition] should run at once.
-func (e *Engine) PartitionSlots() int { return int(e.partitionSlots) }
-
-// Statuses returns the last status of each pipeline that the worker serves, or lately did.
-func (e *Engine) Statuses() []protocol.Status { return e.monitor.Statuses() }
-
-// Health answers with those statuses, and 503 if a pipeline runs and is not healthy.
-func (e *Engine) Health() http.Handler { return e.monitor }
+// Monitor has the last status of each pipeline that the worker serves, or lately did.
+func (e *Engine) Monitor() *monitor.Monitor { return e.monitor }
 
 // Stores opens the worker's metadata databases.
-func (e *Engine) Stores() *session.Stores { return e.pool.Stores }
+func (e *Engine) Stores() *Stores { return e.stores }
 
 // Began takes note of an epoch that this worker has begun, and returns what its detector needs.
 func (e *Engine) Began(p *metadata.Pipeline) protocol.Began {
-	ref := supervisor.RefOf(p)
-	e.pool.End(ref)
+	ref := protocol.Ref{Pipeline: p.Pipeline, Metadata: p.Settings.Metadata.Database, Failover: p.Settings.FailoverTimeout}
+	e.end(ref)
 	return protocol.Began{
 		Term:           protocol.Term{Ref: ref, Epoch: p.Epoch, Owner: p.Owner},
 		ResumeDuration: p.Settings.ResumeDuration, Cursor: p.Cursor,
 	}
 }
 
-func (e *Engine) acquire(ctx context.Context, ref protocol.Ref) (*session.Session, error) {
+// live returns nil unless this worker takes part in the pipeline.
+func (e *Engine) live(ref protocol.Ref) *pipeline {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if p := e.pipelines[name{ref.Metadata, ref.Pipeline}]; p != nil && p.ctx.Err() == nil {
+		return p
+	}
+	return nil
+}
+
+// end ends this worker's part in a pipeline's term now. Other workers find out within [OrderDelay].
+func (e *Engine) end(ref protocol.Ref) {
+	if p := e.live(ref); p != nil {
+		p.end()
+	}
+}
+
+func (e *Engine) report(ref protocol.Ref) monitor.Report {
+	if p := e.live(ref); p != nil {
+		return monitor.Report{Trouble: p.queues.Writer.Trouble(), Bulk: p.runner.Way.Sign()}
+	}
+	return monitor.Report{}
+}
+
+// acquire returns this worker's part in a pipeline, or errHalted. The caller must release it.
+func (e *Engine) acquire(ctx context.Context, ref protocol.Ref) (*pipeline, error) {
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
-	s, err := e.pool.Acquire(ctx, ref)
-	if err == nil {
-		e.monitor.Watch(ref)
+	for e.ctx.Err() == nil {
+		if p := e.live(ref); p != nil && p.retain() {
+			e.monitor.Watch(ref)
+			return p, nil
+		}
+		// Callers that arrive together share one opening.
+		opened := e.opening.DoChan(ref.Metadata+"/"+ref.Pipeline, func() (any, error) { return nil, e.open(ctx, ref) })
+		select {
+		case result := <-opened:
+			if result.Err != nil {
+				return nil, result.Err
+			}
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}
-	return s, err
+	return nil, errors.New("the worker is shutting down")
 }

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // hint is what may come before a statement's first word.
@@ -35,12 +35,12 @@ type Database struct {
 
 	emulator *Spanner
 	client   *spanner.Client
-	dialect  spannerdb.Dialect
+	dialect  schema.Dialect
 }
 
 // NewDatabase makes an empty database with the given full name, in any instance.
 // The caller closes it.
-func (s *Spanner) NewDatabase(ctx context.Context, name string, dialect spannerdb.Dialect) (*Database, error) {
+func (s *Spanner) NewDatabase(ctx context.Context, name string, dialect schema.Dialect) (*Database, error) {
 	if err := s.CreateInstance(ctx, name); err != nil {
 		return nil, fmt.Errorf("create the instance of %s: %w", name, err)
 	}

@@ -14,10 +14,10 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
-func emptyDatabase(t *testing.T, dialect spannerdb.Dialect) *Database {
+func emptyDatabase(t *testing.T, dialect schema.Dialect) *Database {
 	emulator, err := StartSpanner(t.Context(), SpannerOptions{})
 	require.NoError(t, err)
 	t.Cleanup(emulator.Stop)
@@ -28,7 +28,7 @@ func emptyDatabase(t *testing.T, dialect spannerdb.Dialect) *Database {
 }
 
 func TestADumpOfARealDatabaseLoadsAndKeepsWhatTheEmulatorHas(t *testing.T) {
-	for name, dialect := range map[string]spannerdb.Dialect{"googlesql": spannerdb.GoogleSQL, "postgresql": spannerdb.PostgreSQL} {
+	for name, dialect := range map[string]schema.Dialect{"googlesql": schema.GoogleSQL, "postgresql": schema.PostgreSQL} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := emptyDatabase(t, dialect)
@@ -79,7 +79,7 @@ func TestADumpOfARealDatabaseLoadsAndKeepsWhatTheEmulatorHas(t *testing.T) {
 
 func TestWhatHoldsRowsOrIsReadIsNeverSkipped(t *testing.T) {
 	t.Parallel()
-	d := emptyDatabase(t, spannerdb.GoogleSQL)
+	d := emptyDatabase(t, schema.GoogleSQL)
 	for script, cause := range map[string]string{
 		"\nCREATE TABEL a": "^line 2: .*TABEL",
 		"CREATE TABLE a (id UUID, n INT64) PRIMARY KEY (nothing)":     "nothing",
@@ -98,7 +98,7 @@ func TestWhatHoldsRowsOrIsReadIsNeverSkipped(t *testing.T) {
 
 func TestAScriptOfMigrationsLoadsWithItsOwnDescriptors(t *testing.T) {
 	t.Parallel()
-	d := emptyDatabase(t, spannerdb.GoogleSQL)
+	d := emptyDatabase(t, schema.GoogleSQL)
 	file := protodesc.ToFileDescriptorProto(durationpb.File_google_protobuf_duration_proto)
 	descriptors, err := proto.Marshal(&descriptorpb.FileDescriptorSet{File: []*descriptorpb.FileDescriptorProto{file}})
 	require.NoError(t, err)

@@ -4,14 +4,14 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // tokens match what can hide a semicolon, and the semicolon.
-var tokens = map[spannerdb.Dialect]*regexp.Regexp{
-	spannerdb.GoogleSQL: regexp.MustCompile(`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
+var tokens = map[schema.Dialect]*regexp.Regexp{
+	schema.GoogleSQL: regexp.MustCompile(`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
 		"`(?:\\\\.|[^`\\\\])*`" + `|(?:--|#)[^\n]*|/\*.*?\*/|;`),
-	spannerdb.PostgreSQL: regexp.MustCompile(`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
+	schema.PostgreSQL: regexp.MustCompile(`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
 }
 
 var comment = regexp.MustCompile(`^(--|#|/\*)`)
@@ -24,7 +24,7 @@ type statement struct {
 
 // statements splits a script, and drops its comments: Spanner's API takes one
 // statement at a time.
-func statements(script string, dialect spannerdb.Dialect) (all []statement) {
+func statements(script string, dialect schema.Dialect) (all []statement) {
 	var text strings.Builder
 	line, done := 1, 0
 	finish := func() {
@@ -54,6 +54,6 @@ func statements(script string, dialect spannerdb.Dialect) (all []statement) {
 
 // blank puts underscores in place of a statement's strings and quoted names. A pattern
 // then matches only its syntax, at the same offsets, and \w+ matches any name or value.
-func blank(sql string, dialect spannerdb.Dialect) string {
+func blank(sql string, dialect schema.Dialect) string {
 	return tokens[dialect].ReplaceAllStringFunc(sql, func(token string) string { return strings.Repeat("_", len(token)) })
 }

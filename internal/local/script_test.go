@@ -6,15 +6,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestOnlyABareSemicolonEndsAStatement(t *testing.T) {
 	require.Equal(t, []statement{
 		{`A ';\';' ";" ` + "`;`", 2}, {"B '''it's;\n--''' \"\"\";\"\"\"", 4}, {"C   D", 7},
-	}, statements("-- it's;\nA ';\\';' \";\" `;`; /* ;\n*/ ;\nB '''it's;\n--''' \"\"\";\"\"\";\r\n# ;\nC /**/ D", spannerdb.GoogleSQL))
+	}, statements("-- it's;\nA ';\\';' \";\" `;`; /* ;\n*/ ;\nB '''it's;\n--''' \"\"\";\"\"\";\r\n# ;\nC /**/ D", schema.GoogleSQL))
 	require.Equal(t, []statement{{`A '\' ''';' "#;"`, 1}, {`B $$;$$ E'\';' # 1`, 2}},
-		statements("A '\\' ''';' \"#;\"; -- ;\nB $$;$$ E'\\';' # 1;\n", spannerdb.PostgreSQL))
+		statements("A '\\' ''';' \"#;\"; -- ;\nB $$;$$ E'\\';' # 1;\n", schema.PostgreSQL))
 }
 
 func FuzzStatementsStartOnTheirLines(f *testing.F) {

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // This file takes out of a statement what Spanner has and its emulator lacks. The rows
@@ -59,7 +59,7 @@ var refusedOption = regexp.MustCompile(
 
 // simplify takes one kind of thing out of a statement that the emulator has refused, and
 // says what. It returns the statement as it is if it knows nothing to take.
-func simplify(sql string, dialect spannerdb.Dialect, refusal string) (simpler, note string) {
+func simplify(sql string, dialect schema.Dialect, refusal string) (simpler, note string) {
 	candidates := rewrites
 	if option := firstGroup(refusedOption, refusal); option != "" {
 		candidates = append([]rewrite{withoutOption(option)}, rewrites...)
@@ -84,9 +84,9 @@ func withoutOption(name string) rewrite {
 	}
 }
 
-func (r rewrite) apply(sql string, dialect spannerdb.Dialect) string {
+func (r rewrite) apply(sql string, dialect schema.Dialect) string {
 	with := r.googleSQL
-	if dialect == spannerdb.PostgreSQL {
+	if dialect == schema.PostgreSQL {
 		with = r.postgres
 	}
 	for _, at := range slices.Backward(r.pattern.FindAllStringSubmatchIndex(blank(sql, dialect), -1)) {

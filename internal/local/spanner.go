@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+	database "cloud.google.com/go/spanner/admin/database/apiv1"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
 	"cloud.google.com/go/spanner/admin/instance/apiv1/instancepb"
 	"google.golang.org/api/option"
@@ -16,10 +17,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	database "cloud.google.com/go/spanner/admin/database/apiv1"
-
 	"github.com/tideline-cdc/tideline/internal/local/install"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 const (
@@ -134,7 +133,7 @@ func (s *Spanner) Client(ctx context.Context, database string) (*spanner.Client,
 }
 
 // CreateDatabase makes a database with the given schema, and returns its full name.
-func (s *Spanner) CreateDatabase(ctx context.Context, id string, dialect spannerdb.Dialect, ddl ...string) (string, error) {
+func (s *Spanner) CreateDatabase(ctx context.Context, id string, dialect schema.Dialect, ddl ...string) (string, error) {
 	name := s.Instance + "/databases/" + id
 	err := s.create(ctx, name, dialect)
 	// The PostgreSQL dialect takes no statements with CREATE DATABASE.
@@ -154,7 +153,7 @@ func (s *Spanner) CreateInstance(ctx context.Context, databaseName string) error
 }
 
 // create makes an empty database with the given full name.
-func (s *Spanner) create(ctx context.Context, name string, dialect spannerdb.Dialect) error {
+func (s *Spanner) create(ctx context.Context, name string, dialect schema.Dialect) error {
 	instance, id, _ := strings.Cut(name, "/databases/")
 	return s.withAdmin(ctx, func(admin *database.DatabaseAdminClient) error {
 		op, err := admin.CreateDatabase(ctx, &databasepb.CreateDatabaseRequest{

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // keyless is how the emulator refuses a GoogleSQL table that has no key.
@@ -30,12 +30,12 @@ var (
 
 // A table is a CREATE TABLE statement, split at its columns and constraints.
 type table struct {
-	dialect    spannerdb.Dialect
+	dialect    schema.Dialect
 	head, tail string
 	parts      []string
 }
 
-func parseTable(sql string, dialect spannerdb.Dialect) (*table, bool) {
+func parseTable(sql string, dialect schema.Dialect) (*table, bool) {
 	if !createTable.MatchString(sql) {
 		return nil, false
 	}
@@ -74,7 +74,7 @@ func (t *table) simplify(refusal string) (note string) {
 		return "left out a TOKENLIST column, which only a search index uses"
 	}
 	// The emulator has hidden columns only in GoogleSQL.
-	if i := t.find(hidden); i >= 0 && t.dialect == spannerdb.PostgreSQL {
+	if i := t.find(hidden); i >= 0 && t.dialect == schema.PostgreSQL {
 		t.parts[i] = rewrite{pattern: hidden}.apply(t.parts[i], t.dialect)
 		return "left out HIDDEN"
 	}

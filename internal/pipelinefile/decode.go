@@ -22,7 +22,7 @@ const (
 var (
 	// choices are the values of the types that have only a few.
 	choices = map[reflect.Type][]string{
-		reflect.TypeFor[tideline.Sequencing]():      {string(tideline.SequencingWorkflow), string(tideline.SequencingExpress), string(tideline.SequencingTransaction)},
+		reflect.TypeFor[tideline.Sequencing]():      {string(tideline.SequencingAuto), string(tideline.SequencingWorkflow), string(tideline.SequencingExpress), string(tideline.SequencingTransaction)},
 		reflect.TypeFor[tideline.BadChangePolicy](): {string(tideline.Hold), string(tideline.DeadLetter)},
 		reflect.TypeFor[tideline.Mask]():            {string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass)},
 		reflect.TypeFor[tideline.NewColumnPolicy](): {string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass)},

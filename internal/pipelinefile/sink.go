@@ -22,7 +22,7 @@ var ownFields = []string{"options", "naming"}
 func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 	spelt := *s
 	spelt.Type, _ = match(s.Type, builtin.Types())
-	driver, builtIn := builtin.Find(spelt)
+	driver, builtIn := builtin.ByType(spelt.Type)
 	if builtIn {
 		s.Type = driver.Type
 	}

@@ -42,7 +42,7 @@ const (
 	// SignalPause and SignalResume are for DetectPartitions.
 	SignalPause  = "pause"
 	SignalResume = "resume"
-	// SignalAdmit gives ReadPartition or DrainQueues the keys that need a workflow.
+	// SignalAdmit gives ReadShard or DrainQueues the keys that need a workflow.
 	SignalAdmit = "admit"
 	// SignalRetry and SignalSkip are for SequenceKey.
 	SignalRetry = "retry"
@@ -72,12 +72,11 @@ const MemoWarnings = "warnings"
 // DefaultTaskQueue is the task queue of workflows and short activities.
 const DefaultTaskQueue = "tideline"
 
-// ReadQueue names the task queue of partition reads, which never end and would
-// otherwise take every slot from the short activities.
+// ReadQueue names the task queue of the ReadPartition workflows of earlier releases.
 func ReadQueue(taskQueue string) string { return taskQueue + "-reads" }
 
-// ShardQueue names the task queue of shards and of the drainer. Every worker
-// polls it, however many partitions it is reading.
+// ShardQueue names the task queue of shards and of the drainer. They never
+// end, and would otherwise take every slot from the short activities.
 func ShardQueue(taskQueue string) string { return taskQueue + "-shards" }
 
 // RetryQueue names the task queue of keys' retries, so that the detector never

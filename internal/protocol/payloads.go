@@ -69,17 +69,16 @@ type PublishInput struct {
 type FetchInput struct {
 	Term  Term      `json:"term"`
 	After time.Time `json:"after,omitzero"`
-	// Budget bounds the partitions and the groups returned.
+	// Budget bounds the groups returned.
 	Budget int `json:"budget"`
 }
 
 // A Group is partitions that share a CreatedAt.
 type Group struct {
 	CreatedAt time.Time `json:"createdAt"`
-	// Partitions lists unfinished ones that get a workflow each, as many as the
-	// budget allows. The rest are claimed with them, and started by supervision.
+	// Partitions is set only in histories of earlier releases, where each had a workflow.
 	Partitions []string `json:"partitions"`
-	// Shards lists those that are to read the others, and are not at work.
+	// Shards lists those that are to read them, and are not at work.
 	Shards []int64 `json:"shards,omitempty"`
 	Size   int     `json:"size"`
 }
@@ -142,7 +141,7 @@ const (
 	Finished Outcome = "finished"
 	// Again means that there is more to do at once.
 	Again Outcome = "again"
-	// Waiting means that a gate is shut.
+	// Waiting means that nothing can be done yet.
 	Waiting Outcome = "waiting"
 	// Blocked means that something failed; try again later.
 	Blocked Outcome = "blocked"
@@ -155,13 +154,13 @@ const (
 type PartitionResult struct {
 	Outcome Outcome `json:"outcome"`
 	// Detail says what is waited for, or what is wrong and what to do.
-	Detail    string    `json:"detail,omitempty"`
-	Watermark time.Time `json:"watermark,omitzero"`
-	Changes   int64     `json:"changes"`
-	// Wake lists partitions that may be waiting for this one.
-	Wake []string `json:"wake,omitempty"`
-	// DetectorKnows is true if the detector needs no wake-up for this partition's end.
-	DetectorKnows bool `json:"follows,omitempty"`
+	Detail string `json:"detail,omitempty"`
+
+	// The rest is set only in histories of ReadPartition.
+	Watermark     time.Time `json:"watermark,omitzero"`
+	Changes       int64     `json:"changes"`
+	Wake          []string  `json:"wake,omitempty"`
+	DetectorKnows bool      `json:"follows,omitempty"`
 }
 
 // KeyInput is the input of SequenceKey.
@@ -210,4 +209,6 @@ type KeyResult struct {
 	Oldest     time.Time         `json:"oldest,omitzero"`
 	Failures   int64             `json:"failures,omitempty"`
 	RetryAfter tideline.Duration `json:"retryAfter,omitempty"`
+	// Pause is how long the writer would have the key wait before its next try.
+	Pause tideline.Duration `json:"pause,omitempty"`
 }

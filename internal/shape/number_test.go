@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 var numberColumns = []tideline.Column{

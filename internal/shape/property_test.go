@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A cells is a row's values, or nil for no row.

@@ -15,8 +15,8 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A Shape is a pipeline's row filters and masks. It is safe for concurrent use.

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 var orders = schema.Table{Name: "Orders", PrimaryKey: []string{"Id"}, Columns: []tideline.Column{

@@ -36,9 +36,6 @@ type Driver struct {
 	WorkerOnly func(tideline.SinkConfig) string
 	// Secrets, if not nil, names the secrets that Open needs. Empty names are ignored.
 	Secrets func(tideline.SinkConfig) []string
-	// Yields is true of a type that came after the first release, so that a
-	// user's own sink may have its name. Settings with none of Fields mean that one.
-	Yields bool
 }
 
 // Keeps says why the sink cannot keep the promise of a sequencing, if it cannot.

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"go.temporal.io/sdk/client"
-
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/secret"
@@ -30,15 +28,7 @@ type Env struct {
 	Transactional bool
 	// CutsColumns is true if source.columns may leave out columns that the stream watches.
 	CutsColumns bool
-	// Temporal has no Client where there is no connection.
-	Temporal Temporal
 	Hooks
-}
-
-// Temporal is a worker's connection.
-type Temporal struct {
-	Client               client.Client
-	Namespace, TaskQueue string
 }
 
 // Hooks reach a running pipeline's stored state. They are nil in a check.

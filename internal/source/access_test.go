@@ -13,8 +13,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // simulate has the sources that are opened from now on go through a simulator.
@@ -27,7 +27,7 @@ func (f *fixture) simulate() *simulator.Server {
 }
 
 func TestEveryReadHasThePipelinesPriority(t *testing.T) {
-	f := newFixture(t, spannerdb.GoogleSQL, shop[spannerdb.GoogleSQL]...)
+	f := newFixture(t, schema.GoogleSQL, shop[schema.GoogleSQL]...)
 	at := f.apply(order("eu", 1, 5))
 	var mu sync.Mutex
 	priorities := make(map[string]bool)
@@ -71,9 +71,9 @@ func TestEveryReadHasThePipelinesPriority(t *testing.T) {
 }
 
 func TestNothingGoesByASchemaThatIsPartlyHidden(t *testing.T) {
-	grants := map[spannerdb.Dialect]string{
-		spannerdb.GoogleSQL:  "GRANT ROLE spanner_info_reader TO ROLE cdc",
-		spannerdb.PostgreSQL: `GRANT spanner_info_reader TO "cdc"`,
+	grants := map[schema.Dialect]string{
+		schema.GoogleSQL:  "GRANT ROLE spanner_info_reader TO ROLE cdc",
+		schema.PostgreSQL: `GRANT spanner_info_reader TO "cdc"`,
 	}
 	inBothDialects(t, func(f *fixture) {
 		server := f.simulate()

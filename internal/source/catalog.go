@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 // Tables returns the tables and columns that the pipeline delivers now.
@@ -127,7 +127,7 @@ func (d *Database) ShapedTables(ctx context.Context) (tables []schema.Table, err
 }
 
 type catalog struct {
-	dialect  spannerdb.Dialect
+	dialect  schema.Dialect
 	snapshot *spannerdb.Snapshot
 	forAll   bool
 	// whole has the watched tables, and whether all their columns are.
@@ -238,11 +238,11 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 
 const userSchemas = "LOWER(table_schema) NOT IN ('information_schema', 'spanner_sys', 'pg_catalog')"
 
-func (c catalog) tableName(schema, table string) string {
-	if schema == "" || schema == "public" && c.dialect == spannerdb.PostgreSQL {
+func (c catalog) tableName(namespace, table string) string {
+	if namespace == "" || namespace == "public" && c.dialect == schema.PostgreSQL {
 		return table
 	}
-	return schema + "." + table
+	return namespace + "." + table
 }
 
 // typed asks for the columns' types with a query that returns no row. The
@@ -259,7 +259,7 @@ func (c catalog) typed(ctx context.Context, table string, names []string) ([]tid
 	}
 	var columns []tideline.Column
 	for i, field := range rows.Metadata.GetRowType().GetFields() {
-		columns = append(columns, tideline.Column{Name: names[i], Type: rowcodec.TypeOf(field.GetType())})
+		columns = append(columns, tideline.Column{Name: names[i], Type: wire.TypeOf(field.GetType())})
 	}
 	return columns, nil
 }

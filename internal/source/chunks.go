@@ -10,25 +10,13 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
-// A Chunk is a part of a table at one timestamp, which any process can read.
-// It is stored, and may encode keys.
-type Chunk struct {
-	Table       schema.Table `json:"table"`
-	At          time.Time    `json:"at"`
-	Transaction []byte       `json:"transaction"`
-	Partition   []byte       `json:"partition"`
-	// Removals has the rows that source.where leaves out read as deletes, for a
-	// replica that may hold them. Otherwise they are passed over.
-	Removals bool `json:"removals,omitempty"`
-}
-
 // Chunks cuts a table into chunks with one of Spanner's partitioned reads.
-func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]Chunk, error) {
+func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]schema.Chunk, error) {
 	// A client of its own gives the transaction a session of its own, which
 	// outlives the client. On a shared one, Google's emulator would end the
 	// transaction as soon as a newer one was used.
@@ -51,9 +39,9 @@ func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time)
 	if err != nil {
 		return nil, err
 	}
-	chunks := make([]Chunk, len(partitions))
+	chunks := make([]schema.Chunk, len(partitions))
 	for i, partition := range partitions {
-		chunks[i] = Chunk{Table: table, At: at, Transaction: id}
+		chunks[i] = schema.Chunk{Table: table, At: at, Transaction: id}
 		if chunks[i].Partition, err = partition.MarshalBinary(); err != nil {
 			return nil, err
 		}
@@ -62,7 +50,7 @@ func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time)
 }
 
 // ReadChunk reads a chunk from its beginning.
-func (d *Database) ReadChunk(ctx context.Context, chunk Chunk, visit Visit) error {
+func (d *Database) ReadChunk(ctx context.Context, chunk schema.Chunk, visit Visit) error {
 	var id spanner.BatchReadOnlyTransactionID
 	if err := id.UnmarshalBinary(chunk.Transaction); err != nil {
 		return fmt.Errorf("stored snapshot transaction: %w", err)
@@ -93,10 +81,4 @@ func IsTooOld(err error) bool {
 	}
 	text := err.Error()
 	return strings.Contains(text, "timestamp staleness") || strings.Contains(text, "too old") || strings.Contains(text, "version GC")
-}
-
-// IsChunkLost reports whether a chunk can never be read again, so that its
-// table must be cut anew: it is too old, or its session is gone.
-func IsChunkLost(err error) bool {
-	return IsTooOld(err) || spanner.ErrCode(err) == codes.NotFound
 }

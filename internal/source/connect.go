@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 // Google's client holds rows back until a resume token comes, up to 128 MiB for
@@ -25,7 +25,7 @@ const (
 )
 
 func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error) {
-	interceptors := grpc.WithChainStreamInterceptor(releaseRows, prioritize(changestream.Priority(config.Priority)))
+	interceptors := grpc.WithChainStreamInterceptor(releaseRows, prioritize(wire.Priority(config.Priority)))
 	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(interceptors))
 }
 

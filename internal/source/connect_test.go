@@ -19,9 +19,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A brittleServer sends six rows of 1 MiB with no resume token, and breaks off.

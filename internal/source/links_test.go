@@ -7,12 +7,11 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 func TestLinksAreTheForeignKeysAndInterleavings(t *testing.T) {
-	for dialect, ddl := range map[spannerdb.Dialect][]string{
-		spannerdb.GoogleSQL: {
+	for dialect, ddl := range map[schema.Dialect][]string{
+		schema.GoogleSQL: {
 			"CREATE TABLE users (id INT64, boss INT64, CONSTRAINT led FOREIGN KEY (boss) REFERENCES users (id)) PRIMARY KEY (id)",
 			"CREATE SCHEMA sales",
 			"CREATE TABLE sales.items (id INT64) PRIMARY KEY (id)",
@@ -20,7 +19,7 @@ func TestLinksAreTheForeignKeysAndInterleavings(t *testing.T) {
 			`CREATE TABLE sales.carts (id INT64, item INT64, CONSTRAINT holds FOREIGN KEY (item) REFERENCES sales.items (id) ON DELETE CASCADE)
 				PRIMARY KEY (id)`,
 		},
-		spannerdb.PostgreSQL: {
+		schema.PostgreSQL: {
 			"CREATE TABLE users (id bigint PRIMARY KEY, boss bigint, CONSTRAINT led FOREIGN KEY (boss) REFERENCES users (id))",
 			"CREATE SCHEMA sales",
 			"CREATE TABLE sales.items (id bigint PRIMARY KEY)",

@@ -8,15 +8,15 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // ReadRows implements [sink.Source].
 func (d *Database) ReadRows(ctx context.Context, name string, keys []tideline.Key) ([]tideline.Change, error) {
 	table, at, err := d.currentTable(ctx, name)
-	if errors.Is(err, errNoTable) {
+	if errors.Is(err, schema.ErrNoTable) {
 		return nil, sink.BadChange(err, "table %q must be read to repair a row, but the source no longer has it or source.role cannot see it; "+
 			"grant access, or skip the change", name)
 	} else if err != nil {
@@ -82,11 +82,6 @@ func absence(table schema.Table, key tideline.Key, at time.Time) (tideline.Chang
 	return changes[0].Change, nil
 }
 
-var errNoTable = errors.New("the stream does not watch the table")
-
-// IsNoTable reports whether rows could not be read because their table is no longer delivered.
-func IsNoTable(err error) bool { return errors.Is(err, errNoTable) }
-
 type cachedTable struct {
 	table   schema.Table
 	columns string // all of the table's columns, watched or not
@@ -127,7 +122,7 @@ func (d *Database) currentTable(ctx context.Context, name string) (schema.Table,
 		return schema.Table{}, at, err
 	}
 	if len(tables) == 0 {
-		return schema.Table{}, at, errNoTable
+		return schema.Table{}, at, schema.ErrNoTable
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

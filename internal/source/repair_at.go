@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -30,7 +31,7 @@ func (d *Database) readRowsAt(ctx context.Context, name string, keys []tideline.
 		if spanner.ErrCode(err) != codes.NotFound { // which a column that was added since gives
 			return rows, err
 		}
-	} else if !errors.Is(err, errNoTable) {
+	} else if !errors.Is(err, schema.ErrNoTable) {
 		return nil, err
 	}
 	tables, err := d.TablesAt(ctx, at, name)
@@ -38,7 +39,7 @@ func (d *Database) readRowsAt(ctx context.Context, name string, keys []tideline.
 		return nil, err
 	}
 	if len(tables) == 0 { // a read of the present finds the table, or says why not
-		return nil, errors.Join(sink.ErrTooOld, errNoTable)
+		return nil, errors.Join(sink.ErrTooOld, schema.ErrNoTable)
 	}
 	return d.decided(ctx, tables[0], keys, at)
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 func TestAPastRowIsReadWithTheColumnsThatItHadThen(t *testing.T) {
 	ctx := t.Context()
-	name, err := emulator.CreateDatabase(ctx, "past", spannerdb.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
+	name, err := emulator.CreateDatabase(ctx, "past", schema.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
 	require.NoError(t, err)
 	client, err := emulator.Client(ctx, name)
 	require.NoError(t, err)

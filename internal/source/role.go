@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // infoReader is the system role whose members see the whole information schema.
@@ -20,12 +19,12 @@ const infoReader = "spanner_info_reader"
 // the others in silence.
 type HiddenSchemaError struct {
 	role    string
-	dialect spannerdb.Dialect
+	dialect schema.Dialect
 }
 
 func (e *HiddenSchemaError) Error() string {
 	grant := fmt.Sprintf("GRANT ROLE %s TO ROLE %s", infoReader, e.role)
-	if e.dialect == spannerdb.PostgreSQL {
+	if e.dialect == schema.PostgreSQL {
 		grant = fmt.Sprintf("GRANT %s TO %s", infoReader, e.dialect.Quote(e.role))
 	}
 	return fmt.Sprintf("role %s cannot see the whole schema, so tables and columns would be missed; run: %s", e.role, grant)
@@ -42,7 +41,7 @@ func (d *Database) CheckRole(ctx context.Context) error {
 		return err
 	}
 	view := "role_grantees"
-	if dialect == spannerdb.PostgreSQL {
+	if dialect == schema.PostgreSQL {
 		view = "applicable_roles"
 	}
 	query := spanner.NewStatement("SELECT role_name, grantee FROM information_schema." + view)

@@ -10,14 +10,15 @@ import (
 	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 // A Visit receives a table's rows, each as an insert with Snapshot set and
 // with the read's timestamp as its commit time. Rows are masked. One that
 // source.where leaves out is a delete, and one on which it fails is undecided.
-type Visit func(rowcodec.Change) error
+type Visit = func(rowcodec.Change) error
 
 // Page reads up to limit rows in key order, at a time or now if that is zero.
 // It begins after a key, or at the table's start if that is nil.
@@ -103,7 +104,7 @@ func layoutOf(table schema.Table, names []string, row *spanner.Row) (*rowcodec.L
 	}
 	table.Columns = make([]tideline.Column, len(names))
 	for i, name := range names {
-		table.Columns[i] = tideline.Column{Name: name, Type: rowcodec.TypeOf(row.ColumnType(i))}
+		table.Columns[i] = tideline.Column{Name: name, Type: wire.TypeOf(row.ColumnType(i))}
 	}
 	return rowcodec.TableLayout(table)
 }

@@ -12,10 +12,10 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // Shape returns the pipeline's row filters and masks, which every read here honours.
@@ -79,7 +79,7 @@ func (d *Database) history(ctx context.Context, c *tideline.Change, at time.Time
 	}
 	_, classed := errors.AsType[*tideline.SinkError](err)
 	switch {
-	case err == nil, classed, errors.Is(err, errNoTable):
+	case err == nil, classed, errors.Is(err, schema.ErrNoTable):
 		return row, err
 	case IsTooOld(err):
 		return row, shape.ErrForgotten
@@ -109,7 +109,7 @@ func (d *Database) rowBeforeColumns(ctx context.Context, today schema.Table, key
 	if err != nil {
 		return tideline.Change{}, err
 	} else if len(tables) == 0 {
-		return tideline.Change{}, errNoTable
+		return tideline.Change{}, schema.ErrNoTable
 	}
 	row, err := d.unshapedRow(ctx, tables[0], key, at)
 	if err != nil || row.Op == tideline.Delete {

@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 func describe(c tideline.Change) string { return fmt.Sprint(c.Op, string(c.New)) }
@@ -73,7 +73,7 @@ func TestEveryReadHonoursTheShape(t *testing.T) {
 
 // A backlog can be older than the stream's capture type, or than a column.
 func TestAChangeThatLacksTheFiltersColumnsIsJudgedByItsRowAtItsTime(t *testing.T) {
-	f := newFixture(t, spannerdb.GoogleSQL, shop[spannerdb.GoogleSQL]...)
+	f := newFixture(t, schema.GoogleSQL, shop[schema.GoogleSQL]...)
 	var commits []time.Time
 	for _, total := range []int{1, 20, 21, 2, 3} {
 		commits = append(commits, f.apply(order("eu", 1, total)))

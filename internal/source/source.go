@@ -16,10 +16,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream"
 )
 
 // Spanner's documented retention for every stream that sets none.
@@ -55,7 +56,7 @@ type Database struct {
 	log     schemaLog
 
 	mu      sync.Mutex
-	dialect spannerdb.Dialect
+	dialect schema.Dialect
 	tables  map[string]cachedTable
 }
 
@@ -89,7 +90,7 @@ func (d *Database) Now(ctx context.Context) (time.Time, error) {
 type Stream struct {
 	// Name is spelled as in the schema.
 	Name      string
-	Form      changestream.Form
+	Form      stream.Form
 	Retention time.Duration
 	Capture   Capture
 	// PerPlacement is true if each placement has a read function of its own.
@@ -112,7 +113,7 @@ func (s Stream) CaptureNewRow() string {
 // SetCapture returns the DDL that gives the stream a capture type.
 func (s Stream) SetCapture(capture Capture) string {
 	name, set := s.Name, "SET OPTIONS"
-	if s.Form.Dialect == spannerdb.PostgreSQL {
+	if s.Form.Dialect == schema.PostgreSQL {
 		name, set = s.Form.Dialect.Quote(name), "SET"
 	}
 	return fmt.Sprintf("ALTER CHANGE STREAM %s %s (value_capture_type = '%s')", name, set, capture)
@@ -195,7 +196,7 @@ func parseRetention(text string) (time.Duration, error) {
 	return time.ParseDuration(text)
 }
 
-func (d *Database) getDialect(ctx context.Context) (spannerdb.Dialect, error) {
+func (d *Database) getDialect(ctx context.Context) (schema.Dialect, error) {
 	d.mu.Lock()
 	dialect := d.dialect
 	d.mu.Unlock()
@@ -213,8 +214,8 @@ func (d *Database) getDialect(ctx context.Context) (spannerdb.Dialect, error) {
 }
 
 // statement binds the parameters @p1, @p2 and so on, in either dialect.
-func statement(dialect spannerdb.Dialect, sql string, args ...string) spanner.Statement {
-	if dialect == spannerdb.PostgreSQL {
+func statement(dialect schema.Dialect, sql string, args ...string) spanner.Statement {
+	if dialect == schema.PostgreSQL {
 		sql = strings.ReplaceAll(sql, "@p", "$")
 	}
 	stmt := spanner.NewStatement(sql)

@@ -13,11 +13,10 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 var (
@@ -28,8 +27,8 @@ var (
 func TestMain(m *testing.M) { devstack.RunWithSpanner(m, &emulator) }
 
 // The key of orders is not in column order, and "group" is a keyword.
-var shop = map[spannerdb.Dialect][]string{
-	spannerdb.GoogleSQL: {
+var shop = map[schema.Dialect][]string{
+	schema.GoogleSQL: {
 		"CREATE TABLE orders (id INT64, region STRING(MAX), total INT64, `group` STRING(MAX), twice INT64 AS (total * 2) STORED) PRIMARY KEY (region, id)",
 		"CREATE TABLE tags (name STRING(MAX)) PRIMARY KEY (name)",
 		"CREATE TABLE sharded (id INT64 NOT NULL, shard INT64 NOT NULL AS (MOD(id, 4)) STORED, note STRING(MAX)) PRIMARY KEY (shard, id)",
@@ -42,7 +41,7 @@ var shop = map[spannerdb.Dialect][]string{
 		"CREATE CHANGE STREAM listed FOR orders(total), sharded(), tags",
 		"CREATE CHANGE STREAM idle",
 	},
-	spannerdb.PostgreSQL: {
+	schema.PostgreSQL: {
 		`CREATE TABLE orders (id bigint, region varchar, total bigint, "group" varchar, twice bigint GENERATED ALWAYS AS (total * 2) STORED, PRIMARY KEY (region, id))`,
 		"CREATE TABLE tags (name varchar PRIMARY KEY)",
 		"CREATE TABLE sharded (id bigint NOT NULL, shard bigint NOT NULL GENERATED ALWAYS AS (MOD(id, 4)) STORED, note varchar, PRIMARY KEY (shard, id))",
@@ -60,11 +59,11 @@ var shop = map[spannerdb.Dialect][]string{
 type fixture struct {
 	*testing.T
 	name    string
-	dialect spannerdb.Dialect
+	dialect schema.Dialect
 	client  *spanner.Client
 }
 
-func newFixture(t *testing.T, dialect spannerdb.Dialect, ddl ...string) *fixture {
+func newFixture(t *testing.T, dialect schema.Dialect, ddl ...string) *fixture {
 	name, err := emulator.CreateDatabase(t.Context(), fmt.Sprint("db", databases.Add(1)), dialect, ddl...)
 	require.NoError(t, err)
 	client, err := emulator.Client(t.Context(), name)
@@ -149,8 +148,8 @@ func TestTablesAreExactlyThoseWatchedAndIncluded(t *testing.T) {
 }
 
 func TestATableNamesTheDeliveredTablesThatItDependsOn(t *testing.T) {
-	for dialect, ddl := range map[spannerdb.Dialect][]string{
-		spannerdb.GoogleSQL: {
+	for dialect, ddl := range map[schema.Dialect][]string{
+		schema.GoogleSQL: {
 			"CREATE TABLE users (id INT64, boss INT64, FOREIGN KEY (boss) REFERENCES users (id)) PRIMARY KEY (id)",
 			"CREATE TABLE hidden (id INT64) PRIMARY KEY (id)",
 			"CREATE SCHEMA sales",
@@ -159,7 +158,7 @@ func TestATableNamesTheDeliveredTablesThatItDependsOn(t *testing.T) {
 			`CREATE TABLE carts (id INT64, n INT64, item INT64, FOREIGN KEY (item) REFERENCES sales.items (code), FOREIGN KEY (n) REFERENCES hidden (id),
 				FOREIGN KEY (item) REFERENCES users (id)) PRIMARY KEY (id, n DESC), INTERLEAVE IN PARENT users`,
 		},
-		spannerdb.PostgreSQL: {
+		schema.PostgreSQL: {
 			"CREATE TABLE users (id bigint PRIMARY KEY, boss bigint, FOREIGN KEY (boss) REFERENCES users (id))",
 			"CREATE TABLE hidden (id bigint PRIMARY KEY)",
 			"CREATE SCHEMA sales",
@@ -175,7 +174,7 @@ func TestATableNamesTheDeliveredTablesThatItDependsOn(t *testing.T) {
 			require.Equal(t, []string{"sales.items", "users"}, f.table(db, "carts").References)
 			require.Equal(t, []string{"sales.items"}, f.table(db, "sales.parts").References)
 			require.Empty(t, f.table(db, "users").References)
-			if dialect == spannerdb.GoogleSQL { // the other has no descending keys
+			if dialect == schema.GoogleSQL { // the other has no descending keys
 				require.Equal(t, []string{"n"}, f.table(db, "carts").Descending)
 			}
 		})
@@ -238,7 +237,7 @@ func TestARepairReadGivesTheWholeRowOrItsAbsence(t *testing.T) {
 }
 
 func TestRowsReadTogetherComeInTheKeysOrderHoweverTheKeysAreSpelled(t *testing.T) {
-	f := newFixture(t, spannerdb.GoogleSQL, shop[spannerdb.GoogleSQL]...)
+	f := newFixture(t, schema.GoogleSQL, shop[schema.GoogleSQL]...)
 	db := f.open(tideline.Source{Stream: "listed"})
 	f.apply(order("eu", 1, 10), order("eu", 2, 20), order("eu", 3, 30))
 	orders := f.table(db, "orders")
@@ -258,7 +257,7 @@ func TestRowsReadTogetherComeInTheKeysOrderHoweverTheKeysAreSpelled(t *testing.T
 }
 
 func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
-	f := newFixture(t, spannerdb.GoogleSQL,
+	f := newFixture(t, schema.GoogleSQL,
 		"CREATE TABLE t (a STRING(MAX), b INT64, c FLOAT64, d BOOL, e BYTES(MAX), f DATE, g TIMESTAMP, h NUMERIC) PRIMARY KEY (b DESC, a, c, d, e, f, g, h)",
 		"CREATE TABLE singleton (v INT64) PRIMARY KEY ()",
 		"CREATE CHANGE STREAM s FOR ALL")
@@ -314,7 +313,7 @@ func TestAnotherClientReadsStoredChunksAfterTheirMakerHasGone(t *testing.T) {
 		at := f.apply(order("eu", 1, 10), spanner.Insert("sales.orders", []string{"code"}, []any{"c"}))
 		f.apply(order("eu", 1, 11), order("eu", 2, 20))
 		maker := f.open(tideline.Source{Stream: "Everything"})
-		var chunks []source.Chunk
+		var chunks []schema.Chunk
 		for _, name := range []string{"orders", "sales.orders"} {
 			cut, err := maker.Chunks(f.Context(), f.table(maker, name), at)
 			require.NoError(f, err)

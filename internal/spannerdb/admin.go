@@ -8,6 +8,7 @@ import (
 	database "cloud.google.com/go/spanner/admin/database/apiv1"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
 
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -30,7 +31,7 @@ func Create(ctx context.Context, name string, ddl []string) error {
 	instance, id, _ := strings.Cut(name, "/databases/")
 	op, err := admin.CreateDatabase(ctx, &databasepb.CreateDatabaseRequest{
 		Parent:          instance,
-		CreateStatement: "CREATE DATABASE " + GoogleSQL.Quote(id),
+		CreateStatement: "CREATE DATABASE " + schema.GoogleSQL.Quote(id),
 		ExtraStatements: ddl,
 	})
 	if err != nil {

@@ -38,9 +38,9 @@ ORDER BY child_schema, child_table, name, place`
 
 // Links returns the enforced foreign keys and interleavings. If table is not
 // empty, it returns only those from or to a table of that name, in any schema.
-func (db *DB) Links(ctx context.Context, dialect Dialect, table string) ([]schema.Link, error) {
+func (db *DB) Links(ctx context.Context, dialect schema.Dialect, table string) ([]schema.Link, error) {
 	statement := spanner.NewStatement(describeLinks)
-	if dialect == PostgreSQL {
+	if dialect == schema.PostgreSQL {
 		statement.SQL = strings.ReplaceAll(statement.SQL, "@p", "$")
 	}
 	statement.Params["p1"] = strings.ToLower(table[strings.LastIndexByte(table, '.')+1:])
@@ -51,7 +51,7 @@ func (db *DB) Links(ctx context.Context, dialect Dialect, table string) ([]schem
 		if err != nil {
 			return err
 		}
-		child, parent = dialect.qualify(childSchema, child), dialect.qualify(parentSchema, parent)
+		child, parent = qualify(dialect, childSchema, child), qualify(dialect, parentSchema, parent)
 		if n := len(links); n == 0 || links[n-1].Child != child || links[n-1].Name != name {
 			links = append(links, schema.Link{Name: name, Child: child, Parent: parent, Cascades: action == "CASCADE"})
 		}
@@ -91,8 +91,8 @@ func (db *DB) findCascades(ctx context.Context, links []schema.Link) error {
 }
 
 // qualify names a table as a change stream does, without the default schema.
-func (d Dialect) qualify(namespace, table string) string {
-	if namespace == "" || namespace == "public" && d == PostgreSQL {
+func qualify(d schema.Dialect, namespace, table string) string {
+	if namespace == "" || namespace == "public" && d == schema.PostgreSQL {
 		return table
 	}
 	return namespace + "." + table

@@ -8,7 +8,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 
-	"github.com/tideline-cdc/tideline/internal/rowstore"
+	"github.com/tideline-cdc/tideline/internal/store/rowstore"
 )
 
 // Rows returns the database as a row store, whose Close closes it.

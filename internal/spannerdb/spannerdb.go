@@ -4,36 +4,14 @@ package spannerdb
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"cloud.google.com/go/spanner"
 	api "cloud.google.com/go/spanner/apiv1"
 	"github.com/googleapis/gax-go/v2"
 	"google.golang.org/api/option"
+
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
-
-// Dialect is a database's SQL dialect, named as in its information schema.
-type Dialect string
-
-// The dialects.
-const (
-	GoogleSQL  Dialect = "GOOGLE_STANDARD_SQL"
-	PostgreSQL Dialect = "POSTGRESQL"
-)
-
-// Quote returns a table or column name, which may have a schema in front, as
-// an identifier of the dialect.
-func (d Dialect) Quote(name string) string {
-	parts := strings.Split(name, ".")
-	for i, part := range parts {
-		if d == PostgreSQL {
-			parts[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
-		} else {
-			parts[i] = "`" + strings.NewReplacer(`\`, `\\`, "`", "\\`").Replace(part) + "`"
-		}
-	}
-	return strings.Join(parts, ".")
-}
 
 // A DB is a client of one database.
 type DB struct {
@@ -82,11 +60,11 @@ func (db *DB) Transact(ctx context.Context, fn func(context.Context, *spanner.Re
 }
 
 // Dialect asks the database for its dialect.
-func (db *DB) Dialect(ctx context.Context) (Dialect, error) {
+func (db *DB) Dialect(ctx context.Context) (schema.Dialect, error) {
 	const query = "SELECT option_value FROM information_schema.database_options WHERE option_name = 'database_dialect'"
-	dialect := string(GoogleSQL)
+	dialect := string(schema.GoogleSQL)
 	err := db.Single().Query(ctx, spanner.NewStatement(query)).Do(func(row *spanner.Row) error {
 		return row.Columns(&dialect)
 	})
-	return Dialect(dialect), err
+	return schema.Dialect(dialect), err
 }

@@ -1,4 +1,4 @@
-// Package telemetry defines Tideline's metrics, and serves them. A label is
+// Package telemetry defines Tideline's metrics. A label is
 // only ever a pipeline's name or a word from a fixed list.
 package telemetry
 

@@ -17,8 +17,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/activities"
-	"github.com/tideline-cdc/tideline/internal/lane"
-	"github.com/tideline-cdc/tideline/internal/telemetry"
+	"github.com/tideline-cdc/tideline/internal/engine/lane"
 	"github.com/tideline-cdc/tideline/internal/version"
 	"github.com/tideline-cdc/tideline/workflows"
 )
@@ -59,10 +58,10 @@ func (w *Worker) start(ctx context.Context, config Config) (err error) {
 	// Payloads hold no rows, and are too small to be worth a tenth of the CPU.
 	options.ConnectionOptions.GrpcCompression = &client.GrpcCompressionNone{}
 	own := activities.Options{TaskQueue: config.TaskQueue, ReadSlots: config.ReadSlots, Sinks: config.Sinks}
-	var endpoint *telemetry.Endpoint
+	var endpoint *metricsEndpoint
 	var checkMetadata func(context.Context) error
 	if config.MetricsAddress != "" {
-		if endpoint, err = telemetry.NewEndpoint(); err != nil {
+		if endpoint, err = newMetricsEndpoint(); err != nil {
 			return err
 		}
 		own.MeterProvider, own.Health = endpoint.Provider, http.NewServeMux()

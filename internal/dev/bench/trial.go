@@ -13,8 +13,8 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 // A trial is one run of a pipeline, with a task queue and a metadata database of its own.
@@ -55,7 +55,7 @@ func (r *rig) newTrial(ctx context.Context, stream *simulator.Stream, sequencing
 		Sink:       tideline.SinkConfig{Type: "jsonl", Path: filepath.Base(t.output())},
 		Sequencing: sequencing,
 	}
-	store, err := metadata.OpenOrCreate(ctx, t.settings.Metadata.Database)
+	store, err := spannerstore.OpenOrCreate(ctx, t.settings.Metadata.Database)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -73,7 +74,7 @@ func (in *instance) create(ctx context.Context, made *inventory, name string, dd
 	defer cancel()
 	operation, err := in.admin.CreateDatabase(asking, &databasepb.CreateDatabaseRequest{
 		Parent:          in.name,
-		CreateStatement: "CREATE DATABASE " + spannerdb.GoogleSQL.Quote(path.Base(name)),
+		CreateStatement: "CREATE DATABASE " + schema.GoogleSQL.Quote(path.Base(name)),
 		ExtraStatements: ddl,
 	})
 	if !slices.Contains(refusals, status.Code(err)) {

@@ -38,7 +38,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/frontend"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // bystander names a database, a table, a topic and a workflow that no run has
@@ -97,7 +97,7 @@ func (w *world) addSpanner() {
 	w.emulator, err = devstack.StartSpanner(w.Context(), devstack.SpannerOptions{})
 	require.NoError(w, err)
 	w.Cleanup(w.emulator.Stop)
-	_, err = w.emulator.CreateDatabase(w.Context(), bystander, spannerdb.GoogleSQL)
+	_, err = w.emulator.CreateDatabase(w.Context(), bystander, schema.GoogleSQL)
 	require.NoError(w, err)
 	w.named = append(w.named, "SPANNER_INSTANCE="+w.emulator.Instance)
 

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestTheAuditorSeesEachPartOfATornTransfer(t *testing.T) {
@@ -15,7 +15,7 @@ func TestTheAuditorSeesEachPartOfATornTransfer(t *testing.T) {
 	emulator, err := devstack.StartSpanner(ctx, devstack.SpannerOptions{})
 	require.NoError(t, err)
 	defer emulator.Stop()
-	name, err := emulator.CreateDatabase(ctx, "bank", spannerdb.GoogleSQL, bankTables...)
+	name, err := emulator.CreateDatabase(ctx, "bank", schema.GoogleSQL, bankTables...)
 	require.NoError(t, err)
 	db, err := emulator.Client(ctx, name)
 	require.NoError(t, err)

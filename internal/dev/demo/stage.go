@@ -15,7 +15,7 @@ import (
 	"go.temporal.io/sdk/log"
 
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // A stage is the servers, programs and files of a demo.
@@ -107,7 +107,7 @@ func (s *stage) startWorker() error {
 }
 
 func (s *stage) createDatabase(ctx context.Context, id string, ddl ...string) (*spanner.Client, error) {
-	name, err := s.spanner.CreateDatabase(ctx, id, spannerdb.GoogleSQL, ddl...)
+	name, err := s.spanner.CreateDatabase(ctx, id, schema.GoogleSQL, ddl...)
 	if err != nil {
 		return nil, err
 	}

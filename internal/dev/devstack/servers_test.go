@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func requireClosed(t *testing.T, addr string) {
@@ -29,9 +29,9 @@ func TestSpannerServesBothDialects(t *testing.T) {
 	s, err := StartSpanner(ctx, SpannerOptions{ChurnEvery: time.Second, ShortRetention: true})
 	require.NoError(t, err)
 	defer s.Stop()
-	for id, dialect := range map[string]spannerdb.Dialect{"google": spannerdb.GoogleSQL, "pg": spannerdb.PostgreSQL} {
+	for id, dialect := range map[string]schema.Dialect{"google": schema.GoogleSQL, "pg": schema.PostgreSQL} {
 		table, stream := "CREATE TABLE t (k INT64) PRIMARY KEY (k)", "CREATE CHANGE STREAM s FOR ALL OPTIONS (retention_period = '1s')"
-		if dialect == spannerdb.PostgreSQL {
+		if dialect == schema.PostgreSQL {
 			table, stream = "CREATE TABLE t (k bigint PRIMARY KEY)", "CREATE CHANGE STREAM s FOR ALL"
 		}
 		name, err := s.CreateDatabase(ctx, id, dialect, table, stream)
@@ -46,7 +46,7 @@ func TestSpannerServesBothDialects(t *testing.T) {
 	}
 
 	require.NoError(t, s.Restart(ctx))
-	_, err = s.CreateDatabase(ctx, "again", spannerdb.GoogleSQL)
+	_, err = s.CreateDatabase(ctx, "again", schema.GoogleSQL)
 	require.NoError(t, err, "a restarted emulator has its instance")
 	s.Stop()
 	requireClosed(t, s.Addr)

@@ -28,6 +28,7 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/frontend"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
@@ -43,7 +44,7 @@ func TestMain(m *testing.M) { devstack.RunWithSpanner(m, &emulator) }
 // start points this process's clients at a new front end. It returns a database on which they have the roles.
 func start(t *testing.T, roles ...frontend.Role) (front *frontend.Server, database string) {
 	id := fmt.Sprint("db", databases.Add(1))
-	database, err := emulator.CreateDatabase(t.Context(), id, spannerdb.GoogleSQL, counters)
+	database, err := emulator.CreateDatabase(t.Context(), id, schema.GoogleSQL, counters)
 	require.NoError(t, err)
 	front, err = frontend.Start(frontend.Options{Upstream: emulator.Addr, OperationTime: time.Millisecond})
 	require.NoError(t, err)

@@ -18,8 +18,10 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/frontend"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 // Patience is how long a test waits for anything. It is no speed check.
@@ -140,7 +142,7 @@ func (b *Bed) Simulate(timeline *simulator.Timeline) *simulator.Stream {
 
 // CreateSource creates the source on the emulator. Its DDL must create the
 // stream "changes". The pipeline will start at the present.
-func (b *Bed) CreateSource(dialect spannerdb.Dialect, ddl ...string) *spanner.Client {
+func (b *Bed) CreateSource(dialect schema.Dialect, ddl ...string) *spanner.Client {
 	b.T.Helper()
 	_, err := b.Spanner.CreateDatabase(b.T.Context(), filepath.Base(b.Source), dialect, ddl...)
 	require.NoError(b.T, err)
@@ -208,7 +210,7 @@ func (b *Bed) WorkerLogs() (logs string) {
 func (b *Bed) Store() *metadata.Store {
 	if b.store == nil {
 		var err error
-		b.store, err = metadata.Open(b.T.Context(), b.Metadata)
+		b.store, err = spannerstore.Open(b.T.Context(), b.Metadata)
 		require.NoError(b.T, err)
 	}
 	return b.store

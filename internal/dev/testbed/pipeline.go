@@ -10,8 +10,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/temporal"
 
+	"github.com/tideline-cdc/tideline/internal/control/launcher"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
 )
 
 // Start starts the pipeline with the present Settings.
@@ -114,7 +114,7 @@ func (b *Bed) Workflows(condition string) (ids []string) {
 // IsRunning reports whether a workflow with the ID is running.
 func (b *Bed) IsRunning(workflowID string) bool {
 	b.T.Helper()
-	running, err := supervisor.Workflows{Client: b.Client}.Running(b.T.Context(), []string{workflowID})
+	running, err := launcher.Temporal{Client: b.Client}.Running(b.T.Context(), []string{workflowID})
 	require.NoError(b.T, err)
 	return running[workflowID]
 }

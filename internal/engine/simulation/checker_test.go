@@ -13,7 +13,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // An owed is a change that the sink must get. It comes from the timeline, and from

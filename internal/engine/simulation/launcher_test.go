@@ -2,12 +2,12 @@ package simulation
 
 import (
 	"context"
-	"sync"
+	"errors"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -32,11 +32,6 @@ func (l launcher) TaskQueueOf(ctx context.Context, term metadata.Term) (taskQueu
 	return taskQueue, err
 }
 
-func (l launcher) Owns(ctx context.Context, term metadata.Term) (bool, error) {
-	taskQueue, err := l.TaskQueueOf(ctx, term)
-	return taskQueue != "", err
-}
-
 func (l launcher) Running(ctx context.Context, ids []string) (map[string]bool, error) {
 	running := make(map[string]bool)
 	err := l.call(ctx, func(t *temporal) {
@@ -53,10 +48,24 @@ func (l launcher) Wake(ctx context.Context, id string) {
 	_ = l.call(ctx, func(t *temporal) { t.signal(id, protocol.SignalWake) }) // its timer stands behind this
 }
 
-func (l launcher) Drain(ctx context.Context, p *metadata.Pipeline, _ string, keys []protocol.Key) error {
-	return l.call(ctx, func(t *temporal) {
-		t.startChildren(supervisor.RefOf(p), protocol.Orphans{Shards: []int64{protocol.DrainerShard}, Keys: keys})
+// Admit now and then ends the parent's attempt, as happens when its workflow's history is long.
+func (l launcher) Admit(ctx context.Context, parent string, keys []protocol.Key) error {
+	found := false
+	err := l.call(ctx, func(t *temporal) {
+		r := t.find(parent)
+		if r == nil {
+			return
+		}
+		found = true
+		t.startChildren(r.ref, protocol.Orphans{Keys: keys})
+		if t.world.dice.oneIn(100) {
+			wait.Nudge(r.historyIsLong)
+		}
 	})
+	if err == nil && !found {
+		return errors.New("the workflow has closed")
+	}
+	return err
 }
 
 func (l launcher) Pollers(ctx context.Context, _ string) (pollers []supervisor.Poller, err error) {
@@ -85,28 +94,4 @@ func (l launcher) EndSilentAttempt(ctx context.Context, self string, p *metadata
 		}
 	})
 	return ended, err
-}
-
-// A host is a reader's way to its own workflow.
-type host struct {
-	launcher
-	ref      protocol.Ref
-	yield    chan struct{}
-	yielding sync.Once
-}
-
-func newHost(w *worker, ref protocol.Ref) *host {
-	return &host{launcher: launcher{w}, ref: ref, yield: make(chan struct{})}
-}
-
-func (h *host) Yield() <-chan struct{} { return h.yield }
-
-func (h *host) MakeWay() { h.yielding.Do(func() { close(h.yield) }) }
-
-// Admit now and then has the reader make way, as it must when its workflow's history is long.
-func (h *host) Admit(ctx context.Context, keys []protocol.Key) error {
-	if h.world.dice.oneIn(100) {
-		h.MakeWay()
-	}
-	return h.call(ctx, func(t *temporal) { t.startChildren(h.ref, protocol.Orphans{Keys: keys}) })
 }

@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
+	"github.com/tideline-cdc/tideline/internal/control/supervisor"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
+	"github.com/tideline-cdc/tideline/internal/engine/queue"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/snapshot"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
-	"github.com/tideline-cdc/tideline/internal/supervisor"
+	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/stream"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -62,9 +63,9 @@ func (o *operator) definition() (metadata.Definition, error) {
 		return metadata.Definition{}, err
 	}
 	settings, err := pipelinefile.Parse(file)
-	form := changestream.Form{Dialect: spannerdb.GoogleSQL, Mutable: o.plan.workload.Mutable}
+	form := stream.Form{Dialect: schema.GoogleSQL, Mutable: o.plan.workload.Mutable}
 	if o.plan.workload.Dialect == simulator.PostgreSQL {
-		form.Dialect = spannerdb.PostgreSQL
+		form.Dialect = schema.PostgreSQL
 	}
 	return metadata.Definition{Settings: settings, Form: form, End: o.end.UTC(), Retention: tideline.Duration(7 * 24 * time.Hour)}, err
 }
@@ -79,7 +80,7 @@ func (o *operator) start() {
 	owner := fmt.Sprint("start", o.starts)
 	o.trace.add("operator", "%s: %s, %d shards, end %s", owner, o.settings.Sequencing, o.settings.Shards, o.when(o.end))
 	begin := func(ctx context.Context, w *worker) (protocol.Began, error) { return w.begin(ctx, owner, definition) }
-	o.temporal.ensure(pipelineName, owner, func(r *run) { o.temporal.detectPartitions(r, begin) })
+	o.temporal.ensure(pipelineName, owner, protocol.Ref{}, func(r *run) { o.temporal.detectPartitions(r, begin) })
 }
 
 // begin is what is left of a start once the source and the sink have been checked.
@@ -97,8 +98,8 @@ func (w *worker) begin(ctx context.Context, owner string, definition metadata.De
 	if origin.Snapshot {
 		origin.Tasks = snapshot.Tasks(definition.Settings, tables, origin.Start)
 	}
-	live, err := launcher{w}.Owns(ctx, metadata.Term{Pipeline: pipelineName, Owner: owner})
-	if err != nil || !live {
+	taskQueue, err := launcher{w}.TaskQueueOf(ctx, metadata.Term{Pipeline: pipelineName, Owner: owner})
+	if err != nil || taskQueue == "" {
 		return protocol.Began{}, errors.Join(err, metadata.ErrSuperseded)
 	}
 	p, err := store.Begin(ctx, pipelineName, owner, definition, origin)
@@ -179,11 +180,20 @@ func (o *operator) retryAll() {
 }
 
 func (o *operator) skipKey() {
-	keys, _ := o.store.Keys(o.ctx, pipelineName) // none, if it has not begun
+	p, err := o.store.Pipeline(o.ctx, pipelineName)
+	if err != nil {
+		return
+	}
+	keys, _ := o.store.Keys(o.ctx, pipelineName) // the checker reports a failure
 	for _, key := range keys {
-		if key.Held && o.dice.oneIn(2) {
-			o.trace.add("operator", "skips a change of %s %s", key.Table, key.KeyJSON)
+		if !key.Held || o.dice.oneIn(2) {
+			continue
+		}
+		o.trace.add("operator", "skips a change of %s %s", key.Table, key.KeyJSON)
+		if p.HasWorkflow(key.KeyStatus) {
 			o.temporal.signal(supervisor.KeyWorkflowID(pipelineName, key.KeyStatus), protocol.SignalSkip)
+		} else if err := queue.Skip(o.ctx, o.store, p, key); err != nil {
+			o.trace.add("operator", "cannot: %v", err)
 		}
 	}
 }

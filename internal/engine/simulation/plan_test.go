@@ -42,7 +42,7 @@ func (d *dice) upTo(most time.Duration) time.Duration {
 func pick[T any](d *dice, among ...T) T { return among[d.below(len(among))] }
 
 var sequencings = []tideline.Sequencing{
-	tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingExpress, tideline.SequencingTransaction,
+	tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
 }
 
 // A plan is all that a seed decides before its run.

@@ -17,13 +17,13 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/changestream"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/shape"
-	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 // A shaped plan leaves out the items whose ID is 1 modulo this, and masks a column of the others.
@@ -78,8 +78,6 @@ type modelSource struct {
 
 var errNoReplica = errors.New("only a replica has rows read by key or walked, and the simulation has none")
 
-func (s modelSource) Shape() *shape.Shape { return s.shape }
-
 func (s modelSource) Now(ctx context.Context) (time.Time, error) {
 	return time.Now(), s.link.pass(ctx, toSource)
 }
@@ -88,14 +86,14 @@ func (s modelSource) TablesAt(ctx context.Context, _ time.Time, name string) ([]
 	return []schema.Table{tableNamed(name)}, s.link.pass(ctx, toSource)
 }
 
-func (s modelSource) Chunks(ctx context.Context, table schema.Table, at time.Time) (chunks []source.Chunk, err error) {
+func (s modelSource) Chunks(ctx context.Context, table schema.Table, at time.Time) (chunks []schema.Chunk, err error) {
 	for i := range chunksATable {
-		chunks = append(chunks, source.Chunk{Table: table, At: at, Partition: []byte{byte(i)}})
+		chunks = append(chunks, schema.Chunk{Table: table, At: at, Partition: []byte{byte(i)}})
 	}
 	return chunks, s.link.pass(ctx, toSource)
 }
 
-func (s modelSource) ReadChunk(ctx context.Context, chunk source.Chunk, visit source.Visit) error {
+func (s modelSource) ReadChunk(ctx context.Context, chunk schema.Chunk, visit snapshot.Visit) error {
 	table := chunk.Table
 	rows := rowsAt(s.world.changes, table.Name, chunk.At)
 	for _, id := range slices.Sorted(maps.Keys(rows)) {
@@ -124,21 +122,16 @@ func (s modelSource) ReadChunk(ctx context.Context, chunk source.Chunk, visit so
 	return nil
 }
 
-// Decide has nothing to do, as a condition on the key never fails.
-func (modelSource) Decide(_ context.Context, changes []tideline.Change, _ bool) ([]tideline.Change, error) {
-	return changes, nil
-}
-
 func (modelSource) ReadRows(context.Context, string, []tideline.Key) ([]tideline.Change, error) {
 	return nil, errNoReplica
 }
 
-func (modelSource) Page(context.Context, schema.Table, tideline.Key, int, time.Time, source.Visit) error {
+func (modelSource) Page(context.Context, schema.Table, tideline.Key, int, time.Time, snapshot.Visit) error {
 	return errNoReplica
 }
 
 // openStream returns the product's client, over a pipe to the simulator.
-func (w *worker) openStream(p *metadata.Pipeline, s *shape.Shape) *changestream.Client {
+func (w *worker) openStream(p *metadata.Pipeline, s *shape.Shape) *wire.Client {
 	dial := func(ctx context.Context, _ string) (net.Conn, error) { return w.world.pipe.DialContext(ctx) }
 	intercept := func(
 		ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption,
@@ -146,7 +139,7 @@ func (w *worker) openStream(p *metadata.Pipeline, s *shape.Shape) *changestream.
 		stream, err := open(ctx, desc, conn, method, options...)
 		return distantStream{stream, ctx, w.link}, err
 	}
-	return changestream.NewClientOn(s.Widen(p.Settings.Source), p.Form,
+	return wire.NewClientOn(s.Widen(p.Settings.Source), p.Form,
 		option.WithEndpoint("passthrough:///simulator"), option.WithoutAuthentication(),
 		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())),
 		option.WithGRPCDialOption(grpc.WithContextDialer(dial)),
@@ -166,9 +159,8 @@ func (s distantStream) RecvMsg(message any) error {
 	return s.ClientStream.RecvMsg(message)
 }
 
-// fixedSchema is the guard and the reviewer of a source whose schema never changes.
+// fixedSchema is the reviewer of a source whose schema never changes.
 type fixedSchema struct{}
 
-func (fixedSchema) Check(context.Context, string, []tideline.Column, time.Time) error { return nil }
-func (fixedSchema) Review(context.Context, *metadata.Store, string) error             { return nil }
-func (fixedSchema) Close()                                                            {}
+func (fixedSchema) Review(context.Context, *metadata.Store, string) error { return nil }
+func (fixedSchema) Close()                                                {}

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/checkpoint"
-	"github.com/tideline-cdc/tideline/internal/rowstore"
-	"github.com/tideline-cdc/tideline/internal/rowstore/memory"
+	"github.com/tideline-cdc/tideline/internal/engine/read/checkpoint"
+	"github.com/tideline-cdc/tideline/internal/store/memory"
+	"github.com/tideline-cdc/tideline/internal/store/rowstore"
 )
 
 var errCommit = errors.New("the commit's fate is unknown")

@@ -33,12 +33,16 @@ type run struct {
 	id string
 	// owner is a detector's first run ID.
 	owner string
+	// ref is a child's input.
+	ref protocol.Ref
 	// ctx ends when the run is terminated, and closed once it is over.
 	ctx       context.Context
 	terminate context.CancelFunc
 	closed    chan struct{}
 	// signalled has a value after any signal.
 	signalled chan struct{}
+	// historyIsLong has a value once the run should continue as new.
+	historyIsLong chan struct{}
 
 	// The server's lock guards the rest.
 	signals map[string]bool
@@ -88,7 +92,7 @@ func (t *temporal) running() []string {
 
 // ensure starts a workflow, or wakes the one that has the ID. body returns once it
 // would close, and runs again if a wake-up has come meanwhile.
-func (t *temporal) ensure(id, owner string, body func(*run)) {
+func (t *temporal) ensure(id, owner string, ref protocol.Ref, body func(*run)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r := t.runs[id]; r != nil {
@@ -96,7 +100,10 @@ func (t *temporal) ensure(id, owner string, body func(*run)) {
 		wait.Nudge(r.signalled)
 		return
 	}
-	r := &run{id: id, owner: owner, closed: make(chan struct{}), signalled: make(chan struct{}, 1), signals: make(map[string]bool)}
+	r := &run{
+		id: id, owner: owner, ref: ref, signals: make(map[string]bool),
+		closed: make(chan struct{}), signalled: make(chan struct{}, 1), historyIsLong: make(chan struct{}, 1),
+	}
 	r.ctx, r.terminate = context.WithCancel(t.world.ctx)
 	t.runs[id] = r
 	t.world.background.Go(func() {
@@ -149,21 +156,14 @@ func (r *run) sleep(d time.Duration) {
 // An activity is given the context of its attempt, which ends some time after the server has given it up.
 type activity[Out any] func(context.Context, *worker) (Out, error)
 
-// A kind is what the server knows of an activity.
-type kind struct {
-	heartbeatTimeout time.Duration
-	// takesSlot is true for those of the task queue of partition reads.
-	takesSlot bool
-}
-
-func (t *temporal) assign(r *run, k kind) (*attempt, error) {
+func (t *temporal) assign(r *run) (*attempt, error) {
 	for pause := roundTrip; wait.Sleep(r.ctx, t.world.dice.upTo(pause)) == nil; pause = 5 * time.Second {
 		t.mu.Lock()
 		if len(t.workers) > 0 {
 			w := pick(t.world.dice, t.workers...)
 			silence := w.link.silence()
 			polls := silence == 0 || silence < longPoll && t.world.dice.oneIn(4)
-			if polls && (!k.takesSlot || w.slots.TryAcquire(1)) {
+			if polls {
 				a := &attempt{worker: w, started: time.Now(), ended: make(chan struct{}, 1)}
 				r.attempt = a
 				w.activities.Add(1)
@@ -182,14 +182,14 @@ type outcome[Out any] struct {
 }
 
 // execute makes one attempt at an activity.
-func execute[Out any](t *temporal, r *run, k kind, do activity[Out]) (out Out, err error) {
-	a, err := t.assign(r, k)
+func execute[Out any](t *temporal, r *run, heartbeatTimeout time.Duration, do activity[Out]) (out Out, err error) {
+	a, err := t.assign(r)
 	if err != nil {
 		return out, err
 	}
 	ctx, abandon := context.WithCancel(t.world.ctx)
 	done := make(chan outcome[Out], 1)
-	go perform(ctx, a.worker, k, do, done)
+	go perform(ctx, a.worker, do, done)
 	defer func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -199,23 +199,23 @@ func execute[Out any](t *temporal, r *run, k kind, do activity[Out]) (out Out, e
 	abandonSoon := func() {
 		t.world.background.Go(func() {
 			defer abandon()
-			_ = wait.Sleep(ctx, t.world.dice.upTo(k.heartbeatTimeout))
+			_ = wait.Sleep(ctx, t.world.dice.upTo(heartbeatTimeout))
 			_ = a.worker.link.pass(ctx, toTemporal)
 		})
 	}
 	var unheard <-chan time.Time
-	for look := time.NewTicker(k.heartbeatTimeout / 2); ; {
+	for look := time.NewTicker(heartbeatTimeout / 2); ; {
 		select {
 		case o := <-done:
 			abandon()
 			if !errors.Is(o.err, errTimeout) {
 				return o.out, o.err
 			}
-			unheard = time.After(k.heartbeatTimeout)
+			unheard = time.After(heartbeatTimeout)
 			continue
 		case <-unheard:
 		case <-look.C:
-			if a.worker.link.silence() < k.heartbeatTimeout {
+			if a.worker.link.silence() < heartbeatTimeout {
 				continue
 			}
 		case <-a.ended:
@@ -231,11 +231,8 @@ func execute[Out any](t *temporal, r *run, k kind, do activity[Out]) (out Out, e
 }
 
 // perform is the worker's side of an attempt. A result that is lost is errTimeout.
-func perform[Out any](ctx context.Context, w *worker, k kind, do activity[Out], done chan<- outcome[Out]) {
+func perform[Out any](ctx context.Context, w *worker, do activity[Out], done chan<- outcome[Out]) {
 	defer w.activities.Done()
-	if k.takesSlot {
-		defer w.slots.Release(1)
-	}
 	o := outcome[Out]{err: errTimeout}
 	if w.link.pass(ctx, toTemporal) == nil {
 		o.out, o.err = do(ctx, w)

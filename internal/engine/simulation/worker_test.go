@@ -6,15 +6,13 @@ import (
 	"log/slog"
 	"sync"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
 	"github.com/tideline-cdc/tideline/internal/engine"
-	"github.com/tideline-cdc/tideline/internal/metadata"
-	"github.com/tideline-cdc/tideline/internal/monitor"
-	"github.com/tideline-cdc/tideline/internal/session"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A worker is one life of a worker process.
@@ -23,8 +21,6 @@ type worker struct {
 	name   string
 	link   *link
 	engine *engine.Engine
-	// slots bounds the partitions with a workflow each that it reads, as Temporal's worker does.
-	slots *semaphore.Weighted
 	// running ends when the process is told to stop, or is killed.
 	running    context.Context
 	end        context.CancelFunc
@@ -38,22 +34,21 @@ func (w *world) startWorker() {
 		return metadata.New(distantStore{n}), nil
 	}
 	n.engine = engine.New(engine.Config{
-		ReadSlots:   w.plan.slots,
+		Worker: n.name, Launcher: launcher{n}, OpenStore: openStore, Connect: n.connect, ReadSlots: w.plan.slots,
 		NewReviewer: func() monitor.Reviewer { return fixedSchema{} },
-		Config: session.Config{
-			Worker: n.name, Workflows: launcher{n}, OpenStore: openStore, Connect: n.connect,
-			Metrics: w.metrics, Logger: slog.New(slog.NewTextHandler(workerLog{w.trace, n.name}, nil)),
-		},
+		Metrics:     w.metrics, Logger: slog.New(slog.NewTextHandler(workerLog{w.trace, n.name}, nil)),
 	})
-	n.slots = semaphore.NewWeighted(int64(n.engine.PartitionSlots()))
 	w.trace.add(n.name, "starts")
 	w.temporal.join(n)
 }
 
-func (w *worker) connect(_ context.Context, call session.Call) (session.Connection, error) {
+func (w *worker) connect(_ context.Context, call engine.Call) (engine.Connection, error) {
 	s := shape.New(call.Pipeline.Settings.Source, nil)
-	return session.Connection{
-		Source: modelSource{w, s}, Stream: w.openStream(call.Pipeline, s), Guard: fixedSchema{}, Close: func() {},
+	return engine.Connection{
+		Source: modelSource{w, s}, Stream: w.openStream(call.Pipeline, s), Close: func() {},
+		Shape: func(_ context.Context, changes []rowcodec.Change) ([]rowcodec.Change, error) {
+			return s.Apply(changes, false)
+		},
 		OpenSink: func(context.Context, sink.Hooks) (tideline.Sink, error) { return distantSink{w}, nil },
 	}, nil
 }

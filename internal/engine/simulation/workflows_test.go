@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/engine"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -25,54 +25,31 @@ const (
 
 func (t *temporal) startChildren(ref protocol.Ref, work protocol.Orphans) {
 	for _, key := range work.Keys {
-		t.ensure(protocol.KeyWorkflowID(ref.Pipeline, key), "", func(r *run) { t.sequenceKey(r, ref, key) })
+		t.ensure(protocol.KeyWorkflowID(ref.Pipeline, key), "", ref, func(r *run) { t.sequenceKey(r, ref, key) })
 	}
 	for _, shard := range work.Shards {
-		t.ensure(protocol.ShardWorkflowID(ref.Pipeline, shard), "", func(r *run) { t.readShard(r, ref, shard) })
+		t.ensure(protocol.ShardWorkflowID(ref.Pipeline, shard), "", ref, func(r *run) { t.readShard(r, ref, shard) })
 	}
-	for _, id := range work.Partitions {
-		t.ensure(protocol.PartitionWorkflowID(ref.Pipeline, id), "", func(r *run) { t.readPartition(r, ref, id) })
-	}
-}
-
-func (t *temporal) readPartition(r *run, ref protocol.Ref, id string) {
-	k := kind{heartbeatTimeout: time.Duration(ref.Failover), takesSlot: true}
-	last := t.keepReading(r, k, func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
-		return w.engine.StreamPartition(ctx, protocol.PartitionInput{Ref: ref, Partition: id}, newHost(w, ref))
-	})
-	if last.Outcome != protocol.Finished {
-		return
-	}
-	if !last.DetectorKnows {
-		t.signal(ref.Pipeline, protocol.SignalWake)
-	}
-	for _, successor := range last.Wake {
-		t.signal(protocol.PartitionWorkflowID(ref.Pipeline, successor), protocol.SignalWake)
-	}
-	t.receive(r, protocol.SignalWake)
 }
 
 func (t *temporal) readShard(r *run, ref protocol.Ref, shard int64) {
-	in := protocol.ShardInput{Ref: ref, Shard: shard}
-	t.keepReading(r, kind{heartbeatTimeout: shardHeartbeat}, func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
-		if shard == protocol.DrainerShard {
-			return w.engine.ApplyQueues(ctx, in, newHost(w, ref).Admit)
-		}
-		return w.engine.StreamShard(ctx, in, func(func() time.Time) {})
-	})
-}
-
-func (t *temporal) keepReading(r *run, k kind, read activity[protocol.PartitionResult]) protocol.PartitionResult {
-	untilWorkerStops := func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
+	read := func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		defer context.AfterFunc(w.running, stop)()
-		return read(ctx, w)
+		go func() {
+			defer stop()
+			select {
+			case <-w.running.Done():
+			case <-r.historyIsLong:
+			case <-ctx.Done():
+			}
+		}()
+		return w.engine.RunShard(ctx, protocol.ShardInput{Ref: ref, Shard: shard})
 	}
 	for setbacks := 1; r.ctx.Err() == nil; setbacks++ {
 		t.receive(r, protocol.SignalWake)
 		began := time.Now()
-		result, err := execute(t, r, k, untilWorkerStops)
+		result, err := execute(t, r, shardHeartbeat, read)
 		if time.Since(began) > longestSleep {
 			setbacks = 1
 		}
@@ -86,10 +63,9 @@ func (t *temporal) keepReading(r *run, k kind, read activity[protocol.PartitionR
 		case result.Outcome == protocol.Again:
 			setbacks = 0
 		default:
-			return result
+			return
 		}
 	}
-	return protocol.PartitionResult{}
 }
 
 func (t *temporal) sequenceKey(r *run, ref protocol.Ref, key protocol.Key) {
@@ -100,7 +76,7 @@ func (t *temporal) sequenceKey(r *run, ref protocol.Ref, key protocol.Key) {
 		if t.receive(r, protocol.SignalSkip) {
 			in.Skip, in.Ordered = last.Head, true
 		}
-		result, err := execute(t, r, kind{heartbeatTimeout: time.Duration(ref.Failover)},
+		result, err := execute(t, r, time.Duration(ref.Failover),
 			func(ctx context.Context, w *worker) (protocol.KeyResult, error) { return w.engine.ApplyQueue(ctx, in) })
 		switch {
 		case err != nil:
@@ -108,8 +84,7 @@ func (t *temporal) sequenceKey(r *run, ref protocol.Ref, key protocol.Key) {
 			r.sleep(wait.Backoff(failures, 250*time.Millisecond, longestSleep))
 		case result.Outcome == protocol.Blocked:
 			last, failures = result, 0
-			pause := wait.Backoff(int(result.Failures), 250*time.Millisecond, longestSleep)
-			r.sleep(max(pause, time.Duration(result.RetryAfter)))
+			r.sleep(time.Duration(max(result.Pause, result.RetryAfter)))
 		case result.Outcome != protocol.Again:
 			return
 		}
@@ -127,7 +102,7 @@ type detector struct {
 // step makes two attempts, as the detector's retry policy does.
 func step[In, Out any](d *detector, in In, method func(*engine.Engine, context.Context, In) (Out, error)) (out Out, err error) {
 	for range 2 {
-		out, err = execute(d.temporal, d.run, kind{heartbeatTimeout: time.Duration(d.Term.Failover)},
+		out, err = execute(d.temporal, d.run, time.Duration(d.Term.Failover),
 			func(ctx context.Context, w *worker) (Out, error) { return method(w.engine, ctx, in) })
 		if err == nil || errors.Is(err, metadata.ErrSuperseded) {
 			break
@@ -141,7 +116,7 @@ func (t *temporal) detectPartitions(r *run, begin activity[protocol.Began]) {
 	d := &detector{temporal: t, run: r, recheck: true}
 	var err error
 	for range 4 {
-		d.Began, err = execute(t, r, kind{heartbeatTimeout: longestSleep}, begin)
+		d.Began, err = execute(t, r, longestSleep, begin)
 		if err == nil {
 			break
 		}
@@ -245,7 +220,7 @@ func (d *detector) scheduleNew() error {
 			return metadata.ErrSuperseded
 		}
 		d.Cursor = group.CreatedAt
-		d.startChildren(d.Term.Ref, protocol.Orphans{Partitions: group.Partitions, Shards: group.Shards})
+		d.startChildren(d.Term.Ref, protocol.Orphans{Shards: group.Shards})
 	}
 	return nil
 }

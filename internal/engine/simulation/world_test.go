@@ -12,11 +12,11 @@ import (
 	"go.opentelemetry.io/otel/metric/noop"
 	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/metadata"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/rowstore/memory"
-	"github.com/tideline-cdc/tideline/internal/status"
+	"github.com/tideline-cdc/tideline/internal/store/memory"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/telemetry"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )

@@ -20,7 +20,6 @@ var Driver = sink.Driver{
 	Open:           sink.Opener(Open),
 	NoTransactions: "BigQuery commits each table's rows separately, so a query would see parts of a transaction",
 	Sorts:          true,
-	Yields:         true,
 }
 
 func changelogPattern(s tideline.SinkConfig) string { return cmp.Or(s.Changelog, "{table}_changelog") }

@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/naming"
+	"github.com/tideline-cdc/tideline/internal/sink/temporal"
 )
 
 // ErrUnknownType means that no built-in sink has the type.
@@ -33,21 +33,14 @@ func ByType(sinkType string) (sink.Driver, bool) {
 	return sink.Driver{}, false
 }
 
-// Find returns the driver of the sink that config describes, unless that is a user's own.
-func Find(config tideline.SinkConfig) (sink.Driver, bool) {
+// Open opens the sink that config describes. Only the temporal sink needs the connection.
+func Open(ctx context.Context, env sink.Env, connection temporal.Connection, config tideline.SinkConfig) (tideline.Sink, error) {
 	driver, ok := ByType(config.Type)
-	own := tideline.SinkConfig{Type: config.Type, Timeout: config.Timeout, Naming: config.Naming, Options: config.Options}
-	if driver.Yields && reflect.DeepEqual(config, own) {
-		return sink.Driver{}, false
-	}
-	return driver, ok
-}
-
-// Open opens the sink that config describes.
-func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (tideline.Sink, error) {
-	driver, ok := Find(config)
 	if !ok {
 		return nil, fmt.Errorf("%w %q", ErrUnknownType, config.Type)
+	}
+	if driver.Type == temporal.Driver.Type {
+		driver.Open = sink.Opener(connection.Open)
 	}
 	return naming.Open(ctx, env, config, driver.Open)
 }
@@ -60,7 +53,7 @@ func IsTable(sinkType string) bool {
 
 // Destination is [sink.Driver.Destination], or the type of a user's own sink.
 func Destination(config tideline.SinkConfig) string {
-	if driver, ok := Find(config); ok {
+	if driver, ok := ByType(config.Type); ok {
 		return driver.Destination(config)
 	}
 	return config.Type

@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -11,7 +12,7 @@ import (
 
 func TestAnUnknownTypeIsLeftToTheCaller(t *testing.T) {
 	config := tideline.SinkConfig{Type: "mine", Options: map[string]string{"password": "hunter2"}}
-	_, err := Open(t.Context(), sink.Env{}, config)
+	_, err := Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
 	require.ErrorIs(t, err, ErrUnknownType)
 	require.False(t, IsTable(config.Type))
 	require.Equal(t, "mine", Destination(config))
@@ -37,7 +38,7 @@ func TestBadSettingsAreNamedWithoutSecrets(t *testing.T) {
 		"passfile":                {Type: "postgres", URL: database + "?passfile=x"},
 		"TIDELINE_SECRET_UNSET":   {Type: "postgres", URL: database, PasswordSecret: "unset"},
 	} {
-		opened, err := Open(t.Context(), sink.Env{}, config)
+		opened, err := Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
 		require.True(t, opened == nil, hint)
 		require.Equal(t, tideline.NeedsOperator, sink.Classify(err).Class, hint)
 		require.Contains(t, sink.Classify(err).Hint, hint)

@@ -21,10 +21,10 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
-func prepareSpanner(dialect spannerdb.Dialect) func(*fixture) {
+func prepareSpanner(dialect schema.Dialect) func(*fixture) {
 	return func(f *fixture) {
 		spannerServer.await(f.T)
 		name, err := spannerEmulator.CreateDatabase(f.ctx, f.id, dialect)

@@ -11,14 +11,13 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // viewIsRight runs the view that the sink made, over the rows that it wrote.
 // The engine is the Spanner emulator's, which has the same language as BigQuery.
 func viewIsRight(w warehouse) {
 	spannerServer.await(w.T)
-	database, err := spannerEmulator.CreateDatabase(w.ctx, w.id, spannerdb.GoogleSQL)
+	database, err := spannerEmulator.CreateDatabase(w.ctx, w.id, schema.GoogleSQL)
 	require.NoError(w, err)
 	db, err := spannerEmulator.Client(w.ctx, database)
 	require.NoError(w, err)

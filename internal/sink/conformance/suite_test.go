@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"fmt"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"io"
 	"slices"
 	"strings"
@@ -17,7 +18,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // A backend gives a fixture an empty destination of its own.
@@ -44,7 +44,7 @@ var (
 func TestSinks(t *testing.T) {
 	// Lanes run at once. The backends of a lane share a link, which cases cut.
 	lanes := [][]backend{
-		{{"spanner", prepareSpanner(spannerdb.GoogleSQL)}, {"spanner-pg", prepareSpanner(spannerdb.PostgreSQL)}},
+		{{"spanner", prepareSpanner(schema.GoogleSQL)}, {"spanner-pg", prepareSpanner(schema.PostgreSQL)}},
 		{{"postgres", preparePostgres}}, {{"bigtable", prepareBigtable}}, {{"firestore", prepareFirestore}},
 		{{"pubsub", preparePubSub}}, {{"jsonl", prepareJSONL}, {"webhook", prepareWebhook}},
 	}
@@ -77,11 +77,12 @@ type fixture struct {
 	ctx     context.Context
 	backend string
 	// id is unique, and valid as the name of a database, table or topic.
-	id     string
-	env    sink.Env
-	source *source
-	config tideline.SinkConfig
-	opened tideline.Sink
+	id       string
+	env      sink.Env
+	temporal temporalsink.Connection
+	source   *source
+	config   tideline.SinkConfig
+	opened   tideline.Sink
 
 	// cut begins an outage.
 	cut func() (restore func())
@@ -115,7 +116,7 @@ func (f *fixture) open() tideline.Sink {
 	f.Helper()
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()
-	s, err := builtin.Open(ctx, f.env, f.config)
+	s, err := builtin.Open(ctx, f.env, f.temporal, f.config)
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, s.(io.Closer).Close()) })
 	return s

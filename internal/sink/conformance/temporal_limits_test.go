@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,7 +34,7 @@ func onLimitedTemporal(t *testing.T, limit string, observe call) *fixture {
 		require.NoError(f, err)
 		f.Cleanup(server.Stop)
 		f.env.Pipeline = f.id
-		f.env.Temporal = sink.Temporal{Client: f.dialTemporal(server.Addr, observe), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
+		f.temporal = temporalsink.Connection{Client: f.dialTemporal(server.Addr, observe), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
 		f.config = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: f.id, Signal: "changed", Payload: "change"}
 	}})
 }
@@ -66,7 +67,7 @@ func TestARowIsHeldBeforeTemporalTerminatesItsWorkflow(t *testing.T) {
 	f.write(insert(2, 1, user("Bo", "Bern")))
 
 	var handled sync.Map
-	w := worker.New(f.env.Temporal.Client, f.id, worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
+	w := worker.New(f.temporal.Client, f.id, worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
 	w.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
 		signals := workflow.GetSignalChannel(ctx, "changed")
 		for signals.Len() > 0 || !workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
@@ -100,7 +101,7 @@ func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 	f.fails(err, tideline.BadChange, "terminated", "reset")
 
 	named := strings.TrimPrefix(sink.Classify(err).Err.Error(), "workflow ")
-	_, err = f.env.Temporal.Client.WorkflowService().DeleteWorkflowExecution(f.ctx, &workflowservice.DeleteWorkflowExecutionRequest{
+	_, err = f.temporal.Client.WorkflowService().DeleteWorkflowExecution(f.ctx, &workflowservice.DeleteWorkflowExecutionRequest{
 		Namespace: client.DefaultNamespace, WorkflowExecution: &common.WorkflowExecution{WorkflowId: named},
 	})
 	require.NoError(t, err)
@@ -156,7 +157,7 @@ func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 	for tasks := 0; tasks < 2*limit || starts.Load() < 4*limit; {
 		require.NoError(t, f.ctx.Err(), "%d polls got a task", tasks)
 		ctx, cancel := context.WithTimeout(f.ctx, time.Minute)
-		task, err := f.env.Temporal.Client.WorkflowService().PollWorkflowTaskQueue(ctx, poll)
+		task, err := f.temporal.Client.WorkflowService().PollWorkflowTaskQueue(ctx, poll)
 		cancel()
 		if err != nil {
 			time.Sleep(50 * time.Millisecond)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"log/slog"
 	"slices"
 	"strings"
@@ -75,7 +76,7 @@ func (f *fixture) dialTemporal(addr string, intercept call) client.Client {
 func prepareTemporal(f *fixture) {
 	direct := f.dialTemporal(temporalServer.await(f.T).Addr, nil)
 	f.env.Pipeline = f.id
-	f.env.Temporal = sink.Temporal{Client: f.dialTemporal(temporalServer.link.addr(), nil), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
+	f.temporal = temporalsink.Connection{Client: f.dialTemporal(temporalServer.link.addr(), nil), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
 	f.config = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: f.id, Signal: "changed", Payload: "change"}
 	f.cut = temporalServer.link.cut
 	w := worker.New(direct, f.id, worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
@@ -131,7 +132,7 @@ var temporalPromises = []promise{
 	{"a change starts one workflow, however often it comes", onTemporal, startsOnce},
 	{"the retry of a failed write repeats no signal", onTemporal, func(f *fixture) {
 		var calls atomic.Int64
-		f.env.Temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
+		f.temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
 			if _, ok := request.(*workflowservice.SignalWithStartWorkflowExecutionRequest); ok && calls.Add(1) == 7 {
 				return serviceerror.NewPermissionDenied("no", "")
 			}
@@ -147,8 +148,8 @@ var temporalPromises = []promise{
 	}},
 	{"a signal that was given up on does not land behind a newer one", onTemporal, func(f *fixture) {
 		var late *workflowservice.SignalWithStartWorkflowExecutionRequest
-		direct := f.env.Temporal.Client
-		f.env.Temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
+		direct := f.temporal.Client
+		f.temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
 			if signal, ok := request.(*workflowservice.SignalWithStartWorkflowExecutionRequest); ok && late == nil {
 				late = signal
 				return serviceerror.NewDeadlineExceeded("no answer")
@@ -173,7 +174,7 @@ var temporalPromises = []promise{
 	}},
 	{"a rate limit slows a write, and does not fail it", onTemporal, func(f *fixture) {
 		var calls atomic.Int64
-		f.env.Temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
+		f.temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
 			if _, ok := request.(*workflowservice.SignalWithStartWorkflowExecutionRequest); ok && calls.Add(1) <= 2 {
 				return serviceerror.NewResourceExhausted(enums.RESOURCE_EXHAUSTED_CAUSE_APS_LIMIT, "namespace rate limit exceeded")
 			}
@@ -194,7 +195,7 @@ var temporalPromises = []promise{
 
 func startsOnce(f *fixture) {
 	f.config.Signal, f.config.Payload, f.config.Workflow = "", "", "Echo"
-	c := f.env.Temporal.Client
+	c := f.temporal.Client
 	changes := []tideline.Change{insert(1, 1, user(planted, "Oslo")), remove(1, 2)}
 	runs := func() (ids []string) {
 		for i, change := range changes {
@@ -216,7 +217,7 @@ func startsOnce(f *fixture) {
 
 func startsOnlyWhatIsAllowed(f *fixture) {
 	open := func(namespace, queue, workflow string) error {
-		_, err := builtin.Open(f.ctx, f.env, tideline.SinkConfig{Type: "temporal", Namespace: namespace, TaskQueue: queue, Workflow: workflow})
+		_, err := builtin.Open(f.ctx, f.env, f.temporal, tideline.SinkConfig{Type: "temporal", Namespace: namespace, TaskQueue: queue, Workflow: workflow})
 		return err
 	}
 	f.fails(open("other", "q", "W"), tideline.NeedsOperator, "other/q/W", "TIDELINE_TEMPORAL_ALLOW")
@@ -233,7 +234,7 @@ func startsOnlyWhatIsAllowed(f *fixture) {
 
 	f.config.Namespace, f.config.Signal = f.id, ""
 	f.fails(f.check(), tideline.NeedsOperator, f.id, "does not exist")
-	service := f.env.Temporal.Client.WorkflowService()
+	service := f.temporal.Client.WorkflowService()
 	_, err := service.RegisterNamespace(f.ctx, &workflowservice.RegisterNamespaceRequest{Namespace: f.id, WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour)})
 	require.NoError(f, err)
 	change := insert(1, 1, user("Ann", "Oslo"))

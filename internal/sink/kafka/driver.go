@@ -30,7 +30,6 @@ var Driver = sink.Driver{
 		return []string{s.PasswordSecret, s.CASecret, s.CertificateSecret}
 	},
 	NoTransactions: "Kafka keeps order only within a partition, and a transaction's rows go to several",
-	Yields:         true,
 }
 
 const (

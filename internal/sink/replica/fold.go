@@ -59,8 +59,8 @@ func (r *Row) Fold(stored Version) Write {
 	write := Write{Version: stored}
 	// deleted is the write as of the delete that ended the row, if no insert came since.
 	var deleted Write
-	// A row that was inserted or removed is another than the one that the target has.
-	var isAnother bool
+	// A row that was inserted, removed or missing is another than the one that the target has.
+	isAnother := r.repaired
 	var clears []string
 	for _, s := range r.steps {
 		var isNew bool

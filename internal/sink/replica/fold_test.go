@@ -234,3 +234,14 @@ func TestDamagedValuesAreRefusedAndNotCutShort(t *testing.T) {
 func TestSplitKeepsOrderAndLimit(t *testing.T) {
 	require.Equal(t, [][]int{{9}, {1, 4}, {3}, {7}, {2, 3}}, Split([]int{9, 1, 4, 3, 7, 2, 3}, 5, func(n int) int { return n }))
 }
+
+func TestARowThatIsDeletedAndThenRepairedKeepsNothingOfTheOldOne(t *testing.T) {
+	source := &oneRow{row: changeAt(100, "read", tideline.Insert, content{"A": json.RawMessage(`"read"`)})}
+	source.row.Snapshot = true
+	update := changeAt(2, "after an insert that was skipped", tideline.Update, content{"A": Null})
+	update.Partial = true
+	folded := target{row: content{ownColumn: json.RawMessage(`"of the old row"`)}}
+	batch := []tideline.Change{changeAt(1, "delete", tideline.Delete, nil), update}
+	require.NoError(t, Rules{env: sink.Env{Source: source}}.Apply(t.Context(), batch, folded.attempt))
+	require.Equal(t, content{"A": json.RawMessage(`"read"`)}, folded.row)
+}

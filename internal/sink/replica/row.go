@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A Row is one key's share of a write.

@@ -10,9 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
-	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
 // describeTable works in both dialects. It is one query so that it sees one
@@ -38,7 +38,7 @@ WHERE c.constraint_type = 'FOREIGN KEY' AND c.enforced = 'YES'
 ORDER BY place, name`
 
 func (c *connection) defaultSchema() string {
-	if c.dialect == spannerdb.PostgreSQL {
+	if c.dialect == schema.PostgreSQL {
 		return "public"
 	}
 	return ""
@@ -46,7 +46,7 @@ func (c *connection) defaultSchema() string {
 
 // spell returns the database's spelling of a name, which may have a schema in front.
 func (c *connection) spell(name string) string {
-	if c.dialect != spannerdb.PostgreSQL {
+	if c.dialect != schema.PostgreSQL {
 		return name
 	}
 	if namespace, short, qualified := strings.Cut(name, "."); qualified {
@@ -76,7 +76,7 @@ func (c *connection) stored(namespace, table string) string {
 
 // list runs a query about a table, and returns each value as text.
 func (c *connection) list(ctx context.Context, query, table string) ([][]string, error) {
-	if c.dialect == spannerdb.PostgreSQL {
+	if c.dialect == schema.PostgreSQL {
 		query = strings.ReplaceAll(query, "$true", "'YES'")
 	} else {
 		query = strings.NewReplacer("$true", "TRUE", "$", "@p").Replace(query)

@@ -40,10 +40,10 @@ func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
 	return isArray == storesArray && slices.Contains(holders(replica.Scalar(t)), replica.Scalar(stored))
 }
 
-func versionsDDL(dialect spannerdb.Dialect) string {
+func versionsDDL(dialect schema.Dialect) string {
 	format := "CREATE TABLE %s (digest BYTES(20) NOT NULL, version STRING(MAX) NOT NULL, deleted_at TIMESTAMP) " +
 		"PRIMARY KEY (digest), ROW DELETION POLICY (OLDER_THAN(deleted_at, INTERVAL %d DAY))"
-	if dialect == spannerdb.PostgreSQL {
+	if dialect == schema.PostgreSQL {
 		format = "CREATE TABLE %s (digest bytea PRIMARY KEY, version varchar NOT NULL, deleted_at timestamptz) " +
 			"TTL INTERVAL '%d days' ON deleted_at"
 	}
@@ -53,7 +53,7 @@ func versionsDDL(dialect spannerdb.Dialect) string {
 func (d *database) CreateVersions(ctx context.Context) error {
 	c, err := d.connect(ctx)
 	if status.Code(err) == codes.NotFound {
-		err = spannerdb.Create(ctx, d.Name, []string{versionsDDL(spannerdb.GoogleSQL)})
+		err = spannerdb.Create(ctx, d.Name, []string{versionsDDL(schema.GoogleSQL)})
 		if status.Code(err) == codes.PermissionDenied {
 			return sink.NeedsOperator(err, "the worker may not create Spanner database %q; create it", d.Name)
 		}
@@ -73,7 +73,7 @@ func (d *database) Create(ctx context.Context, table schema.Table) error {
 func (d *database) CheckCreate(ctx context.Context, table schema.Table) error {
 	c, err := d.connect(ctx)
 	if status.Code(err) == codes.NotFound { // CreateVersions makes it, in this dialect
-		_, err := (&connection{dialect: spannerdb.GoogleSQL}).createTable(table)
+		_, err := (&connection{dialect: schema.GoogleSQL}).createTable(table)
 		return err
 	} else if err != nil {
 		return d.ClassifyCheck(err)
@@ -136,12 +136,12 @@ func (c *connection) createTable(table schema.Table) (string, error) {
 	key := make([]string, len(table.PrimaryKey))
 	for i, name := range table.PrimaryKey {
 		// The PostgreSQL dialect has only ascending keys.
-		if key[i] = c.quote(name); c.dialect == spannerdb.GoogleSQL && slices.Contains(table.Descending, name) {
+		if key[i] = c.quote(name); c.dialect == schema.GoogleSQL && slices.Contains(table.Descending, name) {
 			key[i] += " DESC"
 		}
 	}
 	format := "CREATE TABLE %s (%s) PRIMARY KEY (%s)"
-	if c.dialect == spannerdb.PostgreSQL {
+	if c.dialect == schema.PostgreSQL {
 		format = "CREATE TABLE %s (%s, PRIMARY KEY (%s))"
 		if len(key) == 0 {
 			return "", sink.NeedsOperator(nil, "table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)

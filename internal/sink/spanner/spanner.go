@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/sink/replica/catalog"
@@ -85,7 +86,7 @@ type database struct {
 
 type connection struct {
 	*spannerdb.DB
-	dialect spannerdb.Dialect
+	dialect schema.Dialect
 }
 
 // connect keeps a client only once it has worked, since one that was opened

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink/replica"
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
@@ -40,14 +41,14 @@ func holders(t tideline.Type) []tideline.Type {
 }
 
 // declare returns the SQL type of a new column.
-func declare(dialect spannerdb.Dialect, t tideline.Type, key bool) string {
+func declare(dialect schema.Dialect, t tideline.Type, key bool) string {
 	_, isArray := t.Element()
 	candidates := holders(replica.Scalar(t))
 	if candidates[0] == tideline.TypeUUID && spannerdb.OnEmulator() { // the emulator has no UUID
 		candidates = candidates[1:]
 	}
 	name := string(candidates[0])
-	if dialect == spannerdb.GoogleSQL {
+	if dialect == schema.GoogleSQL {
 		if candidates[0] == tideline.TypeString || candidates[0] == tideline.TypeBytes {
 			name += "(MAX)"
 		}
@@ -72,9 +73,9 @@ func declare(dialect spannerdb.Dialect, t tideline.Type, key bool) string {
 var typeArguments = regexp.MustCompile(`\([^)]*\)| vector length \d+|<[^<>]*\.[^<>]*>`)
 
 // parseType reads the information schema's spanner_type.
-func parseType(dialect spannerdb.Dialect, text string) tideline.Type {
+func parseType(dialect schema.Dialect, text string) tideline.Type {
 	text = typeArguments.ReplaceAllString(text, "")
-	if dialect == spannerdb.GoogleSQL {
+	if dialect == schema.GoogleSQL {
 		return tideline.Type(text)
 	}
 	if element, isArray := strings.CutSuffix(text, "[]"); isArray {

@@ -26,7 +26,7 @@ type target struct{ namespace, taskQueue, workflow string }
 // allow refuses a target that the worker does not permit. With no list it
 // permits its own namespace, where whoever starts a pipeline can start any
 // workflow already.
-func (t target) allow(worker sink.Temporal) error {
+func (t target) allow(worker Connection) error {
 	ownQueue := func(queue string) bool { return t.taskQueue == queue || t.taskQueue == protocol.ReadQueue(queue) }
 	if ownQueue(worker.TaskQueue) || ownQueue(protocol.DefaultTaskQueue) || strings.HasPrefix(t.taskQueue, systemQueues) {
 		return sink.NeedsOperator(nil, "sink.taskQueue: %q belongs to Tideline or Temporal; give your workflow a task queue of its own", t.taskQueue)

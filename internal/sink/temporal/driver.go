@@ -7,7 +7,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
-// Driver describes the sink of type temporal.
+// Driver describes the sink of type temporal. Only that of a real [Connection] opens.
 var Driver = sink.Driver{
 	Type:   "temporal",
 	Fields: []string{"workflow", "taskQueue", "namespace", "signal", "payload", "rate", "naming"},
@@ -24,9 +24,8 @@ var Driver = sink.Driver{
 	// Workflow IDs are unique within a namespace, so only that and the
 	// workflow's type say where the changes have gone.
 	Destination:    func(s tideline.SinkConfig) string { return "temporal " + path.Join(s.Namespace, s.Workflow) },
-	Open:           sink.Opener(Open),
+	Open:           sink.Opener(Connection{}.Open),
 	NoTransactions: "each change goes to a workflow of its own or of its row, and workflows run independently",
-	Yields:         true,
 }
 
 // Some of Temporal's SQL stores cut names at 255 bytes.

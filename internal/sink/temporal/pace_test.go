@@ -72,8 +72,8 @@ func (c *counted) ExecuteWorkflow(context.Context, client.StartWorkflowOptions, 
 func TestAWriteTooLargeForTheRateSaysSoAndItsRetryGoesOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := new(counted)
-		env := sink.Env{Temporal: sink.Temporal{Client: server, Namespace: "default", TaskQueue: "capture"}}
-		s, err := Open(t.Context(), env, tideline.SinkConfig{Workflow: "Row", TaskQueue: "rows", Rate: 10})
+		worker := Connection{Client: server, Namespace: "default", TaskQueue: "capture"}
+		s, err := worker.Open(t.Context(), sink.Env{}, tideline.SinkConfig{Workflow: "Row", TaskQueue: "rows", Rate: 10})
 		require.NoError(t, err)
 		changes := make([]tideline.Change, 400)
 		for i := range changes {

@@ -61,21 +61,27 @@ type Sink struct {
 	refused map[replica.Digest]bool
 }
 
+// A Connection is a worker's. It has no Client where there is none.
+type Connection struct {
+	Client               client.Client
+	Namespace, TaskQueue string
+}
+
 // Open returns a sink on the worker's connection.
-func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, error) {
+func (worker Connection) Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, error) {
 	s := &Sink{
-		target:   target{cmp.Or(config.Namespace, env.Temporal.Namespace), config.TaskQueue, config.Workflow},
+		target:   target{cmp.Or(config.Namespace, worker.Namespace), config.TaskQueue, config.Workflow},
 		pipeline: env.Pipeline, signal: config.Signal, wholeChange: config.Payload == "change",
-		client: env.Temporal.Client, calls: semaphore.NewWeighted(concurrentCalls), pace: newPace(config.Rate),
+		client: worker.Client, calls: semaphore.NewWeighted(concurrentCalls), pace: newPace(config.Rate),
 		accepted: make(map[string]bool), refused: make(map[replica.Digest]bool),
 	}
 	if s.client == nil {
 		return nil, sink.Transient(nil, "there is no connection to Temporal")
 	}
-	if err := s.allow(env.Temporal); err != nil {
+	if err := s.allow(worker); err != nil {
 		return nil, err
 	}
-	if s.borrowed = s.namespace == env.Temporal.Namespace; s.borrowed {
+	if s.borrowed = s.namespace == worker.Namespace; s.borrowed {
 		return s, nil
 	}
 	var err error

@@ -1,0 +1,92 @@
+// Package connect gives the engine a pipeline's real source, stream and sink.
+// Before it does, it brings what is stored into the pipeline's present shape, and
+// sets up the guards that keep masked and excluded data back.
+package connect
+
+import (
+	"context"
+	"log/slog"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/preflight"
+	"github.com/tideline-cdc/tideline/internal/engine"
+	"github.com/tideline-cdc/tideline/internal/replica/drift"
+	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
+	"github.com/tideline-cdc/tideline/internal/stream/wire"
+)
+
+// A Connector is one worker's.
+type Connector struct {
+	// Worker is the worker's identity in Temporal.
+	Worker string
+	// SinksOn returns the sinks of the pipelines of a task queue.
+	SinksOn func(taskQueue string) preflight.Sinks
+	Logger  *slog.Logger
+
+	// reporting has one goroutine for each term that the worker cannot serve.
+	reporting singleflight.Group
+}
+
+// A link is one connection.
+type link struct {
+	*Connector
+	engine.Call
+	db        *source.Database
+	isReplica bool
+}
+
+// Connect is [engine.Config.Connect].
+func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Connection, error) {
+	p := call.Pipeline
+	baseline, err := drift.Load(ctx, call.Store, p.Pipeline)
+	if err != nil {
+		return engine.Connection{}, err
+	}
+	db, err := source.Open(ctx, p.Settings.Source)
+	if err != nil {
+		return engine.Connection{}, err
+	}
+	driver, _ := builtin.ByType(p.Settings.Sink.Type)
+	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica}
+	err = l.ensureShape()
+	if err == nil {
+		err = baseline.Withhold(db, p.Settings.Source)
+	}
+	if err != nil {
+		db.Close()
+		return engine.Connection{}, err
+	}
+	if l.isReplica {
+		drift.RecordEarlyCopies(db, call.Store, p.Term)
+	}
+	notes := func() metadata.SourceNotes { return call.Notes().Source }
+	guard := drift.NewGuard(db, p.Settings, baseline.Baseline, notes)
+	return engine.Connection{
+		Stream: wire.NewClient(db.Shape().Widen(db.Config()), p.Form),
+		Source: rows{db},
+		Shape: func(ctx context.Context, changes []rowcodec.Change) ([]rowcodec.Change, error) {
+			first := &changes[0]
+			if err := guard.Check(ctx, first.Table, first.Columns, first.CommitTime); err != nil {
+				return nil, err
+			}
+			return db.Shape().Apply(changes, l.isReplica)
+		},
+		Decide: func(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
+			return db.Decide(ctx, changes, l.isReplica)
+		},
+		OpenSink:  l.openSink,
+		IsReplica: l.isReplica,
+		Attend:    l.keepErasing,
+		Close:     db.Close,
+	}, nil
+}
+
+func (l *link) openSink(ctx context.Context, hooks sink.Hooks) (tideline.Sink, error) {
+	return l.SinksOn(l.TaskQueue).Open(ctx, l.Pipeline.Pipeline, l.Pipeline.Settings, l.db, hooks)
+}

@@ -1,0 +1,72 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/tideline-cdc/tideline/internal/engine"
+	"github.com/tideline-cdc/tideline/internal/engine/lane"
+	"github.com/tideline-cdc/tideline/internal/replica/reshape"
+	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
+	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/wait"
+)
+
+// This file is the part of a start that makes new filters and masks hold for what is stored already.
+
+// prepareShape comes before the new term. It returns how long the last term's
+// workers may still deliver in another shape once that has begun.
+func (in *Inspection) prepareShape(ctx context.Context, store *metadata.Store, name string) (overlap time.Duration, err error) {
+	last, err := store.Pipeline(ctx, name)
+	if errors.Is(err, metadata.ErrNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	// Another key is no fault of the file, and the worker that gets the next attempt may have the right one.
+	if err := reshape.CheckKey(ctx, store, last, in.Settings.Source, in.Source.Shape()); err != nil {
+		return 0, err
+	}
+	differs, err := reshape.Prepare(ctx, store, last, in.Settings.Source)
+	if differs && last.State == metadata.Running { // its detector was terminated, and waited for nobody
+		overlap = engine.OrderDelay + lane.DrainTimeout
+	}
+	return overlap, err
+}
+
+// applyShape returns once nothing that the settings keep back is in the metadata
+// database or on its way to the sink, and a replica is being rid of it.
+func (in *Inspection) applyShape(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, overlap time.Duration) error {
+	if err := wait.Sleep(ctx, overlap); err != nil {
+		return err
+	}
+	if err := reshape.Ensure(ctx, store, p, in.Source); err != nil {
+		return err
+	}
+	return reshape.Refill(ctx, store, p, func(tables []string) (time.Time, error) {
+		now, err := in.Source.Now(ctx)
+		if err != nil {
+			return now, err
+		}
+		return now, in.backfill(ctx, store, p, tables, now)
+	})
+}
+
+func (in *Inspection) backfill(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, names []string, now time.Time) error {
+	tables, err := in.Source.TablesAt(ctx, now, "")
+	if err != nil {
+		return err
+	}
+	tables = slices.DeleteFunc(tables, func(t schema.Table) bool { return !schema.Among(names, t.Name) })
+	return store.AddTasks(ctx, p.Term, snapshot.BackfillTasks(p.Settings, tables, now), func(n *metadata.Notes) {
+		if n.Backfills == nil {
+			n.Backfills = make(map[string]time.Time)
+		}
+		for _, table := range tables {
+			n.Backfills[table.Name] = now
+		}
+	})
+}

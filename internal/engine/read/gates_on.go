@@ -1,0 +1,5 @@
+//go:build !nogate
+
+package read
+
+const hasGates = true

@@ -1,0 +1,75 @@
+package read
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tideline-cdc/tideline/internal/engine/read/checkpoint"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+)
+
+// unassignedPoll is how long a partition that another worker has announced may wait for
+// its shard to notice.
+const unassignedPoll = 500 * time.Millisecond
+
+// unassigned is the partitions that no shard has, and the shards' rows, in one read for
+// all of a worker's shards.
+type unassigned struct {
+	runner  *Runner
+	reading *semaphore.Weighted
+
+	mu sync.Mutex
+	// latest is good until fresh ends.
+	latest *metadata.Survey
+	fresh  context.Context
+	expire context.CancelFunc
+}
+
+func newUnassigned(r *Runner) *unassigned {
+	u := &unassigned{runner: r, reading: semaphore.NewWeighted(1)}
+	u.fresh, u.expire = context.WithCancel(context.Background())
+	u.expire()
+	return u
+}
+
+// get returns a recent survey, which must not be changed. stale is closed when another is due.
+func (u *unassigned) get(ctx context.Context) (survey *metadata.Survey, stale <-chan struct{}, err error) {
+	if err := u.reading.Acquire(ctx, 1); err != nil {
+		return nil, nil, err
+	}
+	defer u.reading.Release(1)
+	if u.fresh.Err() == nil {
+		return u.latest, u.fresh.Done(), nil
+	}
+	u.mu.Lock()
+	u.fresh, u.expire = context.WithCancel(context.Background())
+	u.mu.Unlock()
+
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, checkpoint.CommitTimeout)
+	defer cancel()
+	if u.latest, err = u.runner.store.Reading(ctx, u.runner.pipeline); err != nil {
+		u.expire()
+		return nil, nil, err
+	}
+	// Thousands of a snapshot's chunks take a while to read, so that is done less often.
+	time.AfterFunc(max(unassignedPoll, 5*time.Since(began)), u.expire)
+	elsewhere := 0
+	for _, shard := range u.latest.Shards {
+		if shard.Worker != u.runner.Worker {
+			elsewhere += int(shard.Partitions)
+		}
+	}
+	u.runner.committer.CountElsewhere(elsewhere)
+	return u.latest, u.fresh.Done(), nil
+}
+
+// invalidate says that this worker has left, taken or finished unassigned partitions.
+func (u *unassigned) invalidate() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.expire()
+}

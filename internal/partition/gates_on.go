@@ -1,5 +1,0 @@
-//go:build !nogate
-
-package partition
-
-const gatesHold = true

@@ -1,0 +1,71 @@
+package drift
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
+)
+
+// A Stored is a pipeline's baseline as the metadata database has it.
+type Stored struct {
+	Baseline
+	text string
+}
+
+// Load returns the pipeline's baseline, or the zero one if it has none yet.
+func Load(ctx context.Context, store *metadata.Store, pipeline string) (stored Stored, err error) {
+	if stored.text, err = store.Baseline(ctx, pipeline); err != nil || stored.text == "" {
+		return stored, err
+	}
+	if err := json.Unmarshal([]byte(stored.text), &stored.Baseline); err != nil {
+		return stored, fmt.Errorf("the stored outline of the source's schema: %w", err)
+	}
+	return stored, nil
+}
+
+// Replace stores the next baseline, and its findings for status to show. also
+// makes further changes to the notes in the same commit.
+func (s Stored) Replace(ctx context.Context, store *metadata.Store, term metadata.Term, next Baseline, also func(*metadata.Notes)) error {
+	// mostFindings keeps the notes small. The rest show as these are mended.
+	const mostFindings = 20
+	text, err := json.Marshal(next)
+	if err != nil {
+		return err
+	}
+	var findings []metadata.Finding
+	for _, found := range next.Findings(term.Pipeline) {
+		finding := metadata.Finding{Text: found.Text}
+		if found.Kind == Backfill {
+			finding.Backfill = found.Table
+		}
+		findings = append(findings, finding)
+	}
+	return store.ReplaceBaseline(ctx, term, s.text, string(text), func(n *metadata.Notes) {
+		n.Findings = findings[:min(len(findings), mostFindings)]
+		n.Source = next.Notes()
+		also(n)
+	})
+}
+
+// Notes returns what status and the other workers' guards need of the baseline.
+func (b Baseline) Notes() metadata.SourceNotes {
+	return metadata.SourceNotes{
+		Retention: b.Retention, Notices: b.Notices(),
+		Changed: b.Changed, Digest: b.digest(), Refused: b.refused(), Twins: b.Twins, Seen: b.Seen, Blind: b.Blind,
+	}
+}
+
+// digest tells apart baselines that differ in their watched tables or columns.
+func (b Baseline) digest() string {
+	sum := sha256.New()
+	for _, name := range sortedKeys(b.Tables) {
+		if watched := b.Tables[name].Watched; len(watched) > 0 {
+			_, _ = fmt.Fprintln(sum, name, watched) // a hash takes all
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil)[:8])
+}

@@ -1,0 +1,96 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tideline-cdc/tideline/internal/store/rowstore"
+)
+
+// A fact is a named text that lasts until its pipeline is deleted.
+type fact struct{ Value string }
+
+const (
+	baselineFact = "baseline"
+	sinkFacts    = "sink/"
+)
+
+func readFact(ctx context.Context, txn rowstore.Reader, pipeline, name string) (value string, found bool, err error) {
+	row, err := one[fact](ctx, txn, factsTable, rowstore.Key{pipeline, name})
+	if errors.Is(err, ErrNotFound) {
+		return "", false, nil
+	}
+	return row.Value, err == nil, err
+}
+
+func writeFact(txn rowstore.Txn, pipeline, name, value string) error {
+	return txn.Write(rowstore.Upsert(factsTable, cells{"Pipeline": pipeline, "Name": name, "Value": value}))
+}
+
+// Remember stores a sink's value under a name unless one is there, and returns the one that is.
+func (s *Store) Remember(ctx context.Context, term Term, name, value string) (stored string, err error) {
+	err = s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) (err error) {
+		var found bool
+		if stored, found, err = readFact(ctx, forUpdate{txn}, term.Pipeline, sinkFacts+name); found || err != nil {
+			return err
+		}
+		stored = value
+		return writeFact(txn, term.Pipeline, sinkFacts+name, value)
+	})
+	return stored, err
+}
+
+// Baseline returns what was last seen of the source's schema, or "" if nothing was.
+func (s *Store) Baseline(ctx context.Context, pipeline string) (string, error) {
+	return readBaseline(ctx, s.db.Snapshot(), pipeline)
+}
+
+// baselinePiece is under Spanner's 2,621,440 characters a string, which the outline
+// of 5,000 tables can pass.
+const baselinePiece = 1 << 20
+
+// baselineRows are the fact and its further pieces, "baseline#0001" and so on.
+func baselineRows(pipeline string) rowstore.KeySet {
+	return rowstore.Range{Start: rowstore.Key{pipeline, baselineFact}, End: rowstore.Key{pipeline, baselineFact + "$"}}
+}
+
+func readBaseline(ctx context.Context, txn rowstore.Reader, pipeline string) (string, error) {
+	var text strings.Builder
+	err := each(ctx, txn, factsTable, baselineRows(pipeline), 0, func(piece fact) error {
+		text.WriteString(piece.Value)
+		return nil
+	})
+	return text.String(), err
+}
+
+func writeBaseline(txn rowstore.Txn, pipeline, text string) error {
+	if err := txn.Write(rowstore.Delete(factsTable, baselineRows(pipeline))); err != nil {
+		return err
+	}
+	name, pieces := baselineFact, 0
+	for piece := range slices.Chunk([]rune(text), baselinePiece) {
+		if err := writeFact(txn, pipeline, name, string(piece)); err != nil {
+			return err
+		}
+		pieces++
+		name = fmt.Sprintf("%s#%04d", baselineFact, pieces)
+	}
+	return nil
+}
+
+// ReplaceBaseline stores next and changes the notes, unless the baseline is no
+// longer old: then another worker has looked at the source meanwhile.
+func (s *Store) ReplaceBaseline(ctx context.Context, term Term, old, next string, change func(*Notes)) error {
+	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
+		if stored, err := readBaseline(ctx, forUpdate{txn}, term.Pipeline); stored != old || err != nil {
+			return err
+		}
+		if err := updateNotes(ctx, txn, term.Pipeline, change); err != nil {
+			return err
+		}
+		return writeBaseline(txn, term.Pipeline, next)
+	})
+}

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/tideline-cdc/tideline/internal/dev/emulators"
 	"github.com/tideline-cdc/tideline/internal/local"
-	"github.com/tideline-cdc/tideline/internal/local/install"
 )
 
 // An Emulator is Google's emulator of Bigtable, Firestore or Pub/Sub.
@@ -25,7 +25,7 @@ func (e *Emulator) Env() []string { return []string{e.variable + "=" + e.Addr} }
 
 // StartBigtable starts Google's Bigtable emulator.
 func StartBigtable(ctx context.Context) (*Emulator, error) {
-	program, err := install.Bigtable(ctx)
+	program, err := emulators.Bigtable.Find(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func StartBigtable(ctx context.Context) (*Emulator, error) {
 
 // StartFirestore starts Google's Firestore emulator.
 func StartFirestore(ctx context.Context) (*Emulator, error) {
-	jar, err := install.Firestore(ctx)
+	jar, err := emulators.Firestore.Find(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func StartFirestore(ctx context.Context) (*Emulator, error) {
 
 // StartPubSub starts Google's Pub/Sub emulator.
 func StartPubSub(ctx context.Context) (*Emulator, error) {
-	jar, err := install.PubSub(ctx)
+	jar, err := emulators.PubSub.Find(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -9,12 +9,16 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/tideline-cdc/tideline/internal/dev/emulators"
 	"github.com/tideline-cdc/tideline/internal/local/install"
 )
 
 var servers = map[string]func(context.Context) (string, error){
-	"temporal": func(ctx context.Context) (string, error) { return install.Temporal(ctx, buildTemporal) },
-	"spanner":  install.Spanner, "bigtable": install.Bigtable, "firestore": install.Firestore, "pubsub": install.PubSub,
+	"temporal":  func(ctx context.Context) (string, error) { return install.Temporal(ctx, buildTemporal) },
+	"spanner":   install.Spanner,
+	"bigtable":  emulators.Bigtable.Find,
+	"firestore": emulators.Firestore.Find,
+	"pubsub":    emulators.PubSub.Find,
 }
 
 func main() {

@@ -15,21 +15,21 @@ import (
 	"path/filepath"
 )
 
-// An archive is a gzipped tar on the web.
-type archive struct{ url, sha256 string }
+// An Archive is a gzipped tar on the web.
+type Archive struct{ URL, SHA256 string }
 
-// archives are by platform.
-type archives map[string]archive
+// Archives are by [Platform].
+type Archives map[string]Archive
 
 // download is the way that takes one file from this platform's archive, and
 // stores it under the given path.
-func (h host) download(ctx context.Context, from archives, file string) Way {
+func (h host) download(ctx context.Context, from Archives, file string) Way {
 	return func(dir string) error {
 		a, ok := from[h.platform]
 		if !ok {
 			return fmt.Errorf("there is no download for %s", h.platform)
 		}
-		fmt.Fprintf(h.notices, "Installing %s, into %s\n", a.url, dir)
+		fmt.Fprintf(h.notices, "Installing %s, into %s\n", a.URL, dir)
 		saved, err := os.CreateTemp(dir, "download-")
 		if err != nil {
 			return err
@@ -37,20 +37,20 @@ func (h host) download(ctx context.Context, from archives, file string) Way {
 		defer os.Remove(saved.Name())
 		defer saved.Close()
 		if err := a.fetch(ctx, saved); err != nil {
-			return fmt.Errorf("download %s: %w", a.url, err)
+			return fmt.Errorf("download %s: %w", a.URL, err)
 		}
 		if _, err := saved.Seek(0, io.SeekStart); err != nil {
 			return err
 		}
 		if err := extract(saved, filepath.Join(dir, file)); err != nil {
-			return fmt.Errorf("unpack %s from %s: %w", path.Base(file), a.url, err)
+			return fmt.Errorf("unpack %s from %s: %w", path.Base(file), a.URL, err)
 		}
 		return nil
 	}
 }
 
-func (a archive) fetch(ctx context.Context, to io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.url, nil)
+func (a Archive) fetch(ctx context.Context, to io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.URL, nil)
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,8 @@ func (a archive) fetch(ctx context.Context, to io.Writer) error {
 	if _, err := io.Copy(io.MultiWriter(to, hash), response.Body); err != nil {
 		return err
 	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != a.sha256 {
-		return fmt.Errorf("its SHA-256 checksum is %s, and should be %s", sum, a.sha256)
+	if sum := hex.EncodeToString(hash.Sum(nil)); sum != a.SHA256 {
+		return fmt.Errorf("its SHA-256 checksum is %s, and should be %s", sum, a.SHA256)
 	}
 	return nil
 }

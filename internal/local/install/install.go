@@ -16,17 +16,19 @@ import (
 	"github.com/gofrs/flock"
 )
 
+// Platform is the OS_ARCH that this program runs on.
+const Platform = runtime.GOOS + "_" + runtime.GOARCH
+
 // A Way puts a program into an empty directory.
 type Way func(dir string) error
 
 type host struct {
-	// platform is OS_ARCH.
 	platform string
 	// notices says why a start is about to take long.
 	notices io.Writer
 }
 
-var thisHost = host{platform: runtime.GOOS + "_" + runtime.GOARCH, notices: os.Stderr}
+var thisHost = host{platform: Platform, notices: os.Stderr}
 
 // Cached returns the path of a file in the named directory of the user's cache.
 // Unless an earlier call finished, it tries each way until one works.

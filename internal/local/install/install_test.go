@@ -52,7 +52,7 @@ const condaInstalls = `/bin/mkdir -p "$5/bin" && echo conda >"$5/bin/temporal"`
 
 // A mirror serves an archive whose files each hold their own name.
 type mirror struct {
-	archives  archives
+	archives  Archives
 	body      atomic.Pointer[[]byte]
 	downloads atomic.Int32
 }
@@ -79,7 +79,7 @@ func newMirror(t *testing.T, names ...string) *mirror {
 		}
 	}))
 	t.Cleanup(server.Close)
-	m.archives = archives{"linux_amd64": {server.URL, fmt.Sprintf("%x", sha256.Sum256(body))}}
+	m.archives = Archives{"linux_amd64": {server.URL, fmt.Sprintf("%x", sha256.Sum256(body))}}
 	return m
 }
 
@@ -137,7 +137,7 @@ func TestADownloadWithAnotherChecksumIsNotUnpacked(t *testing.T) {
 	h, m := newBareHost(t), newMirror(t, "temporal")
 	m.body.Store(newMirror(t, "other/temporal").body.Load())
 	_, err := h.temporal(t.Context(), m.archives)
-	require.ErrorContains(t, err, "should be "+m.archives["linux_amd64"].sha256)
+	require.ErrorContains(t, err, "should be "+m.archives["linux_amd64"].SHA256)
 	left, err := filepath.Glob(filepath.Join(h.home, "tideline", "*", "*"))
 	require.NoError(t, err)
 	require.Empty(t, left)
@@ -146,7 +146,7 @@ func TestADownloadWithAnotherChecksumIsNotUnpacked(t *testing.T) {
 func TestSpannerComesFromTheSDKThenTheArchiveThenDocker(t *testing.T) {
 	h, m := newBareHost(t), newMirror(t, "bin/gateway_main", "bin/emulator_main")
 	e := spanner
-	e.archives = m.archives
+	e.Archives = m.archives
 	find := func() string {
 		program, err := h.spanner(t.Context(), e)
 		require.NoError(t, err)

@@ -18,11 +18,23 @@ const (
 	temporalReleases = "https://github.com/temporalio/cli/releases/download/v" + temporalVersion + "/temporal_cli_" + temporalVersion
 )
 
-var temporalArchives = archives{
-	"linux_amd64":  {temporalReleases + "_linux_amd64.tar.gz", "8b5de72e622f4ae062d0d5d948ca398de6212d63b2f25766a1cb810a3dc2d0ed"},
-	"linux_arm64":  {temporalReleases + "_linux_arm64.tar.gz", "f78d8cf0353b4e04c9024f11e66eaba372f07efe9956de0f41cf03bd31c302f3"},
-	"darwin_amd64": {temporalReleases + "_darwin_amd64.tar.gz", "a289156e464bdbb667a125b5e94abeab98a74814771ea4828731970cab4e907c"},
-	"darwin_arm64": {temporalReleases + "_darwin_arm64.tar.gz", "88a59ea7b1a51309a873e2a914360865123d5b36528d55f8d7c34c6d79007fda"},
+var temporalArchives = Archives{
+	"linux_amd64": {
+		URL:    temporalReleases + "_linux_amd64.tar.gz",
+		SHA256: "8b5de72e622f4ae062d0d5d948ca398de6212d63b2f25766a1cb810a3dc2d0ed",
+	},
+	"linux_arm64": {
+		URL:    temporalReleases + "_linux_arm64.tar.gz",
+		SHA256: "f78d8cf0353b4e04c9024f11e66eaba372f07efe9956de0f41cf03bd31c302f3",
+	},
+	"darwin_amd64": {
+		URL:    temporalReleases + "_darwin_amd64.tar.gz",
+		SHA256: "a289156e464bdbb667a125b5e94abeab98a74814771ea4828731970cab4e907c",
+	},
+	"darwin_arm64": {
+		URL:    temporalReleases + "_darwin_arm64.tar.gz",
+		SHA256: "88a59ea7b1a51309a873e2a914360865123d5b36528d55f8d7c34c6d79007fda",
+	},
 }
 
 // Temporal returns the path of the Temporal CLI: the one on PATH, or else
@@ -31,7 +43,7 @@ func Temporal(ctx context.Context, further ...Way) (string, error) {
 	return thisHost.temporal(ctx, temporalArchives, further...)
 }
 
-func (h host) temporal(ctx context.Context, from archives, further ...Way) (string, error) {
+func (h host) temporal(ctx context.Context, from Archives, further ...Way) (string, error) {
 	if cli, err := exec.LookPath("temporal"); err == nil {
 		return cli, nil
 	}

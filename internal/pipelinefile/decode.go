@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 )
@@ -71,7 +71,7 @@ func (r *reader) visit(node *yaml.Node) *yaml.Node {
 		node = node.Alias
 	}
 	if r.budget -= len(node.Value) + 1; r.budget < 0 {
-		r.failAt(node.Line, "", "aliases expand the pipeline past the limit of %d KiB", MaxBytes>>10)
+		r.failAt(node.Line, "", "aliases expand the pipeline past the limit of %s", sizeLimit)
 		return nil
 	}
 	return node

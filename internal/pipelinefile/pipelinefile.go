@@ -14,7 +14,8 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
-	"go.yaml.in/yaml/v3"
+	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 )
@@ -86,7 +87,10 @@ func parseTree(root *yaml.Node) (tideline.Pipeline, error) {
 	return p, nil
 }
 
-var errTooLarge = &Error{Cause: fmt.Sprintf("the pipeline is larger than the limit of %d KiB", MaxBytes>>10)}
+var (
+	sizeLimit   = humanize.IBytes(MaxBytes)
+	errTooLarge = &Error{Cause: "the pipeline is larger than the limit of " + sizeLimit}
+)
 
 // A reader gathers the problems of one file.
 type reader struct {

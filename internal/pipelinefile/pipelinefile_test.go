@@ -94,7 +94,6 @@ func TestAFileAsPeopleSaveItGivesTheSamePipeline(t *testing.T) {
 		"CR":                  edit("\n", "\r"),
 		"UTF-16 LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16 BE":           utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
 		"trailing blanks":     edit("\n", " \t\n\t\n"),
 		"hard spaces":         edit(" ", "\u00a0"),
 		"padded values":       edit("Everything", `" Everything\u200b "`, "stream:", "stream :"),
@@ -135,6 +134,9 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("orders.jsonl", `"orders.jsonl`) + "name: a\n", "line 6: not valid YAML"},
 		{edit("Everything", "*all"), "line 3: a value that starts with *"},
 		{edit("orders", "caf\xe9"), "line 6: this is not UTF-8"},
+		{strings.Join(strings.Split(minimal, ""), "\x00"), "line 1: this is not UTF-8"}, // UTF-16 with no mark
+		{edit("orders", "a\x1b"), "line 6: this is not UTF-8 text, or has a control character"},
+		{edit("path: ", "path ") + "name: a\n", "line 6: not valid YAML"},
 		{edit("orders.jsonl", "“a.jsonl”"), "line 6: sink.path: the value is in curly quotes"},
 		{edit("orders.jsonl", "!env A"), "line 6: sink.path: YAML tags"},
 		{edit("orders", "../orders"), "line 6: sink.path: the file must stay under"},
@@ -172,7 +174,7 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{withSink(`{type: webhook, url: "http://a", headers: {Webhook-ID: b}}`), "Tideline sets this header"},
 		{withSink(`{type: webhook, url: "http://a", headers: {A: b}, secretHeaders: {a: c}}`), "in sink.headers too"},
 		{"{\n\"name\": \"a\",\n\"name\": \"b\"}", "line 3: name: given twice"},
-		{"{\n\"name\": \"a\"\n\"source\": {}}", "line 3: not valid JSON"},
+		{"{\n\"name\": \"a\"\n\"source\": {}}", "line 3: not valid YAML or JSON"},
 		{"{}\n{}", "line 2: there is more after the closing brace"},
 	} {
 		_, err := Parse([]byte(c.text))

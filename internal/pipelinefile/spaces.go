@@ -4,9 +4,18 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
+
+// hardSpaces replaces what text copied from a web page or a chat has in place of spaces.
+var hardSpaces = strings.NewReplacer("\u00a0", " ", "\u202f", " ")
+
+// trim removes spaces, and invisible marks such as U+200B, from both ends.
+func trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+}
 
 // Either kind of quotes can stand inside the other, so each is looked for by itself.
 var (

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/secret"
@@ -113,7 +113,7 @@ func (r *reader) expand(value fieldValue, env Environment) {
 			return fail("the variable %s is not set, or is empty; for the text itself write $${, or set `variables: false`", name)
 		}
 		if r.budget -= len(text); r.budget < 0 {
-			return fail("variables expand the pipeline past the limit of %d KiB", MaxBytes>>10)
+			return fail("variables expand the pipeline past the limit of %s", sizeLimit)
 		}
 		return text
 	})

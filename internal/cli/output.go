@@ -14,6 +14,9 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/fatih/color"
 	"golang.org/x/term"
 )
 
@@ -28,17 +31,19 @@ type palette bool
 
 func paletteOf(f *os.File) palette { return palette(canRedraw(f) && os.Getenv("NO_COLOR") == "") }
 
-func (p palette) paint(code, text string) string {
+func (p palette) paint(text string, attributes ...color.Attribute) string {
 	if !p {
 		return text
 	}
-	return "\x1b[" + code + "m" + text + "\x1b[0m"
+	pen := color.New(attributes...)
+	pen.EnableColor() // the library looks only at standard output, and errors are coloured too
+	return pen.Sprint(text)
 }
 
-func (p palette) bold(text string) string { return p.paint("1", text) }
-func (p palette) bad(text string) string  { return p.paint("1;31", text) }
-func (p palette) good(text string) string { return p.paint("1;32", text) }
-func (p palette) warn(text string) string { return p.paint("1;33", text) }
+func (p palette) bold(text string) string { return p.paint(text, color.Bold) }
+func (p palette) bad(text string) string  { return p.paint(text, color.Bold, color.FgRed) }
+func (p palette) good(text string) string { return p.paint(text, color.Bold, color.FgGreen) }
+func (p palette) warn(text string) string { return p.paint(text, color.Bold, color.FgYellow) }
 
 // safe escapes what could steer a terminal or forge a line: control characters,
 // direction marks and invalid UTF-8. All text from outside goes through it.
@@ -142,18 +147,9 @@ func span(d time.Duration) string {
 }
 
 // number writes a count with its thousands apart.
-func number[N int | int64](n N) string {
-	digits := strconv.FormatInt(int64(n), 10)
-	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
+func number[N int | int64](n N) string { return humanize.Comma(int64(n)) }
 
 // quantity writes a count with its noun.
 func quantity[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
+	return number(n) + " " + english.PluralWord(int(n), noun, "")
 }

@@ -47,7 +47,9 @@ func TestStatusLeadsWithItsVerdictAndHasBarsOnlyOnATerminal(t *testing.T) {
 	plain := renderStatus(r, style{})
 	require.Regexp(t, `(?s)^orders is running and healthy\n.*Lag +1m30s\n.*1,234,567 \(12.5 a second delivered\).*Orders  1 of 4 chunks  5,000 rows`, plain)
 	require.NotContains(t, plain, "\x1b")
-	require.Regexp(t, "(?s)\x1b\\[1;32mrunning.*Orders  █{6}░{18}  25%", renderStatus(r, style{true, true}))
+	require.Regexp(t, "(?s)\x1b\\[1;32mrunning.*Orders +25% \\|█{5} {15}\\|  1 of 4", renderStatus(r, style{true, true}))
+	require.Equal(t, "   0% |"+strings.Repeat(" ", 20)+"|", bar(0, 0))
+	require.Equal(t, " 100% |"+strings.Repeat("█", 20)+"|", bar(4, 4))
 
 	r.HeldKeys = 2
 	r.Judge()

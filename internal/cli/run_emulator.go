@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/proto"
@@ -84,7 +85,7 @@ func readScript(from io.Reader) (string, error) {
 	text := transform.NewReader(from, unicode.BOMOverride(transform.Nop))
 	script, err := io.ReadAll(io.LimitReader(text, maxScriptBytes+1))
 	if len(script) > maxScriptBytes {
-		return "", fmt.Errorf("it is larger than the limit of %d MiB", maxScriptBytes>>20)
+		return "", fmt.Errorf("it is larger than the limit of %s", humanize.IBytes(maxScriptBytes))
 	}
 	return string(script), err
 }

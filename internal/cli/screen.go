@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rivo/uniseg"
 	"golang.org/x/term"
-	"golang.org/x/text/width"
 )
 
 // logInterval spaces out the lines of a status whose verdict stays the same.
@@ -66,12 +66,7 @@ var colourCode = regexp.MustCompile("\x1b\\[[0-9;]*m")
 func fit(frame string, columns, rows int) (fitted string, height int) {
 	var b strings.Builder
 	for line := range strings.Lines(frame) {
-		cells := 0
-		for _, r := range colourCode.ReplaceAllString(strings.TrimSuffix(line, "\n"), "") {
-			if cells++; width.LookupRune(r).Kind() == width.EastAsianWide || width.LookupRune(r).Kind() == width.EastAsianFullwidth {
-				cells++
-			}
-		}
+		cells := uniseg.StringWidth(colourCode.ReplaceAllString(line, ""))
 		wrapped := max(1, (cells+columns-1)/columns)
 		if height+wrapped >= rows {
 			return b.String() + "…\n", height + 1

@@ -2,13 +2,19 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"strings"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
+
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
+
+// barWidth leaves room in 80 columns for a name and the counts.
+const barWidth = 20
 
 // A style is what the destination of a status can show.
 type style struct {
@@ -134,11 +140,16 @@ func renderSnapshot(tables []protocol.TableProgress, bars bool) string {
 	return "Snapshot\n" + columns(rows...)
 }
 
+// bar returns a progress bar as text, since it is one cell of a frame that the screen draws.
 func bar(done, all int) string {
-	const width = 24
-	all = max(all, 1)
-	filled := width * done / all
-	return fmt.Sprintf("%s%s %3d%%", strings.Repeat("█", filled), strings.Repeat("░", width-filled), 100*done/all)
+	b := progressbar.NewOptions(max(all, 1),
+		progressbar.OptionSetWriter(io.Discard),
+		progressbar.OptionSetWidth(barWidth),
+		progressbar.OptionSetPredictTime(false))
+	// Neither fails with a discarding writer, and a count that is within the total.
+	_ = b.RenderBlank()
+	_ = b.Set(min(done, all))
+	return strings.TrimLeft(strings.TrimRight(b.String(), " "), "\r")
 }
 
 // renderLine is a status for a log: one line, and then one for each problem.

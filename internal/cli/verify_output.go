@@ -29,9 +29,14 @@ func (o *verifyOutput) progress(p verify.Progress) {
 	}
 	if p.Step != o.step {
 		o.clearBar()
-		o.step, o.bar = p.Step, progressbar.NewOptions64(p.Total,
-			progressbar.OptionSetWriter(o.stderr), progressbar.OptionSetDescription(safe(p.Step)), progressbar.OptionSetWidth(20),
-			progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		o.step = p.Step
+		o.bar = progressbar.NewOptions64(p.Total,
+			progressbar.OptionSetWriter(o.stderr),
+			progressbar.OptionSetDescription(safe(p.Step)),
+			progressbar.OptionSetWidth(barWidth),
+			progressbar.OptionShowCount(),
+			progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionClearOnFinish())
 	}
 	if p.Total != o.bar.GetMax64() {
 		o.bar.ChangeMax64(p.Total)

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 )
 
 const (
@@ -49,7 +51,8 @@ func Read(name string) (string, error) {
 	return "", fmt.Errorf("secret %q is not set; put it in the file $%s/%[1]s, or set %[3]q in the worker's environment", name, dirVariable, variable)
 }
 
-// ReadFile returns a file's content, without the line end that editors add.
+// ReadFile returns a file's content, without the line end that editors add. It
+// decodes nothing, since a key may be any bytes.
 func ReadFile(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -62,7 +65,7 @@ func ReadFile(path string) (string, error) {
 	case err != nil:
 		return "", err
 	case len(content) > maxBytes:
-		return "", fmt.Errorf("%s is larger than the limit of %d KiB", path, maxBytes>>10)
+		return "", fmt.Errorf("%s is larger than the limit of %s", path, humanize.IBytes(maxBytes))
 	case value == "":
 		return "", fmt.Errorf("%s is empty", path)
 	}

@@ -73,7 +73,8 @@ func run(options Options) (err error) {
 	case *probeOnly:
 		return worker.Probe(config.MetricsAddress)
 	case *slots != "":
-		if config.ReadSlots, err = strconv.Atoi(*slots); err != nil || config.ReadSlots < 1 {
+		config.ReadSlots, err = strconv.Atoi(*slots)
+		if err != nil || config.ReadSlots < 1 {
 			return fmt.Errorf("read slots: %q is not a positive number", *slots)
 		}
 	}
@@ -83,7 +84,8 @@ func run(options Options) (err error) {
 	if err := spannerdb.SetEndpoint(*endpoint); err != nil {
 		return err
 	}
-	if config.Temporal, err = worker.ClientOptions(); err != nil {
+	config.Temporal, err = worker.ClientOptions()
+	if err != nil {
 		return err
 	}
 	return runUntilSignal(config)

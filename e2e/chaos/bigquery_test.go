@@ -87,7 +87,8 @@ func latestRows(dataset *fakebigquery.Dataset, tables []string) audit.Rows {
 					row[name] = fmt.Sprint(value)
 				}
 			}
-			if rows.Add(table, row); entry["_metadata_spanner_mod_type"] == "DELETE" {
+			rows.Add(table, row)
+			if entry["_metadata_spanner_mod_type"] == "DELETE" {
 				delete(rows, audit.Key(table, row["id"]))
 			}
 		}

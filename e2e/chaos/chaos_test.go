@@ -74,7 +74,8 @@ func TestTheCheckerCatchesAWorkerWithoutTheGate(t *testing.T) {
 			partitions := make(map[string]simulator.Partition)
 			var silent []string
 			for _, p := range r.stream.Timeline.Partitions() {
-				if partitions[p.Token] = p; len(p.Parents) > 1 {
+				partitions[p.Token] = p
+				if len(p.Parents) > 1 {
 					silent = append(silent, p.Parents[0])
 					r.stream.Hold(p.Parents[0], partitions[p.Parents[0]].Start)
 				}

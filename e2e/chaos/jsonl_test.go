@@ -83,7 +83,8 @@ func (f *jsonl) contents() (contents, error) {
 			if err := json.Unmarshal(line, &c); err != nil {
 				return nil, fmt.Errorf("%s: %w", path, err)
 			}
-			if changes, f.lines = append(changes, c), f.lines+1; c.Transaction.Last {
+			changes, f.lines = append(changes, c), f.lines+1
+			if c.Transaction.Last {
 				got, changes = append(got, changes), nil
 			}
 		}

@@ -47,7 +47,8 @@ func (r *run) openSource() {
 func (r *run) startWriter() {
 	writer, err := simulator.NewWriter(r.plan.workload)
 	require.NoError(r.T, err)
-	if r.timeline = writer.Timeline(); r.plan.isSimulated() {
+	r.timeline = writer.Timeline()
+	if r.plan.isSimulated() {
 		r.stream = r.Simulate(r.timeline)
 	} else {
 		r.CreateSource(r.plan.dialect(), r.timeline.DDL()...)

@@ -114,7 +114,8 @@ func (w *watch) sample(always bool) error {
 	} else if !always && last.Pipeline.Watermark.Equal(s.published) {
 		return nil
 	}
-	if s.sink, err = w.run.sink.contents(); err != nil {
+	s.sink, err = w.run.sink.contents()
+	if err != nil {
 		return err
 	}
 	w.samples, w.rewound = append(w.samples, s), false

@@ -75,7 +75,8 @@ func refusals(m mood, changes []tideline.Change) (errs []tideline.SinkError) {
 		refusal.Table = m.table
 	case m.scope != allWrites:
 		for _, c := range changes {
-			if refusal.ChangeID = c.ID; m.concerns(nameOf(c)) {
+			refusal.ChangeID = c.ID
+			if m.concerns(nameOf(c)) {
 				errs = append(errs, refusal)
 			}
 		}

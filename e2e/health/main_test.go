@@ -25,7 +25,8 @@ import (
 
 func TestMain(m *testing.M) {
 	// These tests wait for a stall to be noticed, so all can run at once.
-	if flag.Parse(); flag.Set("test.parallel", "10") != nil {
+	flag.Parse()
+	if flag.Set("test.parallel", "10") != nil {
 		log.Fatal("cannot set the parallelism")
 	}
 	testbed.Main(m, testbed.Options{})
@@ -83,7 +84,8 @@ func (w *ward) untilCommand(what string, condition func(protocol.Status) bool) (
 	w.Until(what, func() bool {
 		time.Sleep(time.Second) // each look is a process
 		out, err := w.Tideline("status", w.Name, "--json")
-		if s = (protocol.Status{}); json.Unmarshal(out, &s) != nil {
+		s = protocol.Status{}
+		if json.Unmarshal(out, &s) != nil {
 			return false
 		}
 		require.Equal(w.T, s.Healthy, err == nil, "%v", err)

@@ -30,7 +30,8 @@ var released = []string{"v1"}
 var record = flag.Bool("record", false, "record workflow histories into workflows/testdata/"+version)
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); *record {
+	flag.Parse()
+	if *record {
 		testbed.Main(m, testbed.Options{})
 	}
 }

@@ -106,7 +106,8 @@ func runs(b *testbed.Bed) (all []*workflow.WorkflowExecutionInfo) {
 		page, err := b.Client.ListWorkflow(b.T.Context(), request)
 		require.NoError(b.T, err)
 		all = append(all, page.GetExecutions()...)
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return all
 		}
 	}

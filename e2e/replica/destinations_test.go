@@ -51,7 +51,8 @@ func TestAShapedSnapshotAndItsChangesReachKafkaAsDebeziumWould(t *testing.T) {
 			var key struct{ Payload struct{ ID json.Number } }
 			require.NoError(t, json.Unmarshal(record.Key, &key))
 			require.Contains(t, string(record.Key), `{"type":"int64","optional":false,"field":"id"}`)
-			if delete(compacted, key.Payload.ID.String()); record.Value == nil {
+			delete(compacted, key.Payload.ID.String())
+			if record.Value == nil {
 				continue
 			}
 			var value struct {
@@ -102,7 +103,8 @@ func TestAShapedSnapshotAndItsChangesReachBigQuery(t *testing.T) {
 
 	latest := make(map[string]string)
 	for _, row := range dataset.Rows("items_changelog") {
-		if latest[fmt.Sprint(row["id"])] = fmt.Sprint(row["name"], row["stock"]); row["_metadata_spanner_mod_type"] == "DELETE" {
+		latest[fmt.Sprint(row["id"])] = fmt.Sprint(row["name"], row["stock"])
+		if row["_metadata_spanner_mod_type"] == "DELETE" {
 			delete(latest, fmt.Sprint(row["id"]))
 		}
 	}

@@ -77,7 +77,8 @@ func unmet(rules []rule, scrape string) (missing []string) {
 		var series string
 		for _, name := range metricName.FindAllString(r.Expr, -1) {
 			line := regexp.MustCompile(`(?m)^` + name + `[ {].*`).FindString(scrape)
-			if series += line; line == "" {
+			series += line
+			if line == "" {
 				missing = append(missing, name)
 			}
 		}

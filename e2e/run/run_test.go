@@ -37,7 +37,8 @@ func launch(b *testbed.Bed, env []string, args ...string) *command {
 	c.Process, err = devstack.Start(devstack.Command{Path: path, Args: args, Env: append(b.Env(), env...), Dir: b.Dir, LogFile: c.log})
 	require.NoError(b.T, err)
 	b.T.Cleanup(func() {
-		if c.Kill(); b.T.Failed() {
+		c.Kill()
+		if b.T.Failed() {
 			b.T.Logf("tideline %v:\n%s", args, c.LogTail())
 		}
 	})

@@ -113,7 +113,8 @@ func (b *bed) query(db *spanner.Client, sql string) (rows [][]string) {
 	require.NoError(b.T, db.Single().Query(b.T.Context(), spanner.NewStatement(sql)).Do(func(row *spanner.Row) error {
 		cells := make([]string, row.Size())
 		for i := range cells {
-			if cells[i] = "NULL"; row.ColumnValue(i).AsInterface() != nil {
+			cells[i] = "NULL"
+			if row.ColumnValue(i).AsInterface() != nil {
 				cells[i] = fmt.Sprint(row.ColumnValue(i).AsInterface())
 			}
 		}

@@ -93,7 +93,8 @@ func (s *session) facts(args []string) []string {
 		var listed []json.RawMessage
 		require.NoError(s.T, json.Unmarshal([]byte(r.stdout), &listed))
 		i := slices.IndexFunc(listed, func(p json.RawMessage) bool { return strings.Contains(string(p), `"pipeline":"`+s.Name+`"`) })
-		if r.stdout = ""; i >= 0 {
+		r.stdout = ""
+		if i >= 0 {
 			r.stdout = "[" + string(listed[i]) + "]"
 		}
 	}

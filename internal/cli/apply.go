@@ -78,7 +78,8 @@ func (a *app) applyCommand() *cobra.Command {
 		Use: "apply FILE", Short: "Create, change or start a pipeline, so that it matches a file", Args: arguments(1, 1),
 		Long: applyHelp, Example: applyExample,
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			if ap.settings, err = a.readPipeline(args[0], name); err != nil {
+			ap.settings, err = a.readPipeline(args[0], name)
+			if err != nil {
 				return err
 			}
 			return ap.run(command.Context())
@@ -96,7 +97,8 @@ func (ap *applier) run(ctx context.Context) (err error) {
 	}
 	checking, cancel := context.WithTimeout(ctx, min(4*callTimeout, ap.timeout))
 	defer cancel()
-	if ap.in, err = preflight.Inspect(checking, ap.settings); err != nil {
+	ap.in, err = preflight.Inspect(checking, ap.settings)
+	if err != nil {
 		return err
 	}
 	defer ap.in.Source.Close()
@@ -134,10 +136,12 @@ func (ap *applier) findStored(ctx context.Context) error {
 	}
 	for _, candidate := range slices.Compact([]string{cmp.Or(d.database(), database), database}) {
 		p := &pipeline{name: name, detector: d, database: candidate}
-		if p.store, err = ap.openStore(ctx, candidate); err != nil {
+		p.store, err = ap.openStore(ctx, candidate)
+		if err != nil {
 			return err
 		}
-		switch ap.stored, err = p, ap.resurvey(ctx, p); {
+		ap.stored, err = p, ap.resurvey(ctx, p)
+		switch {
 		case codeOf(err) == exitNotFound, errors.Is(err, metadata.ErrNoSchema):
 		case err == nil && candidate != database:
 			return failf(exitBadInput, "metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
@@ -235,7 +239,8 @@ func (ap *applier) carryOut(ctx context.Context) error {
 	wasOpen := p.detector.open()
 	if wasOpen {
 		// The order to stop would outlive this command, and nothing would start the pipeline again.
-		if ap.taskQueue = p.detector.queue(); ap.abandoned(ctx, ap.taskQueue) {
+		ap.taskQueue = p.detector.queue()
+		if ap.abandoned(ctx, ap.taskQueue) {
 			return failf(exitUnhealthy, "%s\nNothing was changed.", noWorker(ap.taskQueue))
 		}
 		if err := ap.halt(ctx, p.detector, false); err != nil {

@@ -73,7 +73,8 @@ func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err er
 	if err := p.requireCopying(); err != nil {
 		return err
 	}
-	if b.db, err = source.Open(ctx, settings.Source); err != nil {
+	b.db, err = source.Open(ctx, settings.Source)
+	if err != nil {
 		return err
 	}
 	defer b.db.Close()
@@ -140,7 +141,8 @@ func (b *backfill) order(ctx context.Context, names []string) error {
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		need := baseline.Tables[name].Need
 		c := &tableCopy{Table: name, At: p.survey.Notes.Backfills[name], Surplus: need.Surplus}
-		if c.count(p.survey); c.Done || c.At.Before(need.Since) {
+		c.count(p.survey)
+		if c.Done || c.At.Before(need.Since) {
 			c.At, c.Rows, c.Done, fresh = now.UTC(), 0, false, append(fresh, tables[name])
 		}
 		b.copies = append(b.copies, c)

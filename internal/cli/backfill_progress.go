@@ -28,7 +28,8 @@ func (b *backfill) follow(ctx context.Context) (err error) {
 	defer screen.erase()
 	began, before := time.Now(), b.copied()
 	for {
-		if b.p, err = b.openPipeline(ctx, b.p.name); err != nil {
+		b.p, err = b.openPipeline(ctx, b.p.name)
+		if err != nil {
 			return err
 		}
 		for _, c := range b.copies {

@@ -116,7 +116,8 @@ func (c *checker) run(ctx context.Context) error {
 // add shows a result at once, since the next check may be slow.
 func (c *checker) add(check string, result grade, format string, args ...any) {
 	r := checkResult{check, result, fmt.Sprintf(format, args...)}
-	if c.results = append(c.results, r); !c.json {
+	c.results = append(c.results, r)
+	if !c.json {
 		fmt.Fprintln(c.stdout, renderCheck(r, paletteOf(c.stdout)))
 	}
 }
@@ -288,7 +289,8 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 		return checkWarning, string(warning)
 	}
 	failure := sink.Classify(err)
-	if result, detail = checkFailed, failure.Hint; failure.Class == tideline.Transient {
+	result, detail = checkFailed, failure.Hint
+	if failure.Class == tideline.Transient {
 		result = unreachable
 		detail = "cannot reach " + builtin.Destination(config) + " from here; check its address, and that it is up"
 	}

@@ -52,7 +52,8 @@ func (a *app) delete(ctx context.Context, name string, yes bool) error {
 		return err
 	}
 	// Someone may have started it while the question stood.
-	if p.detector, err = a.describe(ctx, p.name); err != nil {
+	p.detector, err = a.describe(ctx, p.name)
+	if err != nil {
 		return err
 	} else if p.detector.open() {
 		return fmt.Errorf("%s was started meanwhile; %w", p.name, errDeclined)

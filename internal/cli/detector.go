@@ -109,7 +109,8 @@ func (a *app) eachDetector(ctx context.Context, name string, visit func(detector
 				return nil
 			}
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return nil
 		}
 	}

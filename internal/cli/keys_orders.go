@@ -121,7 +121,8 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	case all: // not those that merely fail, which in an outage is every key
 		return slices.DeleteFunc(keys, func(key metadata.Key) bool { return !key.Held && (skipping || !isOfHeldTable(key)) }), nil
 	case table != "":
-		if keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) || !strings.EqualFold(key.Table, table) }); len(keys) == 0 {
+		keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) || !strings.EqualFold(key.Table, table) })
+		if len(keys) == 0 {
 			return nil, failf(exitNotFound, "neither table %q nor any of its keys is held; %s", table, hint)
 		}
 		return keys, nil
@@ -172,7 +173,8 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	for _, order := range orders {
-		if order.sent = p.survey.Pipeline.IsSharded() || order.before.IsTable(); order.sent {
+		order.sent = p.survey.Pipeline.IsSharded() || order.before.IsTable()
+		if order.sent {
 			order.heardBy = time.Now().Add(2 * session.OrderDelay)
 		}
 	}
@@ -210,9 +212,11 @@ func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*
 		if order.Result != "" {
 			continue
 		}
-		if done = false; !order.sent {
+		done = false
+		if !order.sent {
 			err := a.signal(ctx, supervisor.KeyWorkflowID(p.name, order.before.KeyStatus), signal)
-			if order.sent = err == nil; isMissing(err) && !order.admitted && len(lacking) < supervisor.KeysPerSignal {
+			order.sent = err == nil
+			if isMissing(err) && !order.admitted && len(lacking) < supervisor.KeysPerSignal {
 				lacking, order.admitted = append(lacking, protocol.Key{Table: order.Table, Hash: order.ID}), true
 			} else if err != nil && !isMissing(err) {
 				return false, err
@@ -230,7 +234,8 @@ func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*
 // observe sets the order's result once the key's row shows one. Looking before
 // signalling keeps a skip from taking a later change than the one that was meant.
 func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *keyOrder, now metadata.Key) error {
-	if order.Queued = now.Depth(); now.Head == order.before.Head {
+	order.Queued = now.Depth()
+	if now.Head == order.before.Head {
 		if !order.sent {
 			order.before = now
 		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) && now.ErrorClass != "" && time.Now().After(order.heardBy) {

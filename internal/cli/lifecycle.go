@@ -111,7 +111,8 @@ func (a *app) order(ctx context.Context, p *pipeline, signal string, want protoc
 			return false, fmt.Errorf("cannot %s %s: it is %s; `tideline start FILE` starts it", signal, p.name, p.state)
 		}
 		if !sent {
-			if sent, err = true, a.signal(ctx, p.name, signal); err != nil {
+			sent, err = true, a.signal(ctx, p.name, signal)
+			if err != nil {
 				return false, err
 			}
 		}

@@ -95,7 +95,8 @@ func (a *app) listStored(ctx context.Context, database string, latest map[string
 		}
 		queue := p.detector.queue()
 		r := &statusReport{TaskQueue: queue}
-		if r.addStored(p); p.detector.open() {
+		r.addStored(p)
+		if p.detector.open() {
 			if _, asked := abandoned[queue]; !asked {
 				abandoned[queue] = a.abandoned(ctx, queue)
 			}

@@ -100,10 +100,12 @@ func (a *app) load(ctx context.Context, p *pipeline) error {
 		return err
 	}
 	for _, p.database = range databases {
-		if p.store, err = a.openStore(ctx, p.database); err != nil {
+		p.store, err = a.openStore(ctx, p.database)
+		if err != nil {
 			return err
 		}
-		if err = a.resurvey(ctx, p); codeOf(err) != exitNotFound {
+		err = a.resurvey(ctx, p)
+		if codeOf(err) != exitNotFound {
 			return err
 		}
 	}

@@ -67,7 +67,8 @@ func (a *app) runCommand() *cobra.Command {
 			if f.schema == "" && slices.ContainsFunc(forEmulator, command.Flags().Changed) {
 				return failf(exitBadInput, "give the emulator a file of DDL: --emulator schema.sql")
 			}
-			if f.settings, err = a.readPipeline(args[0], f.name); err != nil {
+			f.settings, err = a.readPipeline(args[0], f.name)
+			if err != nil {
 				return err
 			}
 			return f.run(command.Context())
@@ -94,7 +95,8 @@ func (f *foreground) run(interrupted context.Context) error {
 	}()
 	err := f.prepare(ctx)
 	if err == nil {
-		if err = f.drive(ctx); err != nil && interrupted.Err() != nil {
+		err = f.drive(ctx)
+		if err != nil && interrupted.Err() != nil {
 			return f.leave(context.WithoutCancel(ctx))
 		}
 	}
@@ -149,7 +151,8 @@ func (f *foreground) findTemporal(ctx context.Context) (client.Options, error) {
 		} else if options.HostPort != "" {
 			return options, nil
 		}
-		if server.DBFile, err = f.claimState("temporal.db"); err != nil {
+		server.DBFile, err = f.claimState("temporal.db")
+		if err != nil {
 			return options, err
 		}
 	}

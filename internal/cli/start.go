@@ -27,7 +27,8 @@ const nameUsage = "the pipeline's name (default: the name in the file, or else t
 func (a *app) readPipeline(path, name string) (settings tideline.Pipeline, err error) {
 	file, base := a.stdin, ""
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return settings, failf(exitBadInput, "%w; `tideline init` writes a pipeline file", err)
 		}
 		defer file.Close()
@@ -94,7 +95,8 @@ func (a *app) begin(ctx context.Context, settings tideline.Pipeline, state proto
 	var told string
 	pending := fmt.Sprintf("%s is submitted, and begins once a worker has checked it. `tideline stop %[1]s` withdraws it.", name)
 	err = a.await(ctx, a.taskQueue, pending, func() (_ bool, err error) {
-		if d, err = a.describe(ctx, name); d.retrying != "" && d.retrying != told && d.database() == "" {
+		d, err = a.describe(ctx, name)
+		if d.retrying != "" && d.retrying != told && d.database() == "" {
 			told = d.retrying
 			a.notef("Trying again: %s", told)
 		}

@@ -190,7 +190,8 @@ func (a *app) addLive(ctx context.Context, r *statusReport, p *pipeline) {
 	if err != nil {
 		return
 	}
-	if r.Pending = live.Pending; p.survey == nil && r.State == unknown { // the detector's last view is better than none
+	r.Pending = live.Pending
+	if p.survey == nil && r.State == unknown { // the detector's last view is better than none
 		causes := r.Causes
 		r.Status = live
 		for _, cause := range causes {

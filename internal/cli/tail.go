@@ -33,11 +33,13 @@ func (a *app) tailCommand() *cobra.Command {
 		Args: arguments(2, 2), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			config.Database, config.Stream = args[0], args[1]
-			if config.Start, err = pipelinefile.ParseMoment(start); err != nil {
+			config.Start, err = pipelinefile.ParseMoment(start)
+			if err != nil {
 				return failf(exitBadInput, "--start: %w", err)
 			}
 			if command.Flags().Changed("end") {
-				if config.End, err = pipelinefile.ParseMoment(end); err != nil {
+				config.End, err = pipelinefile.ParseMoment(end)
+				if err != nil {
 					return failf(exitBadInput, "--end: %w", err)
 				}
 			}

@@ -48,7 +48,8 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 		return failf(exitBadInput, "%s has a %s sink, which keeps no rows to compare; verify works with %s and %s",
 			p.name, settings.Sink.Type, strings.Join(replicas[:len(replicas)-1], ", "), replicas[len(replicas)-1])
 	}
-	if job.Source, err = source.Open(ctx, settings.Source); err != nil {
+	job.Source, err = source.Open(ctx, settings.Source)
+	if err != nil {
 		return fmt.Errorf("source.database: %w", err)
 	}
 	defer job.Source.Close()

@@ -56,7 +56,8 @@ func (s *Server) Listen(ctx context.Context, command func(port string) Command) 
 	err := errExited
 	for attempt := 0; attempt < startAttempts && errors.Is(err, errExited); attempt++ {
 		var port string
-		if port, err = freePort(); err != nil {
+		port, err = freePort()
+		if err != nil {
 			break
 		}
 		s.Addr = net.JoinHostPort(Loopback, port)
@@ -156,7 +157,8 @@ func freePort() (string, error) {
 	for range attempts {
 		port := strconv.Itoa(firstPort + rand.IntN(lastPort-firstPort))
 		var listener net.Listener
-		if listener, err = net.Listen("tcp", net.JoinHostPort(Loopback, port)); err == nil {
+		listener, err = net.Listen("tcp", net.JoinHostPort(Loopback, port))
+		if err == nil {
 			return port, listener.Close()
 		}
 	}

@@ -37,7 +37,8 @@ var (
 // decode stores node in target. The type, not the tree, drives the recursion,
 // so an alias that contains itself ends with a mismatch.
 func (r *reader) decode(node *yaml.Node, target reflect.Value, field string) {
-	if node = r.visit(node); node == nil || isNull(node) {
+	node = r.visit(node)
+	if node == nil || isNull(node) {
 		return
 	}
 	switch kind := target.Kind(); {
@@ -70,7 +71,8 @@ func (r *reader) visit(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if r.budget -= len(node.Value) + 1; r.budget < 0 {
+	r.budget -= len(node.Value) + 1
+	if r.budget < 0 {
 		r.failAt(node.Line, "", "aliases expand the pipeline past the limit of %s", sizeLimit)
 		return nil
 	}

@@ -88,7 +88,8 @@ func (r *reader) complete(p *tideline.Pipeline) {
 		failover = failoverSpan
 	}
 	r.completeDuration("failoverTimeout", &p.FailoverTimeout, failover)
-	if completeLimit(r, "shards", &p.Shards, protocol.DefaultShards); p.Shards > maxShards {
+	completeLimit(r, "shards", &p.Shards, protocol.DefaultShards)
+	if p.Shards > maxShards {
 		r.fail("shards", "%d is out of range; want 1 to %d", p.Shards, maxShards)
 	}
 	completeLimit(r, "limits.keysInFlight", &p.Limits.KeysInFlight, defaultKeysInFlight)
@@ -122,7 +123,8 @@ func (r *reader) completeSource(s *tideline.Source) {
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.Where)) {
 		field := entryField("source.where", table)
-		if r.required(field, table, objectName); s.Where[table] == "" {
+		r.required(field, table, objectName)
+		if s.Where[table] == "" {
 			r.fail(field, `missing; want a condition such as "row.State == 'PAID'"`)
 		}
 	}
@@ -133,7 +135,8 @@ func (r *reader) completeMasks(s *tideline.Source) {
 	sink.Problems{Fail: r.fail}.SecretName("source.maskSecret", s.MaskSecret)
 	for _, table := range slices.Sorted(maps.Keys(s.Mask)) {
 		section := entryField("source.mask", table)
-		if r.required(section, table, objectName); len(s.Mask[table]) == 0 {
+		r.required(section, table, objectName)
+		if len(s.Mask[table]) == 0 {
 			r.fail(section, "names no column; want such as {Email: redact, Phone: hash}")
 		}
 		for _, column := range slices.Sorted(maps.Keys(s.Mask[table])) {

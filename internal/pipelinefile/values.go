@@ -95,7 +95,8 @@ func parseTimestamp(text string) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, fmt.Errorf("%s is not a real date and time; the order is year, month, day", local)
 	}
-	if at = at.UTC(); at.Year() < 1970 || at.Year() > 9999 {
+	at = at.UTC()
+	if at.Year() < 1970 || at.Year() > 9999 {
 		return time.Time{}, errors.New("the year must be from 1970 to 9999")
 	}
 	return at, nil
@@ -116,7 +117,8 @@ func parseDuration(text string) (tideline.Duration, error) {
 			return 0, errors.New("the duration is too long")
 		}
 		total += term
-		if rest = rest[len(parts[0]):]; rest == "" {
+		rest = rest[len(parts[0]):]
+		if rest == "" {
 			return tideline.Duration(total), nil
 		}
 	}

@@ -53,7 +53,8 @@ func Expand(data []byte, env Environment) (tideline.Pipeline, error) {
 func takeVariablesField(root *yaml.Node) (wanted bool, err error) {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; key.Value == variablesField {
-			if wanted, err = parseBool(trim(value.Value)); err != nil {
+			wanted, err = parseBool(trim(value.Value))
+			if err != nil {
 				return false, &Error{Line: key.Line, Field: variablesField, Cause: err.Error()}
 			}
 			root.Content = slices.Delete(root.Content, i, i+2)
@@ -112,7 +113,8 @@ func (r *reader) expand(value fieldValue, env Environment) {
 		if !set || text == "" {
 			return fail("the variable %s is not set, or is empty; for the text itself write $${, or set `variables: false`", name)
 		}
-		if r.budget -= len(text); r.budget < 0 {
+		r.budget -= len(text)
+		if r.budget < 0 {
 			return fail("variables expand the pipeline past the limit of %s", sizeLimit)
 		}
 		return text

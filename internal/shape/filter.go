@@ -78,7 +78,8 @@ func (f *filter) program(inputs []tideline.Type) *program {
 
 // compile parses anew, since checking a tree changes it.
 func (p *program) compile(text string) (err error) {
-	if p.expression, err = parseExpression(text); err != nil {
+	p.expression, err = parseExpression(text)
+	if err != nil {
 		return err
 	}
 	var variables []cel.EnvOption
@@ -89,7 +90,8 @@ func (p *program) compile(text string) (err error) {
 		variables = append(variables, cel.Constant(constantPrefix+strconv.Itoa(i), cel.IntType, value))
 	}
 	env, _ := language() // parsing has used it
-	if env, err = env.Extend(variables...); err != nil {
+	env, err = env.Extend(variables...)
+	if err != nil {
 		return err
 	}
 	checked, issues := env.Check(p.tree)
@@ -113,7 +115,8 @@ func (p *program) compile(text string) (err error) {
 	if estimate.Max > maxCost { // counting is slow, and most expressions need none
 		options = append(options, cel.CostLimit(maxCost))
 	}
-	if p.plain, err = env.Program(checked, options...); err == nil && p.branches {
+	p.plain, err = env.Program(checked, options...)
+	if err == nil && p.branches {
 		p.tracing, err = env.Program(checked, append(options, cel.EvalOptions(cel.OptTrackState))...)
 	}
 	return err

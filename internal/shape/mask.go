@@ -88,10 +88,12 @@ func (s *Shape) mask(w *work, t *table, c *tideline.Change, masked []string) (er
 			return err
 		}
 	}
-	if c.New, err = s.maskValues(w, t, c.Columns, c.New, masked); err != nil {
+	c.New, err = s.maskValues(w, t, c.Columns, c.New, masked)
+	if err != nil {
 		return err
 	}
-	if c.Old, err = s.maskValues(w, t, c.Columns, c.Old, masked); err != nil {
+	c.Old, err = s.maskValues(w, t, c.Columns, c.Old, masked)
+	if err != nil {
 		return err
 	}
 	if string(c.Old) == "{}" {
@@ -150,7 +152,8 @@ func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values 
 	if out == nil {
 		return values, nil
 	}
-	if out = append(out, values[copied:]...); len(out) == len("}") {
+	out = append(out, values[copied:]...)
+	if len(out) == len("}") {
 		return tideline.Values("{}"), nil
 	}
 	out[0] = '{' // in place of a comma, if the first member was omitted

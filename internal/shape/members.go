@@ -33,7 +33,8 @@ func (c *cursor) next() bool {
 		for end < len(text) && text[end] != '"' && text[end] != '\\' {
 			end++
 		}
-		if c.escaped = end < len(text) && text[end] == '\\'; c.escaped {
+		c.escaped = end < len(text) && text[end] == '\\'
+		if c.escaped {
 			end = stringEnd(text)
 		} else {
 			end++
@@ -102,7 +103,8 @@ func valueEnd(text []byte) int {
 		case '[', '{':
 			depth++
 		case ']', '}':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return at
 			}
 		case ',':

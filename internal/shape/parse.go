@@ -72,7 +72,8 @@ func parseExpression(text string) (e expression, err error) {
 	var issues *cel.Issues
 	plain, literals := liftNumbers(text)
 	e.text = text
-	if e.tree, issues = env.Parse(plain); issues.Err() != nil {
+	e.tree, issues = env.Parse(plain)
+	if issues.Err() != nil {
 		return e, describe(text, issues.Errors()[0])
 	}
 	factory := ast.NewExprFactory()
@@ -172,7 +173,8 @@ func nullTest(node ast.Expr) (column string, wantNull, ok bool) {
 	}
 	if call := node.AsCall(); call.FunctionName() == operators.Equals || call.FunctionName() == operators.NotEquals {
 		for i, operand := range call.Args() {
-			if column, ok = columnOf(operand); ok && call.Args()[1-i].AsLiteral() == types.NullValue {
+			column, ok = columnOf(operand)
+			if ok && call.Args()[1-i].AsLiteral() == types.NullValue {
 				return column, call.FunctionName() == operators.Equals, true
 			}
 		}

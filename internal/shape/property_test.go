@@ -51,7 +51,8 @@ func TestASinkThatAppliesTheShapedChangesHoldsTheShapedRow(t *testing.T) {
 				held = string(read.New)
 			}
 			var c tideline.Change
-			if c, row = drawChange(t, row, replica); !oldValues {
+			c, row = drawChange(t, row, replica)
+			if !oldValues {
 				c.Old = nil
 			}
 			if step < snapshot {

@@ -237,7 +237,8 @@ func (t *table) sift(w *work, c *tideline.Change, replica bool) (keep bool, fail
 	}
 	before := unreported
 	if c.Op == tideline.Update && c.Old != nil {
-		if before = earlierOf(matches, nil); f.load(w, c.Old) > 0 {
+		before = earlierOf(matches, nil)
+		if f.load(w, c.Old) > 0 {
 			before = earlierOf(f.evaluate(w))
 		}
 	}

@@ -140,7 +140,8 @@ func (r *run) await(ctx context.Context, suspects []suspect) (t time.Time, reaso
 		t = s.goal(now)
 		for i, hash := range hashes {
 			var passing bool
-			if reasons[i], passing = s.obstacle(suspects[i].table.Name, hash, t); passing {
+			reasons[i], passing = s.obstacle(suspects[i].table.Name, hash, t)
+			if passing {
 				left++
 			}
 		}

@@ -66,7 +66,8 @@ func (r *run) recheck(ctx context.Context, suspects []suspect) ([]*verdict, erro
 		}
 		var ready []*verdict
 		for i, v := range open {
-			if v.Finding, v.certain = (Finding{Kind: Unchecked, Reason: reasons[i]}), true; reasons[i] == "" {
+			v.Finding, v.certain = (Finding{Kind: Unchecked, Reason: reasons[i]}), true
+			if reasons[i] == "" {
 				ready = append(ready, v)
 			}
 		}

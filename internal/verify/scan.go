@@ -59,7 +59,8 @@ func (r *run) settleIfFull(ctx context.Context) error {
 func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, err error) {
 	var total int64
 	if r.Progress != nil {
-		if total, err = r.Source.Count(ctx, table.Name); err != nil {
+		total, err = r.Source.Count(ctx, table.Name)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -78,7 +79,8 @@ func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, e
 	for before := int64(-pageRows); rows-before == pageRows; {
 		before = rows
 		err := r.Source.Page(ctx, table, last, pageRows, r.summary.AsOf, func(row rowcodec.Change) error {
-			if batch, last, bytes = append(batch, row), row.Key, bytes+weight(row.Size()); bytes < batchBytes {
+			batch, last, bytes = append(batch, row), row.Key, bytes+weight(row.Size())
+			if bytes < batchBytes {
 				return nil
 			}
 			return flush()

@@ -44,7 +44,8 @@ func CheckTransactions(truth []simulator.Change, writes [][]tideline.Change) (fa
 			case !seen[id] && first.CommitTime.Before(latest):
 				faults = append(faults, name+" came after a later one")
 			}
-			if seen[id] = true; first.CommitTime.After(latest) {
+			seen[id] = true
+			if first.CommitTime.After(latest) {
 				latest = first.CommitTime
 			}
 			changes = changes[n:]

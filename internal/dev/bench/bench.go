@@ -38,10 +38,12 @@ type bench struct {
 func newBench(ctx context.Context, o options) (b *bench, err error) {
 	b = &bench{options: o, readings: map[readingOf]measurement{}}
 	b.long = b.generateLong
-	if b.root, err = devstack.CheckoutRoot(); err != nil {
+	b.root, err = devstack.CheckoutRoot()
+	if err != nil {
 		return nil, err
 	}
-	if b.self, err = os.Executable(); err != nil {
+	b.self, err = os.Executable()
+	if err != nil {
 		return nil, err
 	}
 	b.results = cmp.Or(b.results, b.built("results.json"))
@@ -55,7 +57,8 @@ func newBench(ctx context.Context, o options) (b *bench, err error) {
 	if err := errors.Join(devstack.Build(ctx, "./worker", b.workerPath), devstack.Build(ctx, "./starter", b.cliPath)); err != nil {
 		return nil, err
 	}
-	if b.tailPath, err = b.buildTail(ctx); err != nil {
+	b.tailPath, err = b.buildTail(ctx)
+	if err != nil {
 		return nil, err
 	}
 	b.dir, err = os.MkdirTemp("", "tideline-bench-")
@@ -92,7 +95,8 @@ func (b *bench) run(ctx context.Context, chosen []scenario) error {
 	var failures []error
 	began := time.Now()
 	for i, s := range chosen {
-		if b.next = ""; i+1 < len(chosen) {
+		b.next = ""
+		if i+1 < len(chosen) {
 			b.next = chosen[i+1].name
 		}
 		fmt.Printf("\n%s: %s\n", s.name, s.about)

@@ -169,7 +169,8 @@ const (
 // refuseKeys has every twentieth row of an update refused. It returns those
 // rows, and how long it took to set them aside and to deliver the others.
 func (r *rig) refuseKeys(ctx context.Context, policy tideline.BadChangePolicy) (l *live, sick []arrival, took time.Duration, err error) {
-	if l, err = r.newLive(ctx, tideline.SequencingExpress, 8); err != nil {
+	l, err = r.newLive(ctx, tideline.SequencingExpress, 8)
+	if err != nil {
 		return nil, nil, 0, err
 	}
 	rows := r.scaled(2000, 20) * sickEvery
@@ -210,7 +211,8 @@ func (r *rig) heldKeys(ctx context.Context) error {
 		return err
 	}
 	r.atLeast(sickLabel(sick)+"found and held", float64(len(sick))/took.Seconds(), keysASecond, "keys a second")
-	if took, err = l.release(ctx, sick, "--all"); err != nil {
+	took, err = l.release(ctx, sick, "--all")
+	if err != nil {
 		return err
 	}
 	r.atLeast(sickLabel(sick)+"released", float64(len(sick))/took.Seconds(), keysASecond, "keys a second")

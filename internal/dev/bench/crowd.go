@@ -36,7 +36,8 @@ func (r *rig) runCrowd(ctx context.Context, sequencing tideline.Sequencing, part
 	if err != nil {
 		return c, err
 	}
-	if c.workflows, err = l.countWorkflows(ctx, "ExecutionStatus = 'Running'"); err != nil {
+	c.workflows, err = l.countWorkflows(ctx, "ExecutionStatus = 'Running'")
+	if err != nil {
 		return c, err
 	}
 	if c.workflows == 0 {

@@ -45,7 +45,8 @@ func (r *rig) commitToWebhook(ctx context.Context, sequencing tideline.Sequencin
 		return nil, err
 	}
 	const keys = 100
-	if delays, err = l.delays(ctx, rate, changes, keys); err != nil {
+	delays, err = l.delays(ctx, rate, changes, keys)
+	if err != nil {
 		return nil, err
 	}
 	return delays, l.end(ctx, tally.exactly)
@@ -141,7 +142,8 @@ func (r *rig) failover(ctx context.Context) error {
 		inFlight, killed := l.commitAround(), time.Now()
 		l.worker.Kill()
 		outages = append(outages, outage{l, killed, append(inFlight, l.commitAround()...)})
-		if l.worker, err = r.startWorker(ctx, l.command, l.name); err != nil {
+		l.worker, err = r.startWorker(ctx, l.command, l.name)
+		if err != nil {
 			return err
 		}
 	}

@@ -164,7 +164,8 @@ func (r *rig) bigQuery(ctx context.Context) error {
 
 	dataset.SetFaults(fakebigquery.Faults{Forget: true})
 	before := dataset.Count()
-	if pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int { return dataset.Count() - before }); err != nil {
+	pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int { return dataset.Count() - before })
+	if err != nil {
 		return err
 	}
 	return r.againstBare("BigQuery", pipeline, replay)
@@ -178,7 +179,8 @@ func appendAll(ctx context.Context, c *storage.BigQueryWriteClient, requests []*
 	}
 	for i := 0; err == nil && i < len(requests); i++ {
 		var answer *storagepb.AppendRowsResponse
-		if answer, err = stream.Recv(); err == nil {
+		answer, err = stream.Recv()
+		if err == nil {
 			err = status.ErrorProto(answer.GetError())
 		}
 	}

@@ -54,7 +54,8 @@ func (r *rig) newLive(ctx context.Context, sequencing tideline.Sequencing, parti
 	if err != nil {
 		return nil, err
 	}
-	if l.trial, err = r.newTrial(ctx, stream, sequencing); err != nil {
+	l.trial, err = r.newTrial(ctx, stream, sequencing)
+	if err != nil {
 		return nil, err
 	}
 	l.settings.Sink, l.settings.Source.End = tideline.SinkConfig{Type: "webhook", URL: l.receiver.URL}, tideline.Moment{}

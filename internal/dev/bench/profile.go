@@ -27,7 +27,8 @@ func profile(ctx context.Context, dir string) error {
 	var err error
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	for err == nil && wait.Sleep(ctx, 250*time.Millisecond) == nil {
-		if metrics.Read(live); live[0].Value.Uint64() > most {
+		metrics.Read(live)
+		if live[0].Value.Uint64() > most {
 			most = live[0].Value.Uint64()
 			heap.Reset()
 			err = pprof.WriteHeapProfile(&heap)

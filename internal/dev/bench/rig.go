@@ -27,17 +27,20 @@ type servers struct {
 // startServers returns what it has started, for stop, even with an error.
 func startServers(ctx context.Context) (s *servers, err error) {
 	s = &servers{}
-	if s.spanner, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{}); err != nil {
+	s.spanner, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{})
+	if err != nil {
 		return s, err
 	}
 	// The metadata store's clients in this process look nowhere else.
 	if err := os.Setenv("SPANNER_EMULATOR_HOST", s.spanner.Addr); err != nil {
 		return s, err
 	}
-	if s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{}); err != nil {
+	s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{})
+	if err != nil {
 		return s, err
 	}
-	if s.metricsURL, err = findMetrics(ctx, s.temporal); err != nil {
+	s.metricsURL, err = findMetrics(ctx, s.temporal)
+	if err != nil {
 		return s, err
 	}
 	s.client, err = testbed.Dial(ctx, s.temporal)
@@ -70,7 +73,8 @@ type rig struct {
 
 func (r *rig) start(ctx context.Context) (err error) {
 	if r.servers == nil {
-		if r.servers, err = startServers(ctx); err != nil {
+		r.servers, err = startServers(ctx)
+		if err != nil {
 			return err
 		}
 	}
@@ -80,7 +84,8 @@ func (r *rig) start(ctx context.Context) (err error) {
 // startSimulator starts the one that serves the streams from now on.
 func (r *rig) startSimulator(options simulator.Options) (err error) {
 	options.Upstream = r.spanner.Addr
-	if r.simulator, err = simulator.Start(options); err != nil {
+	r.simulator, err = simulator.Start(options)
+	if err != nil {
 		return err
 	}
 	r.atClose(r.simulator.Stop)

@@ -68,7 +68,8 @@ func (c *shapeCheck) plain(path string, changes int) error {
 	var arrivals []arrival
 	err := consumeLines(path, func(line []byte) error {
 		a, err := tidelineLines.parse(line)
-		if arrivals = append(arrivals, a); textAfter(line, columnA) >= shapeLeast {
+		arrivals = append(arrivals, a)
+		if textAfter(line, columnA) >= shapeLeast {
 			c.matching[a] = true
 		}
 		return err

@@ -31,7 +31,8 @@ func (b *bench) standard() simulator.Workload {
 
 func (r *rig) serveStandard(ctx context.Context) (_ *simulator.Stream, err error) {
 	if r.backlog == nil {
-		if r.backlog, err = simulator.Generate(r.standard()); err != nil {
+		r.backlog, err = simulator.Generate(r.standard())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +68,8 @@ func (r *rig) readStandard(ctx context.Context, reader string, run func(*simulat
 func (r *rig) median(name string, run func(name string) (measurement, error)) (_ measurement, err error) {
 	runs := make([]measurement, tidelineRuns)
 	for i := range runs {
-		if runs[i], err = run(fmt.Sprint(name, ", run ", i+1)); err != nil {
+		runs[i], err = run(fmt.Sprint(name, ", run ", i+1))
+		if err != nil {
 			return measurement{}, err
 		}
 	}

@@ -84,7 +84,8 @@ func (r *rig) startWorker(ctx context.Context, command devstack.Command, taskQue
 
 // start starts a worker, and then the clock and the workflow.
 func (t *trial) start(ctx context.Context) (err error) {
-	if t.worker, err = t.rig.startWorker(ctx, t.command, t.name); err != nil {
+	t.worker, err = t.rig.startWorker(ctx, t.command, t.name)
+	if err != nil {
 		return err
 	}
 	t.began = time.Now()

@@ -111,10 +111,12 @@ func tellBank(ctx context.Context, stage *stage) error {
 }
 
 func (s *bankStory) open(ctx context.Context) (err error) {
-	if s.bank, err = s.createDatabase(ctx, "bank", append([]string{"CREATE CHANGE STREAM Everything FOR ALL"}, bankTables...)...); err != nil {
+	s.bank, err = s.createDatabase(ctx, "bank", append([]string{"CREATE CHANGE STREAM Everything FOR ALL"}, bankTables...)...)
+	if err != nil {
 		return err
 	}
-	if s.replica, err = s.createDatabase(ctx, "bank-replica", bankTables...); err != nil {
+	s.replica, err = s.createDatabase(ctx, "bank-replica", bankTables...)
+	if err != nil {
 		return err
 	}
 	var opening []*spanner.Mutation
@@ -159,7 +161,8 @@ func (s *bankStory) audit(ctx, open context.Context) error {
 			return fmt.Errorf("read the replica: %w", err)
 		}
 		s.mu.Lock()
-		if s.seen, s.looks = l, s.looks+1; !l.whole() {
+		s.seen, s.looks = l, s.looks+1
+		if !l.whole() {
 			s.torn++
 		}
 		s.mu.Unlock()

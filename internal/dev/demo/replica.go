@@ -37,10 +37,12 @@ type replicaStory struct {
 
 func tellReplica(ctx context.Context, stage *stage) (err error) {
 	s := &replicaStory{stage: stage}
-	if s.shop, err = openShop(ctx, stage); err != nil {
+	s.shop, err = openShop(ctx, stage)
+	if err != nil {
 		return err
 	}
-	if s.replica, err = s.createDatabase(ctx, "replica"); err != nil {
+	s.replica, err = s.createDatabase(ctx, "replica")
+	if err != nil {
 		return err
 	}
 	if err := s.shop.stock(ctx, existingOrders); err != nil {

@@ -32,13 +32,15 @@ type stage struct {
 }
 
 func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOptions) (err error) {
-	if s.bin, err = filepath.Abs(bin); err != nil {
+	s.bin, err = filepath.Abs(bin)
+	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(s.cli()); err != nil {
 		return fmt.Errorf("run `make build` first: %w", err)
 	}
-	if s.dir, err = os.MkdirTemp("", "tideline-demo-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "tideline-demo-")
+	if err != nil {
 		return err
 	}
 	s.atEnd(func() { _ = os.RemoveAll(s.dir) })
@@ -47,12 +49,14 @@ func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOpt
 	}
 
 	heading("Starting local servers")
-	if s.spanner, err = devstack.StartSpanner(ctx, options); err != nil {
+	s.spanner, err = devstack.StartSpanner(ctx, options)
+	if err != nil {
 		return err
 	}
 	s.atEnd(s.spanner.Stop)
 	fmt.Println("  Spanner emulator  " + s.spanner.Addr)
-	if s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{UI: true}); err != nil {
+	s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{UI: true})
+	if err != nil {
 		return err
 	}
 	s.atEnd(s.temporal.Stop)

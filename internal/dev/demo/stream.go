@@ -34,7 +34,8 @@ type streamStory struct {
 
 func tellStream(ctx context.Context, stage *stage) (err error) {
 	s := &streamStory{stage: stage}
-	if s.shop, err = openShop(ctx, stage); err != nil {
+	s.shop, err = openShop(ctx, stage)
+	if err != nil {
 		return err
 	}
 	if err := s.shop.stock(ctx, 0); err != nil {

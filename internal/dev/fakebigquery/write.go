@@ -120,7 +120,8 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 		faults.Divert(request)
 	} else {
 		var refused []*storagepb.RowError
-		if rows, refused, err = decode(c.writer, fields, encoded, faults); err != nil {
+		rows, refused, err = decode(c.writer, fields, encoded, faults)
+		if err != nil {
 			return nil, err
 		} else if refused != nil {
 			failure := status.New(codes.InvalidArgument, "Errors found while processing rows").Proto()
@@ -228,7 +229,8 @@ func decodeRow(descriptor protoreflect.MessageDescriptor, fields []*rest.TableFi
 			}
 			converted = append(converted, cell)
 		}
-		if row[column.Name] = converted; !field.IsList() {
+		row[column.Name] = converted
+		if !field.IsList() {
 			row[column.Name] = converted[0]
 		}
 	}

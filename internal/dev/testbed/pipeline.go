@@ -76,7 +76,8 @@ func (b *Bed) UntilStatus(what string, condition func(protocol.Status) bool) (st
 		ctx, cancel := context.WithTimeout(b.T.Context(), 10*time.Second)
 		defer cancel()
 		var err error
-		if status, err = b.query(ctx); err == nil && condition(status) {
+		status, err = b.query(ctx)
+		if err == nil && condition(status) {
 			return true
 		}
 		time.Sleep(200 * time.Millisecond) // a query is a workflow task, and not cheap
@@ -105,7 +106,8 @@ func (b *Bed) Workflows(condition string) (ids []string) {
 		for _, run := range page.GetExecutions() {
 			ids = append(ids, run.GetExecution().GetWorkflowId())
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return ids
 		}
 	}

@@ -75,7 +75,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	rule := r.rule
 	r.requests++
 	for row := range rows {
-		if r.inFlight[row]++; r.inFlight[row] > 1 {
+		r.inFlight[row]++
+		if r.inFlight[row] > 1 {
 			r.overlaps++
 		}
 	}
@@ -89,7 +90,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for row := range rows {
-		if r.inFlight[row]--; r.inFlight[row] == 0 {
+		r.inFlight[row]--
+		if r.inFlight[row] == 0 {
 			delete(r.inFlight, row)
 		}
 	}

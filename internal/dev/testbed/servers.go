@@ -47,11 +47,13 @@ func Main(m *testing.M, options Options) {
 
 func runTests(m *testing.M, options Options) (code int, err error) {
 	ctx := context.Background()
-	if shared.Spanner, err = devstack.StartSpanner(ctx, options.Spanner); err != nil {
+	shared.Spanner, err = devstack.StartSpanner(ctx, options.Spanner)
+	if err != nil {
 		return 0, err
 	}
 	defer shared.Spanner.Stop()
-	if shared.Temporal, err = devstack.StartTemporal(ctx, options.Temporal); err != nil {
+	shared.Temporal, err = devstack.StartTemporal(ctx, options.Temporal)
+	if err != nil {
 		return 0, err
 	}
 	defer shared.Temporal.Stop()
@@ -59,7 +61,8 @@ func runTests(m *testing.M, options Options) (code int, err error) {
 	if err := devstack.Setenv(shared.Spanner.Env()); err != nil {
 		return 0, err
 	}
-	if shared.Client, err = Dial(ctx, shared.Temporal); err != nil {
+	shared.Client, err = Dial(ctx, shared.Temporal)
+	if err != nil {
 		return 0, err
 	}
 	defer shared.Client.Close()

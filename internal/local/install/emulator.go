@@ -27,7 +27,8 @@ func (e Emulator) Find(ctx context.Context) (string, error) { return thisHost.fi
 
 func (h host) find(ctx context.Context, e Emulator) (string, error) {
 	if gcloud, err := exec.LookPath("gcloud"); err == nil {
-		if gcloud, err = filepath.EvalSymlinks(gcloud); err != nil {
+		gcloud, err = filepath.EvalSymlinks(gcloud)
+		if err != nil {
 			return "", err
 		}
 		if found, _ := filepath.Glob(filepath.Join(filepath.Dir(filepath.Dir(gcloud)), e.Pattern)); len(found) > 0 {

@@ -123,7 +123,8 @@ func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendix)
 	if c.stream == nil {
 		// The header takes the call to the table's region.
 		routed := metadata.AppendToOutgoingContext(c.ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
-		if c.stream, err = s.client.AppendRows(routed); err != nil {
+		c.stream, err = s.client.AppendRows(routed)
+		if err != nil {
 			return nil, s.dataset.Classify(err)
 		}
 	}

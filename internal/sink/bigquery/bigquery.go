@@ -69,10 +69,12 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		options = append(options, option.WithEndpoint("http://"+host+"/bigquery/v2/"), option.WithoutAuthentication())
 	}
 	ctx = context.WithoutCancel(ctx)
-	if s.api, err = rest.NewService(ctx, options...); err != nil {
+	s.api, err = rest.NewService(ctx, options...)
+	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
-	if s.client, err = storage.NewBigQueryWriteClient(ctx, append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...); err != nil {
+	s.client, err = storage.NewBigQueryWriteClient(ctx, append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...)
+	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
 	s.connections, err = puddle.NewPool(&puddle.Config[*connection]{MaxSize: maxConnections, Constructor: newConnection, Destructor: func(c *connection) { c.close() }})

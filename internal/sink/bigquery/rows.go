@@ -106,12 +106,14 @@ var modTypes = map[tideline.Op]string{tideline.Insert: "INSERT", tideline.Update
 // appendRow appends a change's row. A delete has only its key.
 func (c *changelog) appendRow(b []byte, change *tideline.Change, now time.Time) (_ []byte, err error) {
 	for _, part := range change.Key {
-		if b, err = c.appendColumn(b, change.Table, part.Name, part.Value); err != nil {
+		b, err = c.appendColumn(b, change.Table, part.Name, part.Value)
+		if err != nil {
 			return b, err
 		}
 	}
 	for name, value := range change.New.All() {
-		if b, err = c.appendColumn(b, change.Table, name, value); err != nil {
+		b, err = c.appendColumn(b, change.Table, name, value)
+		if err != nil {
 			return b, err
 		}
 	}
@@ -184,7 +186,8 @@ func (c cell) appendArray(b, array []byte) ([]byte, error) {
 		if element.Kind() == 'n' {
 			return b, errNullElement
 		}
-		if b, err = c.appendScalar(b, element); err != nil {
+		b, err = c.appendScalar(b, element)
+		if err != nil {
 			return b, err
 		}
 	}
@@ -195,8 +198,10 @@ func (c cell) appendArray(b, array []byte) ([]byte, error) {
 func (c cell) appendScalar(b, value []byte) (_ []byte, err error) {
 	text := value
 	if value[0] == '"' {
-		if text = value[1 : len(value)-1]; bytes.IndexByte(text, '\\') >= 0 {
-			if text, err = jsontext.AppendUnquote(nil, value); err != nil {
+		text = value[1 : len(value)-1]
+		if bytes.IndexByte(text, '\\') >= 0 {
+			text, err = jsontext.AppendUnquote(nil, value)
+			if err != nil {
 				return b, err
 			}
 		}

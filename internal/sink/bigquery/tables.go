@@ -63,7 +63,8 @@ func (s *Sink) distinct(table string, all []schema.Table) error {
 // inspect returns a table's changelog, or nil if there is none yet, and the columns that it lacks.
 func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (existing *rest.Table, lacks []*rest.TableFieldSchema, err error) {
 	var fields []*rest.TableFieldSchema
-	switch existing, err = s.get(ctx, name); {
+	existing, err = s.get(ctx, name)
+	switch {
 	case err != nil:
 		return nil, nil, err
 	case existing == nil:
@@ -72,7 +73,8 @@ func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (ex
 	default:
 		fields = existing.Schema.Fields
 	}
-	switch lacks, err = missing(table, name, fields); {
+	lacks, err = missing(table, name, fields)
+	switch {
 	case err != nil || len(lacks) == 0 || existing == nil && !s.fixedSchema:
 		return existing, lacks, err
 	case !s.fixedSchema:
@@ -139,7 +141,8 @@ func (s *Sink) setUp(ctx context.Context, table schema.Table) (*changelog, error
 	}
 	var fields []*rest.TableFieldSchema
 	for range raceAttempts {
-		if fields, err = s.extend(ctx, table, name); !hasStatus(err, http.StatusConflict) && !hasStatus(err, http.StatusPreconditionFailed) {
+		fields, err = s.extend(ctx, table, name)
+		if !hasStatus(err, http.StatusConflict) && !hasStatus(err, http.StatusPreconditionFailed) {
 			break
 		}
 	}

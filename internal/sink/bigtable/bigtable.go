@@ -79,7 +79,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, conn.Close()))
 	}
-	if s.admin, err = admin.NewBigtableTableAdminClient(ctx, append(emulator, cloud.KeepAlive())...); err != nil {
+	s.admin, err = admin.NewBigtableTableAdminClient(ctx, append(emulator, cloud.KeepAlive())...)
+	if err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, s.client.Close()))
 	}
 	s.table = s.client.Open(ids[2])

@@ -72,7 +72,8 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 			return nil, err
 		}
 		cells := stored[path][dataFamily]
-		if found[i] = (sink.Row{Found: s.exists(stored[path]), Version: version.Time}); found[i].Found {
+		found[i] = sink.Row{Found: s.exists(stored[path]), Version: version.Time}
+		if found[i].Found {
 			found[i].Values = replica.ValuesOf(table, func(column tideline.Column) json.RawMessage {
 				if j := slices.IndexFunc(cells, func(c bigtable.ReadItem) bool { return c.Column == dataFamily+":"+column.Name }); j >= 0 {
 					return decode(column.Type, cells[j].Value)

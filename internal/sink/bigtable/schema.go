@@ -31,7 +31,8 @@ func wantedRule(family string) *adminpb.GcRule {
 // inspect returns the families that the sink has to create, and whether the table exists.
 func (s *Sink) inspect(ctx context.Context) (missing families, exists bool, err error) {
 	table, err := s.admin.GetTable(ctx, &adminpb.GetTableRequest{Name: s.resource.Name, View: adminpb.Table_SCHEMA_VIEW})
-	if exists = err == nil; status.Code(err) == codes.NotFound && !s.fixed {
+	exists = err == nil
+	if status.Code(err) == codes.NotFound && !s.fixed {
 		// The instance may be what is missing.
 		instance, _, _ := strings.Cut(s.resource.Name, "/tables/")
 		_, err = s.admin.ListTables(ctx, &adminpb.ListTablesRequest{Parent: instance}).Next()
@@ -92,7 +93,8 @@ func (s *Sink) prepare(ctx context.Context) error {
 	for !s.prepared.Load() {
 		missing, exists, err := s.inspect(ctx)
 		if len(missing) > 0 {
-			if err = s.create(ctx, missing, exists); status.Code(err) == codes.PermissionDenied {
+			err = s.create(ctx, missing, exists)
+			if status.Code(err) == codes.PermissionDenied {
 				return sink.NeedsOperator(err, "the worker may not create Bigtable table %q or its families; create them, or grant it roles/bigtable.admin", s.resource.Name)
 			}
 		}

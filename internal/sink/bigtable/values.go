@@ -19,7 +19,8 @@ func encode(table string, cell replica.Cell) (value []byte, err error) {
 		value = cell.Value
 	} else {
 		var text string
-		if text, err = replica.Text(cell.Value); err == nil && isBinary(cell.Type) {
+		text, err = replica.Text(cell.Value)
+		if err == nil && isBinary(cell.Type) {
 			value, err = base64.StdEncoding.DecodeString(text)
 		} else {
 			value = []byte(text)

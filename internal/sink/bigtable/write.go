@@ -52,7 +52,8 @@ func (s *Sink) attempt(ctx context.Context, rows []*replica.Row) ([]*replica.Row
 	keys := make([]string, len(rows))
 	var refused sink.Refusals
 	for i, row := range rows {
-		if keys[i] = keyOf(row); len(keys[i]) > maxKeyBytes {
+		keys[i] = keyOf(row)
+		if len(keys[i]) > maxKeyBytes {
 			refused.Keep(row.Blame(sink.BadChange(nil, "a key of table %q is over Bigtable's 4 KiB for a row key", row.Table)))
 		}
 	}
@@ -68,7 +69,8 @@ func (s *Sink) attempt(ctx context.Context, rows []*replica.Row) ([]*replica.Row
 	calls.SetLimit(maxCalls)
 	for i, row := range rows {
 		calls.Go(func() error {
-			if done[i], errs[i] = s.writeRow(ctx, keys[i], row, stored[keys[i]]); sink.IsBadChange(errs[i]) {
+			done[i], errs[i] = s.writeRow(ctx, keys[i], row, stored[keys[i]])
+			if sink.IsBadChange(errs[i]) {
 				return nil
 			}
 			return errs[i]
@@ -93,7 +95,8 @@ func (s *Sink) writeRow(ctx context.Context, key string, row *replica.Row, store
 		return false, row.Blame(err)
 	}
 	write := row.Fold(version)
-	if row.Missing = write.Lacks(s.exists(stored)); row.Missing || write.Action == replica.Skip {
+	row.Missing = write.Lacks(s.exists(stored))
+	if row.Missing || write.Action == replica.Skip {
 		return !row.Missing, nil
 	}
 	if write.Action == replica.SoftDelete && !s.exists(stored) {
@@ -153,7 +156,8 @@ func mutate(row *replica.Row, write replica.Write) (*bigtable.Mutation, error) {
 		if err != nil {
 			return nil, row.BlameCell(cell, err)
 		}
-		if total += len(value); total > maxRowBytes {
+		total += len(value)
+		if total > maxRowBytes {
 			return nil, row.Blame(sink.BadChange(nil, "a row of table %q is over Bigtable's 256 MiB", row.Table))
 		}
 		if !whole {

@@ -70,7 +70,8 @@ func randomHistory(random *rand.Rand, table schema.Table, keys []tideline.Key) (
 		value := ""
 		for step := range 6 {
 			tick, op := 1000*(step/3*9+1), tideline.Update // 1 and 10 µs: text order is not that of numbers
-			if value = fmt.Sprint("key ", k, " step ", step); random.IntN(4) == 0 {
+			value = fmt.Sprint("key ", k, " step ", step)
+			if random.IntN(4) == 0 {
 				op, value = tideline.Delete, ""
 			}
 			change := changeOf(table, op, key, tick, `{"V":`+quoted(value)+`}`)

@@ -35,7 +35,8 @@ var (
 	spannerEmulator *devstack.Spanner
 
 	spannerServer = &server{start: func(ctx context.Context) (_ *devstack.Server, err error) {
-		if spannerEmulator, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{}); err != nil {
+		spannerEmulator, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{})
+		if err != nil {
 			return nil, err
 		}
 		return spannerEmulator.Server, nil
@@ -66,7 +67,8 @@ func (s *server) await(t *testing.T) *devstack.Server {
 	s.once.Do(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		if s.running, s.err = s.start(ctx); s.err == nil {
+		s.running, s.err = s.start(ctx)
+		if s.err == nil {
 			go s.link.serve(s.running.Addr)
 		}
 	})
@@ -80,7 +82,8 @@ var servers = []*server{spannerServer, postgresServer, bigtableServer, firestore
 func TestMain(m *testing.M) {
 	for _, s := range servers {
 		var err error
-		if s.link, err = newLink(); err != nil {
+		s.link, err = newLink()
+		if err != nil {
 			log.Fatal(err)
 		}
 	}

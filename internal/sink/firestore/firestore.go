@@ -58,7 +58,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		s.headers = append(s.headers, "authorization", "Bearer owner")
 	}
 	options := slices.Concat(emulator, cloud.WatchQuota())
-	if s.client, err = firestore.NewClient(context.WithoutCancel(ctx), append(options, cloud.KeepAlive())...); err != nil {
+	s.client, err = firestore.NewClient(context.WithoutCancel(ctx), append(options, cloud.KeepAlive())...)
+	if err != nil {
 		return nil, s.resource.NoClient(err)
 	}
 	return s, nil
@@ -96,7 +97,8 @@ func (s *Sink) Check(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err = s.expired(ctx, shards[:1]); errors.Is(err, errNoIndex) {
+	_, err = s.expired(ctx, shards[:1])
+	if errors.Is(err, errNoIndex) {
 		return errNoIndex
 	}
 	return err
@@ -118,7 +120,8 @@ func (s *Sink) get(ctx context.Context, names []string) (map[string]*firestorepb
 	documents := make(map[string]*firestorepb.Document, len(names))
 	for err == nil {
 		var response *firestorepb.BatchGetDocumentsResponse
-		if response, err = stream.Recv(); response.GetFound() != nil {
+		response, err = stream.Recv()
+		if response.GetFound() != nil {
 			documents[response.GetFound().Name] = response.GetFound()
 		}
 	}
@@ -140,7 +143,8 @@ func (s *Sink) query(ctx context.Context, collection string, query *firestorepb.
 	var documents []*firestorepb.Document
 	for err == nil {
 		var response *firestorepb.RunQueryResponse
-		if response, err = stream.Recv(); response.GetDocument() != nil {
+		response, err = stream.Recv()
+		if response.GetDocument() != nil {
 			documents = append(documents, response.GetDocument())
 		}
 	}

@@ -95,7 +95,8 @@ func TestAMissingIndexForTheSweepIsReported(t *testing.T) {
 func TestAHotSpotIsGivenTimeToCool(t *testing.T) {
 	var tries []time.Time
 	s := serve(t, &service{commit: func(context.Context, []*firestorepb.Write) error {
-		if tries = append(tries, time.Now()); len(tries) <= 8 {
+		tries = append(tries, time.Now())
+		if len(tries) <= 8 {
 			return status.Error(codes.Aborted, "Too much contention on these documents.")
 		}
 		return nil

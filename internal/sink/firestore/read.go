@@ -32,7 +32,8 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 	for run := range slices.Chunk(ids, rowsPerRead) {
 		var names []string
 		for _, id := range run {
-			if names = append(names, s.versionName(target, id)); fits(target, id) {
+			names = append(names, s.versionName(target, id))
+			if fits(target, id) {
 				names = append(names, s.documentName(target, id))
 			}
 		}

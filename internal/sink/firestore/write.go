@@ -73,7 +73,8 @@ type plan struct {
 func (s *Sink) writeRows(ctx context.Context, rows []*replica.Row) (left []*replica.Row, err error) {
 	var names []string
 	for _, row := range rows {
-		if names = append(names, s.versionName(row.Target, row.Path)); row.MayPatch() {
+		names = append(names, s.versionName(row.Target, row.Path))
+		if row.MayPatch() {
 			names = append(names, s.documentName(row.Target, row.Path))
 		}
 	}
@@ -112,11 +113,13 @@ func (s *Sink) writeRows(ctx context.Context, rows []*replica.Row) (left []*repl
 func (s *Sink) commitPlans(ctx context.Context, plans []plan) (lost []*replica.Row, err error) {
 	var writes []*firestorepb.Write
 	for _, p := range plans {
-		if writes = append(writes, p.version); p.document != nil {
+		writes = append(writes, p.version)
+		if p.document != nil {
 			writes = append(writes, p.document)
 		}
 	}
-	switch err = s.commit(ctx, writes); {
+	err = s.commit(ctx, writes)
+	switch {
 	case lostRace(err):
 		for _, p := range plans {
 			lost = append(lost, p.row)
@@ -127,7 +130,8 @@ func (s *Sink) commitPlans(ctx context.Context, plans []plan) (lost []*replica.R
 	case len(plans) == 1:
 		return nil, plans[0].row.Blame(s.resource.Classify(err))
 	}
-	if lost, err = s.commitPlans(ctx, plans[:len(plans)/2]); err != nil {
+	lost, err = s.commitPlans(ctx, plans[:len(plans)/2])
+	if err != nil {
 		return nil, err
 	}
 	more, err := s.commitPlans(ctx, plans[len(plans)/2:])
@@ -154,7 +158,8 @@ func (s *Sink) plan(row *replica.Row, stored map[string]*firestorepb.Document) (
 	}
 	exists := s.exists(stored[name])
 	write := row.Fold(version)
-	if row.Missing = write.Lacks(exists); row.Missing || write.Action == replica.Skip {
+	row.Missing = write.Lacks(exists)
+	if row.Missing || write.Action == replica.Skip {
 		return plan{}, nil
 	}
 	p := plan{row, remove(name), ifUnchanged(put(versionName, versionFields(versionName, write)), stored[versionName])}
@@ -170,7 +175,8 @@ func (s *Sink) plan(row *replica.Row, stored map[string]*firestorepb.Document) (
 		maps.Copy(values, stored[name].Fields)
 	}
 	for _, cell := range slices.Concat(row.Key, write.Cells) {
-		if values[cell.Name], err = encode(row.Table, cell); err != nil {
+		values[cell.Name], err = encode(row.Table, cell)
+		if err != nil {
 			return plan{}, row.BlameCell(cell, err)
 		}
 	}

@@ -52,7 +52,8 @@ func (f *file) open() error {
 	if err := root.MkdirAll(filepath.Dir(f.name), 0o755); err != nil {
 		return err
 	}
-	if f.handle, err = root.OpenFile(f.name, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644); err != nil {
+	f.handle, err = root.OpenFile(f.name, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
 		return err
 	}
 	if err := f.checkIsOurs(); err != nil {

@@ -143,7 +143,8 @@ func (s *Sink) commit(group []*request) {
 // then. It holds no lock if there are none.
 func (s *Sink) lock(group []*request) ([]*request, error) {
 	for pause := firstLockPause; ; pause = min(2*pause, lastLockPause) {
-		if group = s.gather(group); len(group) == 0 {
+		group = s.gather(group)
+		if len(group) == 0 {
 			return nil, nil
 		}
 		if locked, err := s.file.tryLock(); locked || err != nil {

@@ -83,7 +83,8 @@ func (c connector) tls() (*tls.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM([]byte(pem)) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM([]byte(pem)) {
 			return nil, sink.NeedsOperator(nil, "secret %q must hold the certificates to trust, as PEM", name)
 		}
 	}

@@ -95,7 +95,8 @@ func appendJavaFloat(b, number []byte, bits int) []byte {
 	}
 	var room [32]byte
 	digits, exponent, scientific := bytes.Cut(strconv.AppendFloat(room[:0], f, format, -1, bits), []byte("E"))
-	if b = append(b, digits...); !bytes.Contains(digits, []byte(".")) {
+	b = append(b, digits...)
+	if !bytes.Contains(digits, []byte(".")) {
 		b = append(b, ".0"...)
 	}
 	if scientific {

@@ -51,7 +51,8 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) (*batch, e
 func (s *Sink) add(ctx context.Context, b *batch, change *tideline.Change) (err error) {
 	record := kgo.Record{Topic: b.topics[change.Table]}
 	if record.Topic == "" {
-		if record.Topic, err = s.topic.topic(change); err != nil {
+		record.Topic, err = s.topic.topic(change)
+		if err != nil {
 			return err
 		}
 		if len(s.topic.columns) == 0 {

@@ -74,7 +74,8 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 		if allowed := topic.AuthorizedOperations; state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
 			state.refusal = kerr.TopicAuthorizationFailed
 		}
-		if states[*topic.Topic] = state; state.refusal == nil {
+		states[*topic.Topic] = state
+		if state.refusal == nil {
 			settings.Resources = append(settings.Resources, kmsg.DescribeConfigsRequestResource{
 				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: *topic.Topic, ConfigNames: []string{limitSetting},
 			})

@@ -59,7 +59,8 @@ func (c *Cache[L]) For(ctx context.Context, change *tideline.Change) (layout L, 
 	if err != nil {
 		return layout, err
 	}
-	if layout, err = c.build(ctx, table); err == nil {
+	layout, err = c.build(ctx, table)
+	if err == nil {
 		s.built.Store(&built[L]{table, layout})
 	}
 	return layout, err

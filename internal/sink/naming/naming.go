@@ -75,7 +75,8 @@ func (s respelt) Check(ctx context.Context) error {
 			hints = append(hints, e.collision.Error())
 		}
 	}
-	if slices.Sort(hints); len(hints) > 0 {
+	slices.Sort(hints)
+	if len(hints) > 0 {
 		return sink.NeedsOperator(nil, "%s", strings.Join(slices.Compact(hints), ". Also, "))
 	}
 	if checker, ok := s.inner.(sink.Checker); ok {

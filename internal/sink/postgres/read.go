@@ -31,7 +31,8 @@ func (s *Sink) read(ctx context.Context, queries []query, then func() []query) e
 	}
 	defer release(ctx, conn)
 	begin := []query{{sql: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}, {sql: outputSettings}}
-	if err = send(ctx, conn, append(begin, queries...)...); err == nil && then != nil {
+	err = send(ctx, conn, append(begin, queries...)...)
+	if err == nil && then != nil {
 		err = send(ctx, conn, then()...)
 	}
 	return classify(err)

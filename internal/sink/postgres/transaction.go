@@ -82,7 +82,8 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 	for i, row := range rows {
 		e := &entries[i]
 		*e = entry{Row: row, table: tables[row.Target], id: ids.of(row.Target, row.Path), write: row.Fold(replica.Version{})}
-		if e.fresh = row.BeginsWithInsert() && e.write.Action == replica.Replace; e.fresh {
+		e.fresh = row.BeginsWithInsert() && e.write.Action == replica.Replace
+		if e.fresh {
 			fresh++
 		}
 		t.entries[i], t.joined = e, t.joined || len(e.table.Couplings) > 0
@@ -99,7 +100,8 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 // run takes one round trip if the versions are new, and otherwise two; one more
 // if a row may be stale, and one more for patches.
 func (t *transaction) run(ctx context.Context) (done bool, err error) {
-	if t.conn, err = t.sink.pool.Acquire(ctx); err != nil {
+	t.conn, err = t.sink.pool.Acquire(ctx)
+	if err != nil {
 		return false, err
 	}
 	defer func() { t.sink.database.finish(ctx, t.conn, err) }()

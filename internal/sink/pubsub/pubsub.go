@@ -79,7 +79,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		orderingKeys: uint64(cmp.Or(config.OrderingKeys, defaultOrderingKeys)),
 	}
 	var err error
-	if s.client, err = pubsub.NewTopicAdminClient(context.WithoutCancel(ctx), options...); err != nil {
+	s.client, err = pubsub.NewTopicAdminClient(context.WithoutCancel(ctx), options...)
+	if err != nil {
 		return nil, s.topic.NoClient(err)
 	}
 	return s, nil

@@ -64,7 +64,8 @@ func (r *Row) Fold(stored Version) Write {
 	var clears []string
 	for _, s := range r.steps {
 		var isNew bool
-		if write.Version, isNew = write.Version.Advance(s.Change); !isNew {
+		write.Version, isNew = write.Version.Advance(s.Change)
+		if !isNew {
 			continue
 		}
 		switch {

@@ -88,12 +88,14 @@ func (s *target) attempt(_ context.Context, rows []*Row) ([]*Row, error) {
 	var stored Version
 	if s.version != "" {
 		var err error
-		if stored, err = ParseVersion(s.version); err != nil {
+		stored, err = ParseVersion(s.version)
+		if err != nil {
 			return nil, err
 		}
 	}
 	write := rows[0].Fold(stored)
-	if rows[0].Missing = write.Lacks(s.row != nil); rows[0].Missing {
+	rows[0].Missing = write.Lacks(s.row != nil)
+	if rows[0].Missing {
 		return rows, nil
 	}
 	switch write.Action {

@@ -144,7 +144,8 @@ func Paths(keys []tideline.Key) ([]string, error) {
 	paths := make([]string, len(keys))
 	for i, key := range keys {
 		var err error
-		if paths[i], err = EncodeKey(key); err != nil {
+		paths[i], err = EncodeKey(key)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -36,7 +36,8 @@ func (l *leftOut) clearIn(ctx context.Context, rows []*Row) error {
 			}
 			if last == nil || last.Table != s.Table || !slices.Equal(last.Columns, s.Columns) {
 				var err error
-				if names, err = l.of(ctx, s.Table, s.Columns); err != nil {
+				names, err = l.of(ctx, s.Table, s.Columns)
+				if err != nil {
 					return err
 				}
 				last = s.Change

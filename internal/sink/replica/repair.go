@@ -108,7 +108,8 @@ func (r Rules) repairTable(ctx context.Context, table string, rows []*Row, at ti
 	cells := parser{soft: r.softDelete}
 	for i := 0; i < len(rows) && err == nil; i++ {
 		var whole step
-		if whole, err = cells.parse(&read[i], len(rows)-i); err == nil {
+		whole, err = cells.parse(&read[i], len(rows)-i)
+		if err == nil {
 			rows[i].repair(whole)
 		}
 	}
@@ -139,7 +140,8 @@ func (r Rules) read(ctx context.Context, table string, keys []tideline.Key, at t
 	if !errors.Is(err, sink.ErrTooOld) {
 		return rows, err
 	}
-	if rows, err = r.env.Source.ReadRows(ctx, table, keys); err != nil || r.env.ReadAhead == nil {
+	rows, err = r.env.Source.ReadRows(ctx, table, keys)
+	if err != nil || r.env.ReadAhead == nil {
 		return rows, err
 	}
 	return rows, r.env.ReadAhead(ctx, rows[0].CommitTime)

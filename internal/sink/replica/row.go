@@ -104,7 +104,8 @@ func (p *parser) parse(change *tideline.Change, left int) (step, error) {
 		if value == nil {
 			break
 		}
-		if i++; i >= len(columns) || columns[i].Name != string(name) { // values mostly come in their columns' order
+		i++
+		if i >= len(columns) || columns[i].Name != string(name) { // values mostly come in their columns' order
 			i = slices.IndexFunc(columns, func(c tideline.Column) bool { return c.Name == string(name) })
 		}
 		if i < 0 {

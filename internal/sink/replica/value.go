@@ -185,7 +185,8 @@ func (c Converter[V]) Convert(table string, cell Cell) (converted V, err error) 
 	if err := CheckType(table, cell.Column); err != nil {
 		return converted, err
 	}
-	if converted, err = c.convert(cell.Type, cell.Value); err != nil {
+	converted, err = c.convert(cell.Type, cell.Value)
+	if err != nil {
 		return converted, Refuse(table, cell.Column, err)
 	}
 	return converted, nil
@@ -209,7 +210,8 @@ func (c Converter[V]) convert(t tideline.Type, value json.RawMessage) (none V, e
 	}
 	converted := make([]V, len(elements))
 	for i, element := range elements {
-		if converted[i], err = c.convert(elementType, element); err != nil {
+		converted[i], err = c.convert(elementType, element)
+		if err != nil {
 			return none, err
 		}
 	}

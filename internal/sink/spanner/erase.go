@@ -29,13 +29,16 @@ func (s *Sink) EraseDeleted(ctx context.Context, table schema.Table, columns []s
 		return err
 	}
 	var e erasure
-	if e.table, err = s.catalog.Describe(ctx, s.rename.Target(table.Name)); e.table == nil {
+	e.table, err = s.catalog.Describe(ctx, s.rename.Target(table.Name))
+	if e.table == nil {
 		return err
 	}
-	if e.mark, e.columns = e.table.Erasable(slices.Concat(columns, leftOut)); len(e.columns) == 0 {
+	e.mark, e.columns = e.table.Erasable(slices.Concat(columns, leftOut))
+	if len(e.columns) == 0 {
 		return nil
 	}
-	if e.connection, err = s.database.connect(ctx); err == nil {
+	e.connection, err = s.database.connect(ctx)
+	if err == nil {
 		err = e.run(ctx)
 	}
 	return s.database.classifyCommit(err)

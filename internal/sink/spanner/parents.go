@@ -49,7 +49,8 @@ func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
 	all := slices.Clip(changes)
 	for generation := changes; len(generation) > 0; {
 		var err error
-		if generation, err = f.missingParents(ctx, generation, seen); err != nil {
+		generation, err = f.missingParents(ctx, generation, seen)
+		if err != nil {
 			return err
 		}
 		all = append(all, generation...)

@@ -136,7 +136,8 @@ func (c *connection) createTable(table schema.Table) (string, error) {
 	key := make([]string, len(table.PrimaryKey))
 	for i, name := range table.PrimaryKey {
 		// The PostgreSQL dialect has only ascending keys.
-		if key[i] = c.quote(name); c.dialect == spannerdb.GoogleSQL && slices.Contains(table.Descending, name) {
+		key[i] = c.quote(name)
+		if c.dialect == spannerdb.GoogleSQL && slices.Contains(table.Descending, name) {
 			key[i] += " DESC"
 		}
 	}

@@ -58,7 +58,8 @@ func declare(dialect spannerdb.Dialect, t tideline.Type, key bool) string {
 	}
 	for _, candidate := range candidates {
 		// The dialect does not allow numeric in a key.
-		if name = postgresNames[candidate]; name != "" && (!key || candidate != tideline.TypePGNumeric) {
+		name = postgresNames[candidate]
+		if name != "" && (!key || candidate != tideline.TypePGNumeric) {
 			break
 		}
 	}

@@ -37,7 +37,8 @@ func encode(table *catalog.Table, column *catalog.Column, cell replica.Cell) (va
 			return structpb.NewListValue(&structpb.ListValue{Values: elements})
 		},
 		Scalar: func(t tideline.Type, text string) (*structpb.Value, error) {
-			if size += storedSize(stored, text); size > maxCellBytes {
+			size += storedSize(stored, text)
+			if size > maxCellBytes {
 				return nil, replica.Refusal("it is over Spanner's 10 MiB for a cell")
 			}
 			return encodeScalar(t, stored, text)
@@ -129,7 +130,8 @@ func encodeKey(table *catalog.Table, key tideline.Key) ([]*structpb.Value, error
 			return nil, replica.Refuse(table.Name, part.Column, replica.Refusal("this key column cannot be NULL"))
 		}
 		var size int
-		if values[i], size, err = encode(table, column, part); err != nil {
+		values[i], size, err = encode(table, column, part)
+		if err != nil {
 			return nil, err
 		}
 		total += size
@@ -144,7 +146,8 @@ func encodeKey(table *catalog.Table, key tideline.Key) ([]*structpb.Value, error
 func keyOf(values []*structpb.Value) spanner.Key {
 	key := make(spanner.Key, len(values))
 	for i, value := range values {
-		if key[i] = value.AsInterface(); key[i] == nil {
+		key[i] = value.AsInterface()
+		if key[i] == nil {
 			key[i] = spanner.NullString{}
 		}
 	}

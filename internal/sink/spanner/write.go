@@ -56,7 +56,8 @@ func (s *Sink) explain(ctx context.Context, rows []*replica.Row, err error) erro
 		return err
 	}
 	orphan := lacksParent(err)
-	if err = s.database.classifyCommit(err); sink.IsBadChange(err) && !orphan {
+	err = s.database.classifyCommit(err)
+	if sink.IsBadChange(err) && !orphan {
 		if unfit := s.catalog.Unfit(ctx, rows); unfit != nil {
 			return unfit
 		}
@@ -143,13 +144,15 @@ func (s *Sink) plan(ctx context.Context, tx reader, tables map[string]*catalog.T
 	writes := make([]replica.Write, len(rows))
 	updated := make(map[string][]tideline.Key)
 	for i, row := range rows {
-		if writes[i] = row.Fold(stored[digests[i]]); isUpdate(writes[i]) {
+		writes[i] = row.Fold(stored[digests[i]])
+		if isUpdate(writes[i]) {
 			updated[row.Target] = append(updated[row.Target], row.Key)
 		}
 	}
 	present := make(map[string]map[string]*spanner.Row)
 	for name, keys := range updated {
-		if present[name], err = s.readRows(ctx, tx, tables[name], keys, nil); err != nil {
+		present[name], err = s.readRows(ctx, tx, tables[name], keys, nil)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -157,7 +160,8 @@ func (s *Sink) plan(ctx context.Context, tx reader, tables map[string]*catalog.T
 	var refused sink.Refusals
 	for i, row := range rows {
 		exists := present[row.Target][row.Path] != nil
-		if row.Missing = writes[i].Lacks(exists); row.Missing || writes[i].Action == replica.Skip {
+		row.Missing = writes[i].Lacks(exists)
+		if row.Missing || writes[i].Action == replica.Skip {
 			continue
 		}
 		if err := refused.Add(b.add(row, digests[i], writes[i], exists)); err != nil {

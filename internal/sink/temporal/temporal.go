@@ -75,7 +75,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err := s.allow(env.Temporal); err != nil {
 		return nil, err
 	}
-	if s.borrowed = s.namespace == env.Temporal.Namespace; s.borrowed {
+	s.borrowed = s.namespace == env.Temporal.Namespace
+	if s.borrowed {
 		return s, nil
 	}
 	var err error
@@ -94,7 +95,8 @@ func (s *Sink) Close() error {
 // Check implements [sink.Checker].
 func (s *Sink) Check(ctx context.Context) error {
 	queue, err := s.client.DescribeTaskQueue(ctx, s.taskQueue, enums.TASK_QUEUE_TYPE_WORKFLOW)
-	if err = s.classify(err); sink.IsBadChange(err) {
+	err = s.classify(err)
+	if sink.IsBadChange(err) {
 		return sink.NeedsOperator(err, "sink.taskQueue: Temporal refuses the name %q", s.taskQueue)
 	}
 	if err == nil && len(queue.GetPollers()) == 0 {

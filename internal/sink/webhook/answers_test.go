@@ -47,7 +47,8 @@ func TestAConflictIsABadChangeOnlyOnceItOutlastsARequest(t *testing.T) {
 func TestWholeTransactionsGoInOneRequestOrNone(t *testing.T) {
 	var requests []int
 	_, server := serve(t, tideline.SinkConfig{}, func(w http.ResponseWriter, m message) {
-		if requests = append(requests, len(m.Changes)); len(m.Changes) > 3 {
+		requests = append(requests, len(m.Changes))
+		if len(m.Changes) > 3 {
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		}
 	})

@@ -43,7 +43,8 @@ func readCredentials(config tideline.SinkConfig) (*credentials, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.signer, err = standardwebhooks.NewWebhook(secret); err != nil {
+	c.signer, err = standardwebhooks.NewWebhook(secret)
+	if err != nil {
 		return nil, sink.NeedsOperator(err, "secret %q must be base64, with or without whsec_ in front; `openssl rand -base64 32` makes one", config.SigningSecret)
 	}
 	return c, nil

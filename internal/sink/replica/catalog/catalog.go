@@ -117,7 +117,8 @@ func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*T
 		if c.config.SoftDelete {
 			need.Columns = withColumn(need.Columns, replica.DeletedAt)
 		}
-		if tables[name], err = c.ready(ctx, name, need); err != nil {
+		tables[name], err = c.ready(ctx, name, need)
+		if err != nil {
 			return nil, err
 		}
 		if len(tables[name].misfits(need.Columns)) > 0 {

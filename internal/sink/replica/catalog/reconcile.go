@@ -22,7 +22,8 @@ func (c *Catalog) reconcile(ctx context.Context, name string, need *schema.Table
 		} else if table != nil {
 			return table, nil
 		}
-		if last = err; err != nil {
+		last = err
+		if err != nil {
 			select {
 			case <-time.After(rand.N(racePause)):
 			case <-ctx.Done():

@@ -111,7 +111,8 @@ func (r Resource) Classify(err error) error {
 
 // ClassifyCheck is [Resource.Classify] for a request that carries no change.
 func (r Resource) ClassifyCheck(err error) error {
-	if err = r.Classify(err); sink.IsBadChange(err) {
+	err = r.Classify(err)
+	if sink.IsBadChange(err) {
 		return sink.NeedsOperator(sink.Classify(err).Err, "%s %q refuses a request without changes; check its name and the table names", r.Kind, r.Name)
 	}
 	return err

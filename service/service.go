@@ -114,7 +114,8 @@ func setUpLogging(level, format string) error {
 	if err := least.UnmarshalText([]byte(level)); err != nil {
 		return fmt.Errorf("log level: %w", err)
 	}
-	switch options := (&slog.HandlerOptions{Level: least}); format {
+	options := &slog.HandlerOptions{Level: least}
+	switch format {
 	case "text":
 		slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, options)))
 	case "json":

@@ -130,7 +130,8 @@ func (s *postgres) contents() (contents, error) {
 	rows, err := pgx.CollectRows(query, pgx.RowToStructByPos[row])
 	got := replica{history: make(map[string][]simulator.Row), rows: audit.Rows{}}
 	for _, r := range rows {
-		if key := audit.Key(r.Table, r.ID); r.Serial == nil {
+		key := audit.Key(r.Table, r.ID)
+		if r.Serial == nil {
 			got.rows.Add(r.Table, r.State)
 		} else {
 			got.history[key] = append(got.history[key], audit.WithoutNulls(r.State))

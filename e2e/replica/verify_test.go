@@ -32,7 +32,8 @@ func (s *shop) verify(flags ...string) (stdout, stderr string, code int) {
 	command := exec.CommandContext(ctx, path, append([]string{"verify", s.Name}, flags...)...)
 	var out, errs strings.Builder
 	command.Env, command.Stdout, command.Stderr = append(os.Environ(), s.Env()...), &out, &errs
-	if err := command.Run(); command.ProcessState == nil {
+	err := command.Run()
+	if command.ProcessState == nil {
 		require.NoError(s.T, err)
 	}
 	return out.String(), errs.String(), command.ProcessState.ExitCode()

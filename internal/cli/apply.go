@@ -158,8 +158,11 @@ func (ap *applier) makePlan(ctx context.Context) (err error) {
 	ap.plan = plan{Pipeline: p.name, Action: actionCreate, DryRun: ap.dryRun, Differences: []difference{}}
 	if p.survey == nil {
 		_, err = in.Origin(ctx)
-	} else if err = ap.compare(); err == nil && ap.plan.Action != actionNone {
-		err = ap.checkResume(ctx)
+	} else {
+		err = ap.compare()
+		if err == nil && ap.plan.Action != actionNone {
+			err = ap.checkResume(ctx)
+		}
 	}
 	if err != nil || ap.plan.Action == actionNone {
 		return err
@@ -256,7 +259,7 @@ func (ap *applier) carryOut(ctx context.Context) error {
 	}
 	old := p.survey.Pipeline.Definition
 	old.Settings.Name = p.name
-	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.point(ctx, old))
+	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.repointSink(ctx, old))
 	if wasOpen {
 		undone = ap.beginAs(ctx, old, state)
 	}
@@ -267,7 +270,7 @@ func (ap *applier) carryOut(ctx context.Context) error {
 }
 
 func (ap *applier) beginAs(ctx context.Context, definition metadata.Definition, state protocol.State) error {
-	if err := ap.point(ctx, definition); err != nil {
+	if err := ap.repointSink(ctx, definition); err != nil {
 		return err
 	}
 	if _, err := ap.begin(ctx, definition.Settings, state); err != nil || state != protocol.Paused {
@@ -280,8 +283,8 @@ func (ap *applier) beginAs(ctx context.Context, definition metadata.Definition, 
 	return ap.order(ctx, p, protocol.SignalPause, protocol.Paused)
 }
 
-// point gives the stored pipeline a definition's destination, if this is a move.
-func (ap *applier) point(ctx context.Context, to metadata.Definition) error {
+// repointSink gives the stored pipeline a definition's destination, if this is a move.
+func (ap *applier) repointSink(ctx context.Context, to metadata.Definition) error {
 	if ap.plan.Action != actionMove {
 		return nil
 	}
@@ -323,7 +326,7 @@ func (ap *applier) render() string {
 }
 
 func (ap *applier) fillingThePast() string {
-	text := fmt.Sprintf("%s gets the changes from about %s on.", builtin.Destination(ap.settings.Sink), stamp(ap.stored.survey.Watermark()))
+	text := fmt.Sprintf("%s gets the changes from about %s on.", builtin.Destination(ap.settings.Sink), formatTime(ap.stored.survey.Watermark()))
 	if builtin.IsTable(ap.settings.Sink.Type) {
 		return text + fmt.Sprintf("\nTo fill in the rows from before, run `tideline backfill %s TABLE...`;\n"+
 			"if it began as a copy of the old one, `tideline verify %[1]s --repair` is enough.", ap.plan.Pipeline)

@@ -180,7 +180,8 @@ func (c *tableCopy) count(survey *metadata.Survey) {
 func (b *backfill) render() string {
 	var lines []string
 	for _, c := range b.copies {
-		if table := safe(c.Table); c.Done {
+		table := safe(c.Table)
+		if c.Done {
 			lines = append(lines, fmt.Sprintf("Copied %s: %s.", table, quantity(c.Rows, "row")))
 		} else {
 			lines = append(lines, fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))

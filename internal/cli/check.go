@@ -23,19 +23,19 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 )
 
-// A grade is the result of one check.
-type grade string
+// A checkGrade is the result of one check.
+type checkGrade string
 
 const (
-	checkOK      grade = "ok"
-	checkWarning grade = "warning"
-	checkFailed  grade = "failed"
-	checkSkipped grade = "skipped"
+	checkOK      checkGrade = "ok"
+	checkWarning checkGrade = "warning"
+	checkFailed  checkGrade = "failed"
+	checkSkipped checkGrade = "skipped"
 )
 
 type checkResult struct {
-	Check  string `json:"check"`
-	Result grade  `json:"result"`
+	Check  string     `json:"check"`
+	Result checkGrade `json:"result"`
 	// Detail says what was found and, for a failure, how to fix it.
 	Detail string `json:"detail"`
 }
@@ -114,7 +114,7 @@ func (c *checker) run(ctx context.Context) error {
 }
 
 // add shows a result at once, since the next check may be slow.
-func (c *checker) add(check string, result grade, format string, args ...any) {
+func (c *checker) add(check string, result checkGrade, format string, args ...any) {
 	r := checkResult{check, result, fmt.Sprintf(format, args...)}
 	c.results = append(c.results, r)
 	if !c.json {
@@ -152,10 +152,10 @@ func (c *checker) checkTemporal(ctx context.Context) {
 		name string
 		kind enumspb.TaskQueueType
 	}{{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW}, {c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY}, {reads, enumspb.TASK_QUEUE_TYPE_ACTIVITY}} {
-		if polled, err := c.polled(ctx, queue.name, queue.kind); err != nil {
+		if hasPollers, err := c.hasPollers(ctx, queue.name, queue.kind); err != nil {
 			c.add("worker", checkFailed, "%v", err)
 			return
-		} else if !polled {
+		} else if !hasPollers {
 			c.add("worker", checkFailed, "no worker polls task queue %q; start `tideline-worker --task-queue %s`", queue.name, c.taskQueue)
 			return
 		}
@@ -213,7 +213,7 @@ func (c *checker) checkStream(ctx context.Context) *preflight.Inspection {
 		c.add("stream", checkFailed, "%v", err)
 		return nil
 	}
-	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, span(time.Duration(in.Retention)))
+	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, formatDuration(time.Duration(in.Retention)))
 	return in
 }
 
@@ -258,23 +258,26 @@ func (c *checker) checkPosition(ctx context.Context, in *preflight.Inspection, s
 	var err error
 	if store == nil {
 		origin, err = in.Origin(ctx)
-	} else if origin, err = in.Plan(ctx, store, c.settings.Name); err == nil {
-		stored, _ = store.Pipeline(ctx, c.settings.Name) // Plan has just read it, if it exists
+	} else {
+		origin, err = in.Plan(ctx, store, c.settings.Name)
+		if err == nil {
+			stored, _ = store.Pipeline(ctx, c.settings.Name) // Plan has just read it, if it exists
+		}
 	}
 	switch {
 	case err != nil:
 		c.add("position", checkFailed, "%v", err)
 	case stored != nil:
-		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored", stamp(stored.Watermark))
+		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored", formatTime(stored.Watermark))
 	case origin.Snapshot:
-		c.add("position", checkOK, "a new pipeline, with a snapshot at %s", stamp(origin.Start))
+		c.add("position", checkOK, "a new pipeline, with a snapshot at %s", formatTime(origin.Start))
 	default:
-		c.add("position", checkOK, "a new pipeline; the stream can be read from %s", stamp(origin.Start))
+		c.add("position", checkOK, "a new pipeline; the stream can be read from %s", formatTime(origin.Start))
 	}
 }
 
 // testSink tries a pipeline's sink from this process. unreachable is the grade of one that is down.
-func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachable grade) (result grade, detail string) {
+func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachable checkGrade) (result checkGrade, detail string) {
 	config := in.Settings.Sink
 	if result, detail := untestable(in.Settings); result != checkOK {
 		return result, detail
@@ -302,7 +305,7 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 
 // untestable returns checkOK for a sink that this process can test, and
 // otherwise says why only a worker can.
-func untestable(settings tideline.Pipeline) (grade, string) {
+func untestable(settings tideline.Pipeline) (checkGrade, string) {
 	config := settings.Sink
 	driver, builtIn := builtin.Find(config)
 	if !builtIn {

@@ -71,7 +71,7 @@ func renderLetters(pipeline string, letters []letterView) string {
 	var b strings.Builder
 	for _, l := range letters {
 		fmt.Fprintf(&b, "%s  %s %s, committed %s, %s\n  %s\n",
-			short(l.ID), safe(l.Table), safe(string(l.Key)), stamp(l.CommitTime), safe(string(l.Reason)), safe(clip(strings.TrimSpace(l.Error))))
+			shortID(l.ID), safe(l.Table), safe(string(l.Key)), formatTime(l.CommitTime), safe(string(l.Reason)), safe(clip(strings.TrimSpace(l.Error))))
 	}
 	fmt.Fprintf(&b, "\n`tideline dead-letters show %s ID` prints the change; `redrive` queues it again.", pipeline)
 	return b.String()
@@ -104,8 +104,8 @@ func (a *app) showCommand() *cobra.Command {
 				return err
 			}
 			return a.print(l, columns(
-				[]string{"ID", l.ID}, []string{"Row", l.Table + " " + string(l.Key)}, []string{"Committed", stamp(l.CommitTime)},
-				[]string{"Set aside", fmt.Sprintf("%s (%s)", stamp(l.CreatedAt), l.Reason)}, []string{"Error", strings.TrimSpace(l.Error)},
+				[]string{"ID", l.ID}, []string{"Row", l.Table + " " + string(l.Key)}, []string{"Committed", formatTime(l.CommitTime)},
+				[]string{"Set aside", fmt.Sprintf("%s (%s)", formatTime(l.CreatedAt), l.Reason)}, []string{"Error", strings.TrimSpace(l.Error)},
 			)+"\n"+change.String())
 		})
 }

@@ -47,7 +47,7 @@ func (a *app) delete(ctx context.Context, name string, yes bool) error {
 	}
 	status := status.Of(p.survey)
 	lost := deletion{p.name, status.QueuedChanges, status.DeadLetters}
-	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.", p.name, stamp(status.Watermark), lost.losses())
+	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.", p.name, formatTime(status.Watermark), lost.losses())
 	if err := a.consent(ctx, yes, consequence, "Delete it?"); err != nil {
 		return err
 	}

@@ -105,7 +105,7 @@ func advice(pipeline string, views []keyView) string {
 
 func exampleID(views []keyView) string {
 	if len(views) == 1 {
-		return short(views[0].ID)
+		return shortID(views[0].ID)
 	}
 	return "ID"
 }
@@ -130,7 +130,7 @@ func renderKeys(keys []keyView, now time.Time, p palette) string {
 			state = fmt.Sprintf("%s after %s", state, quantity(key.Failures, "failure"))
 		}
 		if key.Queued > 0 {
-			state += fmt.Sprintf("; %s queued, the oldest for %s", quantity(key.Queued, "change"), span(now.Sub(key.Oldest)))
+			state += fmt.Sprintf("; %s queued, the oldest for %s", quantity(key.Queued, "change"), formatDuration(now.Sub(key.Oldest)))
 		} else {
 			state += "; nothing is queued"
 		}
@@ -142,7 +142,7 @@ func renderKeys(keys []keyView, now time.Time, p palette) string {
 			rows = append(rows, []string{"  Error", own})
 		}
 		rows = append(rows, []string{"  Workflow", key.WorkflowID})
-		blocks = append(blocks, fmt.Sprintf("%s  %s\n%s", p.bold(short(key.ID)), nameRow(key.Table, key.Key), columns(rows...)))
+		blocks = append(blocks, fmt.Sprintf("%s  %s\n%s", p.bold(shortID(key.ID)), nameRow(key.Table, key.Key), columns(rows...)))
 	}
 	return strings.Join(blocks, "\n")
 }

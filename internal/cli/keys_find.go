@@ -97,8 +97,11 @@ func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 	for _, column := range table.KeyColumns() {
 		if text := given[column.Name]; text == nil {
 			object[column.Name] = json.RawMessage("null")
-		} else if object[column.Name], err = spell(column.Type, *text); err != nil {
-			return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s", column.Name, *text, column.Type)
+		} else {
+			object[column.Name], err = encodeKeyValue(column.Type, *text)
+			if err != nil {
+				return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s", column.Name, *text, column.Type)
+			}
 		}
 	}
 	keys, err := json.Marshal(object)
@@ -153,8 +156,8 @@ func keyValues(key, args []string) (map[string]*string, error) {
 // numericScale is the digits that GoogleSQL's NUMERIC has after the point.
 const numericScale = 9
 
-// spell writes what a person typed as Spanner would.
-func spell(t tideline.Type, text string) (_ json.RawMessage, err error) {
+// encodeKeyValue writes what a person typed as Spanner would.
+func encodeKeyValue(t tideline.Type, text string) (_ json.RawMessage, err error) {
 	switch t {
 	case tideline.TypeBool:
 		value, err := strconv.ParseBool(text)

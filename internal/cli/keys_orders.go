@@ -20,13 +20,13 @@ import (
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// A fate is what an order did to the change at the head of a key's queue.
-type fate string
+// An orderEffect is what an order did to the change at the head of a key's queue.
+type orderEffect string
 
 const (
-	fateDelivered fate = "delivered"
-	fateFailed    fate = "failed"
-	fateSkipped   fate = "skipped"
+	effectDelivered orderEffect = "delivered"
+	effectFailed    orderEffect = "failed"
+	effectSkipped   orderEffect = "skipped"
 )
 
 // A keyOrder follows a retry or a skip to its effect, and is its JSON result.
@@ -34,7 +34,7 @@ type keyOrder struct {
 	ID     string          `json:"id"`
 	Table  string          `json:"table"`
 	Key    json.RawMessage `json:"key"`
-	Result fate            `json:"result"`
+	Result orderEffect     `json:"result"`
 	// DeadLetter is the ID of the change, if it was set aside.
 	DeadLetter string `json:"deadLetter,omitempty"`
 	Error      string `json:"error,omitempty"`
@@ -95,13 +95,13 @@ func (a *app) keyOrderCommand(signal string, table *string, command *cobra.Comma
 			return err
 		}
 		pending := fmt.Sprintf("The order to %s may still take effect; `tideline keys %s` shows where the keys stand.", signal, p.name)
-		if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) { return a.pursue(ctx, p, signal, orders) }); err != nil {
+		if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) { return a.sendOrders(ctx, p, signal, orders) }); err != nil {
 			return err
 		}
 		if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == fateFailed }) {
+		if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == effectFailed }) {
 			return errUnhealthy
 		}
 		return nil
@@ -133,7 +133,7 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) })
 	keys, err = choose(keys, func(key metadata.Key) string { return key.Hash }, ids, "held or failing key", hint)
 	if i := slices.IndexFunc(keys, metadata.Key.IsTable); i >= 0 && skipping {
-		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; to set its changes aside, exclude it in source.tables", short(keys[i].Hash), keys[i].Table)
+		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; to set its changes aside, exclude it in source.tables", shortID(keys[i].Hash), keys[i].Table)
 	}
 	return keys, err
 }
@@ -187,8 +187,8 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 	return nil
 }
 
-// pursue sends the signals that are unsent, and reports whether all have had their effect.
-func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*keyOrder) (done bool, err error) {
+// sendOrders sends the signals that are unsent, and reports whether all have had their effect.
+func (a *app) sendOrders(ctx context.Context, p *pipeline, signal string, orders []*keyOrder) (done bool, err error) {
 	queued, err := a.queuedKeys(ctx, p)
 	if err != nil {
 		return false, err
@@ -239,12 +239,12 @@ func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *ke
 		if !order.sent {
 			order.before = now
 		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) && now.ErrorClass != "" && time.Now().After(order.heardBy) {
-			order.Result, order.Error = fateFailed, now.Error
+			order.Result, order.Error = effectFailed, now.Error
 		}
 		return nil
 	}
 	if !p.maySetAside(signal) {
-		order.Result = fateDelivered
+		order.Result = effectDelivered
 		return nil
 	}
 	ctx, cancel := a.bounded(ctx)
@@ -252,9 +252,9 @@ func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *ke
 	letter, _, err := p.store.DeadLetter(ctx, p.name, order.change)
 	switch {
 	case err == nil && letter.CreatedAt.After(order.before.VisitedAt):
-		order.Result, order.DeadLetter = fateSkipped, letter.ID
+		order.Result, order.DeadLetter = effectSkipped, letter.ID
 	case err == nil, errors.Is(err, metadata.ErrNotFound):
-		order.Result = fateDelivered
+		order.Result = effectDelivered
 	default:
 		return err
 	}
@@ -267,16 +267,16 @@ func renderOrders(pipeline string, orders []*keyOrder) string {
 	}
 	var b strings.Builder
 	for _, order := range orders {
-		fmt.Fprintf(&b, "%s  %s: ", short(order.ID), nameRow(order.Table, order.Key))
+		fmt.Fprintf(&b, "%s  %s: ", shortID(order.ID), nameRow(order.Table, order.Key))
 		switch order.Result {
-		case fateDelivered:
+		case effectDelivered:
 			b.WriteString("the sink took the change")
-		case fateSkipped:
-			b.WriteString("the change is now dead letter " + short(order.DeadLetter))
+		case effectSkipped:
+			b.WriteString("the change is now dead letter " + shortID(order.DeadLetter))
 		default:
 			b.WriteString("it failed again\n  " + safe(strings.TrimSpace(order.Error)))
 		}
-		if order.Result != fateFailed && order.Queued > 0 {
+		if order.Result != effectFailed && order.Queued > 0 {
 			b.WriteString("; " + quantity(order.Queued, "later change") + " to go")
 		}
 		b.WriteString("\n")

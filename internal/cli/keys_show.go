@@ -81,7 +81,7 @@ func (a *app) readQueue(ctx context.Context, p *pipeline, id string, limit int64
 func renderWaiting(view queueView) string {
 	var b strings.Builder
 	if !view.FailedAt.IsZero() {
-		fmt.Fprintf(&b, "\nThe sink has refused the first change %s, last at %s.\n", quantity(view.Failures, "time"), stamp(view.FailedAt))
+		fmt.Fprintf(&b, "\nThe sink has refused the first change %s, last at %s.\n", quantity(view.Failures, "time"), formatTime(view.FailedAt))
 	}
 	rows := [][]string{{"COMMITTED", "OP", "KEY", "VALUES"}}
 	for _, waiting := range view.Changes {
@@ -90,7 +90,7 @@ func renderWaiting(view queueView) string {
 		if waiting.Repair {
 			op, values = "repair", "the row as the source has it"
 		}
-		rows = append(rows, []string{stamp(c.CommitTime), op, c.Key.String(), values})
+		rows = append(rows, []string{formatTime(c.CommitTime), op, c.Key.String(), values})
 	}
 	b.WriteString("\n" + columns(rows...))
 	if more := view.Queued - int64(len(view.Changes)); more > 0 {

@@ -118,7 +118,7 @@ func renderList(reports []*statusReport) string {
 		row := []string{r.Pipeline, string(r.State), "-", "-", "-", "-", "-"}
 		if !r.At.IsZero() {
 			kind, _, _ := strings.Cut(r.Sink, " ")
-			copy(row[2:], []string{span(time.Duration(r.Lag)), number(r.HeldKeys), number(r.DeadLetters), kind})
+			copy(row[2:], []string{formatDuration(time.Duration(r.Lag)), number(r.HeldKeys), number(r.DeadLetters), kind})
 		}
 		if r.Healthy {
 			row[6] = "ok"

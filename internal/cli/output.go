@@ -128,11 +128,11 @@ func columns(rows ...[]string) string {
 	return b.String()
 }
 
-// stamp writes a time in a form that `rewind --to` reads.
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+// formatTime writes a time in a form that `rewind --to` reads.
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// span writes a duration in its two largest units.
-func span(d time.Duration) string {
+// formatDuration writes a duration in its two largest units.
+func formatDuration(d time.Duration) string {
 	const day = 24 * time.Hour
 	d = max(d, 0)
 	switch {

@@ -150,9 +150,9 @@ func (l lineage) tree(now time.Time) string {
 	draw = func(p partitionView, branch, trunk string) {
 		lag := "-"
 		if p.State != metadata.Finished {
-			lag = span(now.Sub(p.Watermark))
+			lag = formatDuration(now.Sub(p.Watermark))
 		}
-		rows = append(rows, []string{branch + short(p.ID), strings.ToLower(string(p.State)), stamp(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID])})
+		rows = append(rows, []string{branch + shortID(p.ID), strings.ToLower(string(p.State)), formatTime(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID])})
 		for i, child := range children[p.ID] {
 			if i < len(children[p.ID])-1 {
 				draw(child, trunk+"├─ ", trunk+"│  ")
@@ -172,12 +172,12 @@ func (p partitionView) note(mergedInto string) string {
 	if len(p.Parents) > 1 {
 		var parents []string
 		for _, id := range p.Parents {
-			parents = append(parents, short(id))
+			parents = append(parents, shortID(id))
 		}
 		notes = append(notes, "merge of "+strings.Join(parents, " + "))
 	}
 	if mergedInto != "" {
-		notes = append(notes, "merged into "+short(mergedInto))
+		notes = append(notes, "merged into "+shortID(mergedInto))
 	}
 	if p.Hint != "" && p.State != metadata.Finished {
 		notes = append(notes, p.Hint)
@@ -192,7 +192,7 @@ func (l lineage) mermaid() string {
 	parents := l.drawnParents()
 	for _, p := range l {
 		state := strings.ToLower(string(p.State))
-		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n", p.ID, short(p.ID), state, quantity(p.Changes, "change"), state)
+		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n", p.ID, shortID(p.ID), state, quantity(p.Changes, "change"), state)
 		for _, parent := range parents[p.ID] {
 			fmt.Fprintf(&b, "  p_%s --> p_%s\n", parent, p.ID)
 		}

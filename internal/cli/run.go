@@ -97,7 +97,7 @@ func (f *foreground) run(interrupted context.Context) error {
 	if err == nil {
 		err = f.drive(ctx)
 		if err != nil && interrupted.Err() != nil {
-			return f.leave(context.WithoutCancel(ctx))
+			return f.stopBeforeExit(context.WithoutCancel(ctx))
 		}
 	}
 	if err != nil && ctx.Err() != nil {
@@ -281,8 +281,8 @@ func (f *foreground) cancel(ctx context.Context) error {
 	return f.halt(ctx, d, false)
 }
 
-// leave stops the pipeline while its worker still runs, so that it does not look stuck.
-func (f *foreground) leave(ctx context.Context) error {
+// stopBeforeExit stops the pipeline while its worker still runs, so that it does not look stuck.
+func (f *foreground) stopBeforeExit(ctx context.Context) error {
 	f.notef("Stopping; a second Ctrl-C ends it at once.")
 	if err := f.cancel(ctx); err != nil {
 		f.notef("%v", err) // the exit code will be that of an interruption

@@ -8,10 +8,10 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// shortID is how much of a hash is shown. Any prefix that is unique selects.
-const shortID = 10
+// shortIDLength is how much of a hash is shown. Any prefix that is unique selects.
+const shortIDLength = 10
 
-func short(id string) string { return id[:min(len(id), shortID)] }
+func shortID(id string) string { return id[:min(len(id), shortIDLength)] }
 
 // choose returns the items that the prefixes name, in the items' own order. It
 // returns none unless each prefix names exactly one.

@@ -142,7 +142,7 @@ func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state prot
 func (a *app) follow(ctx context.Context, name string) error {
 	screen := newScreen(a.stderr)
 	for {
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -153,7 +153,7 @@ func (a *app) follow(ctx context.Context, name string) error {
 				return fmt.Errorf("%s did not complete: %w", name, err)
 			}
 			return a.print(summary, fmt.Sprintf("Completed %s: %s, %s, watermark %s.",
-				name, quantity(summary.Changes, "change"), quantity(summary.DeadLetters, "dead letter"), stamp(summary.Watermark)))
+				name, quantity(summary.Changes, "change"), quantity(summary.DeadLetters, "dead letter"), formatTime(summary.Watermark)))
 		}
 		screen.show(r)
 		if err := wait.Sleep(ctx, watchInterval); err != nil {

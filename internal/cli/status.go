@@ -51,7 +51,7 @@ func (a *app) statusCommand() *cobra.Command {
 		if watch {
 			return a.watch(ctx, name)
 		}
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (a *app) statusCommand() *cobra.Command {
 func (a *app) watch(ctx context.Context, name string) error {
 	screen := newScreen(a.stdout)
 	for first := true; ; first = false {
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		switch {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // Ctrl-C is how a watch ends
@@ -89,9 +89,9 @@ func (a *app) watch(ctx context.Context, name string) error {
 // unknown is the state of a pipeline while neither server can tell it.
 const unknown protocol.State = "unknown"
 
-// examine gathers a pipeline's status. What it cannot read becomes a problem,
+// gatherStatus gathers a pipeline's status. What it cannot read becomes a problem,
 // as long as Temporal knows the pipeline.
-func (a *app) examine(ctx context.Context, name string) (*statusReport, error) {
+func (a *app) gatherStatus(ctx context.Context, name string) (*statusReport, error) {
 	d, err := a.describe(ctx, name)
 	if err != nil {
 		return nil, err
@@ -164,7 +164,7 @@ func (r *statusReport) addError(problem metadata.Problem) {
 // sooner than a pulse if the workers stopped in good order.
 func (r *statusReport) addNoWorker(queue string) {
 	if i := slices.IndexFunc(r.Causes, func(c protocol.Cause) bool { return c.Kind == protocol.KindNoWorker }); i >= 0 {
-		r.Problems[i] = fmt.Sprintf("%s (none has been seen since %s)", noWorker(queue), stamp(r.Causes[i].Since))
+		r.Problems[i] = fmt.Sprintf("%s (none has been seen since %s)", noWorker(queue), formatTime(r.Causes[i].Since))
 		r.Causes[i].Text = r.Problems[i]
 	} else {
 		r.addProblem(protocol.KindNoWorker, noWorker(queue))

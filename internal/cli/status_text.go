@@ -60,7 +60,7 @@ func renderProblems(r *statusReport, p palette) string {
 	}
 	for i, problem := range r.Problems {
 		if i < len(r.Causes) && !r.Causes[i].Since.IsZero() && !r.At.IsZero() {
-			problem += fmt.Sprintf(" (for %s)", span(max(r.At.Sub(r.Causes[i].Since), 0)))
+			problem += fmt.Sprintf(" (for %s)", formatDuration(max(r.At.Sub(r.Causes[i].Since), 0)))
 		}
 		fmt.Fprintf(&b, "%s %s\n", p.bad("Problem:"), safeLines(problem))
 	}
@@ -71,7 +71,7 @@ func renderProblems(r *statusReport, p palette) string {
 		fmt.Fprintf(&b, "%s the watermark waits for %s; `tideline keys %s` shows the rows and errors\n",
 			p.bad("Held:"), quantity(r.HeldKeys, "key"), r.Pipeline)
 		for _, key := range r.Held[:min(len(r.Held), listedErrors)] {
-			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", short(path.Base(key.WorkflowID)), safe(key.Table), quantity(key.Queued, "change"), span(r.At.Sub(key.Oldest)), safe(key.Hint))
+			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", shortID(path.Base(key.WorkflowID)), safe(key.Table), quantity(key.Queued, "change"), formatDuration(r.At.Sub(key.Oldest)), safe(key.Hint))
 		}
 	}
 	for _, notice := range r.Notices {
@@ -96,18 +96,18 @@ func renderFigures(r *statusReport) string {
 	} else if r.State == protocol.Running {
 		changes += " (rate unknown: no worker)"
 	}
-	lag := span(time.Duration(r.Lag))
+	lag := formatDuration(time.Duration(r.Lag))
 	if r.CatchUp != nil {
-		lag += fmt.Sprintf(" (caught up in about %s)", span(time.Duration(*r.CatchUp)))
+		lag += fmt.Sprintf(" (caught up in about %s)", formatDuration(time.Duration(*r.CatchUp)))
 	}
-	rows := [][]string{{"Watermark", stamp(r.Watermark)}, {"Lag", lag}}
+	rows := [][]string{{"Watermark", formatTime(r.Watermark)}, {"Lag", lag}}
 	if r.Consistent != nil && *r.Consistent {
 		rows = append(rows, []string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
 	} else if r.Consistent != nil {
 		rows = append(rows, []string{"Consistent", "not yet"})
 	}
 	if r.RetentionLeft != nil {
-		rows = append(rows, []string{"Retention", span(time.Duration(*r.RetentionLeft)) + " left"})
+		rows = append(rows, []string{"Retention", formatDuration(time.Duration(*r.RetentionLeft)) + " left"})
 	}
 	letters := number(r.DeadLetters)
 	if r.DeadLetters > 0 {
@@ -156,8 +156,8 @@ func bar(done, all int) string {
 func renderLine(r *statusReport) string {
 	text := verdict(r, false)
 	if !r.At.IsZero() {
-		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", stamp(r.At), text,
-			span(time.Duration(r.Lag)), quantity(r.Changes, "change"), quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
+		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", formatTime(r.At), text,
+			formatDuration(time.Duration(r.Lag)), quantity(r.Changes, "change"), quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
 	}
 	var done, all int
 	for _, t := range r.Snapshot {

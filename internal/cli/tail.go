@@ -79,7 +79,7 @@ func (a *app) tail(interrupted context.Context, config tideline.Source) error {
 		}
 	}()
 	if options.End.IsZero() && isTerminal(a.stderr) {
-		a.notef("Reading %s from %s. Press Ctrl-C to stop.", config.Stream, stamp(options.Start))
+		a.notef("Reading %s from %s. Press Ctrl-C to stop.", config.Stream, formatTime(options.Start))
 	}
 	switch err := tail.Run(ctx, options); {
 	case errors.Is(err, syscall.EPIPE), errors.Is(context.Cause(ctx), syscall.EPIPE):
@@ -119,9 +119,9 @@ func (a *app) planTail(ctx context.Context, db *source.Database, config tideline
 	}
 	switch {
 	case o.Start.After(now):
-		return o, failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s", stamp(o.Start), stamp(now))
+		return o, failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s", formatTime(o.Start), formatTime(now))
 	case !o.End.IsZero() && o.End.Before(o.Start):
-		return o, failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start", stamp(o.End), stamp(o.Start))
+		return o, failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start", formatTime(o.End), formatTime(o.Start))
 	}
 	// Only the schema's own spelling of the name reaches SQL.
 	config.Stream = stream.Name

@@ -38,7 +38,8 @@ func newTailPrinter(to io.Writer, json bool, p palette) *tailPrinter {
 func (p *tailPrinter) print(batch []frontier.Transaction) (err error) {
 	for _, transaction := range batch {
 		for i := range transaction.Changes {
-			if c := &transaction.Changes[i].Change; p.json {
+			c := &transaction.Changes[i].Change
+			if p.json {
 				err = p.writeJSON(c)
 			} else {
 				p.writeText(c, bracket(i, len(transaction.Changes)))

@@ -53,8 +53,8 @@ func (a *app) temporal(ctx context.Context) (client.Client, error) {
 	return c, nil
 }
 
-// polled reports whether a worker has asked the task queue for work lately.
-func (a *app) polled(ctx context.Context, queue string, kind enumspb.TaskQueueType) (bool, error) {
+// hasPollers reports whether a worker has asked the task queue for work lately.
+func (a *app) hasPollers(ctx context.Context, queue string, kind enumspb.TaskQueueType) (bool, error) {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	description, err := a.client.DescribeTaskQueue(ctx, queue, kind)
@@ -69,8 +69,8 @@ func (a *app) polled(ctx context.Context, queue string, kind enumspb.TaskQueueTy
 // abandoned reports whether no worker runs the queue's workflows. Credentials
 // that may not describe a task queue get the benefit of the doubt.
 func (a *app) abandoned(ctx context.Context, queue string) bool {
-	polled, err := a.polled(ctx, queue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
-	return err == nil && !polled
+	hasPollers, err := a.hasPollers(ctx, queue, enumspb.TASK_QUEUE_TYPE_WORKFLOW)
+	return err == nil && !hasPollers
 }
 
 func noWorker(queue string) string {

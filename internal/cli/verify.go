@@ -74,7 +74,8 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 		job.Progress = out.progress
 	}
 	summary, err := job.Run(ctx)
-	if printed := out.finish(summary, err); err == nil {
+	printed := out.finish(summary, err)
+	if err == nil {
 		err = printed
 	}
 	return verifyExit(summary, err)

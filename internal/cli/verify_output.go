@@ -126,7 +126,7 @@ func compactJSON[T any](value T) (string, error) {
 func (o *verifyOutput) verdict(s verify.Summary) string {
 	scope := fmt.Sprintf("%s: compared %s in %s", o.pipeline, quantity(s.Rows, "row"), quantity(s.Tables, "table"))
 	if !s.AsOf.IsZero() {
-		scope += " as of " + stamp(s.AsOf)
+		scope += " as of " + formatTime(s.AsOf)
 	}
 	var counts []string
 	for _, c := range []struct {

@@ -39,7 +39,8 @@ type SpannerOptions struct {
 
 func (o SpannerOptions) flags() []string {
 	flags := []string{"--override_max_databases_per_instance=10000"}
-	if every := o.ChurnEvery.String(); o.ChurnEvery > 0 {
+	if o.ChurnEvery > 0 {
+		every := o.ChurnEvery.String()
 		flags = append(flags, "--change_stream_churning_interval="+every, "--change_stream_churn_thread_sleep_interval="+every)
 	}
 	if o.ShortRetention {

@@ -211,7 +211,7 @@ func (f *filter) evaluate(w *work) (bool, error) {
 	if _, cancelled := errors.AsType[interpreter.EvalCancelledError](err); cancelled {
 		failure.where = fmt.Sprintf(", at its limit of %d steps", maxCost)
 	} else if at, ok := errors.AsType[*types.Err](err); ok && p.location(at.NodeID()).Line() > 0 {
-		failure.where = ", at " + place(p.location(at.NodeID()))
+		failure.where = ", at " + describeLocation(p.location(at.NodeID()))
 	}
 	return false, failure
 }

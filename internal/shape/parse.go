@@ -204,9 +204,9 @@ func describe(text string, problem *common.Error) error {
 	}
 	bare := common.NewError(problem.ExprID, "", problem.Location)
 	_, marked, _ := strings.Cut(bare.ToDisplayString(common.NewTextSource(text)), "\n")
-	return fmt.Errorf("%s: %s\n%s", place(problem.Location), message, marked)
+	return fmt.Errorf("%s: %s\n%s", describeLocation(problem.Location), message, marked)
 }
 
-func place(at common.Location) string {
+func describeLocation(at common.Location) string {
 	return fmt.Sprintf("line %d, column %d", at.Line(), at.Column()+1)
 }

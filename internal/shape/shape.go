@@ -182,7 +182,7 @@ func (s *Shape) apply(w *work, c *tideline.Change, replica bool) (keep bool, err
 	if t == nil {
 		return true, nil
 	}
-	keep, failure := t.sift(w, c, replica)
+	keep, failure := t.applyFilter(w, c, replica)
 	if failure == nil && !keep {
 		return false, nil
 	}
@@ -195,18 +195,18 @@ func (s *Shape) apply(w *work, c *tideline.Change, replica bool) (keep bool, err
 	return true, nil
 }
 
-// An earlier says whether a row matched before its change.
-type earlier int
+// A priorMatch says whether a row matched before its change.
+type priorMatch int
 
 const (
-	unreported earlier = iota
+	unreported priorMatch = iota
 	matched
 	unmatched
 	// unclear is a row on which the filter failed.
 	unclear
 )
 
-func earlierOf(matches bool, failure error) earlier {
+func priorMatchOf(matches bool, failure error) priorMatch {
 	switch {
 	case failure != nil:
 		return unclear
@@ -217,8 +217,8 @@ func earlierOf(matches bool, failure error) earlier {
 	}
 }
 
-// sift applies the filter. With a failure, the change is as it was.
-func (t *table) sift(w *work, c *tideline.Change, replica bool) (keep bool, failure error) {
+// applyFilter reports whether to deliver a change. With a failure, the change is as it was.
+func (t *table) applyFilter(w *work, c *tideline.Change, replica bool) (keep bool, failure error) {
 	f := t.filter
 	if f == nil {
 		return true, nil
@@ -237,17 +237,17 @@ func (t *table) sift(w *work, c *tideline.Change, replica bool) (keep bool, fail
 	}
 	before := unreported
 	if c.Op == tideline.Update && c.Old != nil {
-		before = earlierOf(matches, nil)
+		before = priorMatchOf(matches, nil)
 		if f.load(w, c.Old) > 0 {
-			before = earlierOf(f.evaluate(w))
+			before = priorMatchOf(f.evaluate(w))
 		}
 	}
-	return cross(c, before, matches, replica), nil
+	return convertAtFilterEdge(c, before, matches, replica), nil
 }
 
-// cross makes an insert of a row that enters the filter, and a delete of one
+// convertAtFilterEdge makes an insert of a row that enters the filter, and a delete of one
 // that leaves it. Neither carries a value from outside the filter.
-func cross(c *tideline.Change, before earlier, matches, replica bool) (keep bool) {
+func convertAtFilterEdge(c *tideline.Change, before priorMatch, matches, replica bool) (keep bool) {
 	switch {
 	case matches && before == unmatched:
 		c.Op, c.Old = tideline.Insert, nil

@@ -73,7 +73,7 @@ func (s *Shape) Reshape(c tideline.Change, had, own Record, replica bool) (tidel
 		c.Op = c.Op[len(undecidedPrefix):]
 	} else if own.Where != had.Where {
 		c.Columns = marked(c.Columns, had.Masked)
-		keep, failure := t.sift(w, &c, replica)
+		keep, failure := t.applyFilter(w, &c, replica)
 		if failure == nil && !keep {
 			c.Columns = unmarked(c.Columns)
 			return Withdraw(c), had, nil

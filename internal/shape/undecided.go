@@ -114,7 +114,7 @@ func (s *Shape) Failure(c tideline.Change) error {
 	if t == nil {
 		return nil
 	}
-	if _, failure := t.sift(new(work), &c, true); failure != nil {
+	if _, failure := t.applyFilter(new(work), &c, true); failure != nil {
 		return t.refusal(&c, failure)
 	}
 	return nil
@@ -129,7 +129,7 @@ func (s *Shape) decide(ctx context.Context, c *tideline.Change, replica bool, hi
 	}
 	w := s.works.Get().(*work)
 	defer s.release(w)
-	keep, failure := t.sift(w, c, replica)
+	keep, failure := t.applyFilter(w, c, replica)
 	if errors.Is(failure, errIncomplete) {
 		keep, failure = s.siftInSource(ctx, w, t, c, replica, history)
 	}
@@ -157,7 +157,7 @@ func (s *Shape) siftInSource(ctx context.Context, w *work, t *table, c *tideline
 	case err == nil && c.Op == tideline.Update && !replica:
 		var old tideline.Change
 		old, err = history(ctx, c, c.CommitTime.Add(-time.Nanosecond))
-		before = earlierOf(judge(old))
+		before = priorMatchOf(judge(old))
 	}
 	if err != nil {
 		return false, err
@@ -175,7 +175,7 @@ func (s *Shape) siftInSource(ctx context.Context, w *work, t *table, c *tideline
 	if c.New == nil {
 		c.Old = nil
 	}
-	return cross(c, before, matches, replica), nil
+	return convertAtFilterEdge(c, before, matches, replica), nil
 }
 
 // merge adds the columns that only the change has, for its old values.

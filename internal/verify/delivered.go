@@ -23,7 +23,7 @@ type state struct {
 	read time.Time
 }
 
-func (r *run) look(ctx context.Context) (state, error) {
+func (r *run) readState(ctx context.Context) (state, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	survey, err := r.Store.Survey(ctx, r.Pipeline)
@@ -79,8 +79,8 @@ func (s state) delivered() time.Time {
 	return through
 }
 
-// goal returns the time to compare at: the latest that the pipeline will reach.
-func (s state) goal(now time.Time) time.Time {
+// compareTime returns the time to compare at: the latest that the pipeline will reach.
+func (s state) compareTime(now time.Time) time.Time {
 	p := s.Pipeline
 	switch {
 	case s.atRest() && s.delivered().Before(p.SnapshotAt):
@@ -137,7 +137,7 @@ func (r *run) await(ctx context.Context, suspects []suspect) (t time.Time, reaso
 		for _, suspect := range suspects[len(hashes):] {
 			hashes = append(hashes, s.Pipeline.KeyHash(suspect.id))
 		}
-		t = s.goal(now)
+		t = s.compareTime(now)
 		for i, hash := range hashes {
 			var passing bool
 			reasons[i], passing = s.obstacle(suspects[i].table.Name, hash, t)
@@ -172,7 +172,7 @@ func (r *run) poll(ctx context.Context, now time.Time, what string, count func(s
 	var most, previous int
 	deadline := time.Now().Add(r.Patience)
 	for {
-		s, err := r.look(ctx)
+		s, err := r.readState(ctx)
 		if err != nil {
 			return err
 		}
@@ -184,7 +184,7 @@ func (r *run) poll(ctx context.Context, now time.Time, what string, count func(s
 		case left == 0 || !r.overdue.IsZero() && s.delivered().Before(r.overdue):
 			return nil
 		case time.Now().After(deadline):
-			r.overdue = s.goal(now)
+			r.overdue = s.compareTime(now)
 			return nil
 		}
 		most, previous = max(most, left), left

@@ -30,8 +30,8 @@ type verdict struct {
 	certain bool
 }
 
-// settle decides on the suspects, repairs them if asked to, and reports them.
-func (r *run) settle(ctx context.Context) error {
+// resolveSuspects decides on the suspects, repairs them if asked to, and reports them.
+func (r *run) resolveSuspects(ctx context.Context) error {
 	verdicts, err := r.recheck(ctx, r.suspects)
 	if err != nil {
 		return err

@@ -44,7 +44,7 @@ func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
 }
 
 func (r *run) enqueue(ctx context.Context, suspects []suspect) error {
-	state, err := r.look(ctx)
+	state, err := r.readState(ctx)
 	if err != nil {
 		return err
 	}

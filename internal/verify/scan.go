@@ -51,7 +51,7 @@ func (r *run) settleIfFull(ctx context.Context) error {
 	if len(r.suspects) < maxSuspects {
 		return nil
 	}
-	return r.settle(ctx)
+	return r.resolveSuspects(ctx)
 }
 
 // scanSource suspects the source's rows that the target lacks or holds
@@ -168,8 +168,11 @@ func (r *run) scanTarget(ctx context.Context, table schema.Table, expected int64
 				Kind: Extra, Table: table.Name, Key: tideline.Values("{}"), ID: stray.ID,
 				Reason: "its ID is no key of the table, so no repair reaches it; remove it yourself",
 			})
-		} else if keys = append(keys, key); err == nil && len(keys) == batchRows {
-			err = flush()
+		} else {
+			keys = append(keys, key)
+			if err == nil && len(keys) == batchRows {
+				err = flush()
+			}
 		}
 		if err != nil {
 			return err

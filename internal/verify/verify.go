@@ -151,13 +151,13 @@ func (r *run) run(ctx context.Context) error {
 		}
 		r.summary.Tables++
 	}
-	return r.settle(ctx)
+	return r.resolveSuspects(ctx)
 }
 
 func (r *run) begin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	state, err := r.look(ctx)
+	state, err := r.readState(ctx)
 	if err != nil {
 		return err
 	}
@@ -172,8 +172,8 @@ func (r *run) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the source: %w", err)
 	}
-	if goal := state.goal(now); goal.Before(now) {
-		r.summary.AsOf = goal
+	if at := state.compareTime(now); at.Before(now) {
+		r.summary.AsOf = at
 	}
 	return nil
 }
@@ -191,14 +191,14 @@ func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
 		names = append(names, table.Name)
 	}
 	for _, name := range r.Tables {
-		if !among(names, name) {
+		if !containsName(names, name) {
 			return nil, fmt.Errorf("%w %q; it delivers %s", ErrNoTable, name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(t schema.Table) bool { return len(r.Tables) > 0 && !among(r.Tables, t.Name) }), nil
+	return slices.DeleteFunc(all, func(t schema.Table) bool { return len(r.Tables) > 0 && !containsName(r.Tables, t.Name) }), nil
 }
 
-func among(names []string, name string) bool {
+func containsName(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
 }
 

@@ -65,9 +65,11 @@ func run(ctx context.Context, chosen story, bin string) error {
 	telling, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, tell := range chosen.acts {
-		if err := tell(telling, s); ctx.Err() != nil {
+		err := tell(telling, s)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			return s.explain(err)
 		}
 	}

@@ -20,8 +20,8 @@ import (
 // and that would show only as a failed write.
 const maxIdle = time.Minute
 
-// An appendix is the rows of one request.
-type appendix struct {
+// An appendBatch is the rows of one request.
+type appendBatch struct {
 	changelog *changelog
 	rows      []row
 }
@@ -59,7 +59,7 @@ func (w writerSchemas) admit(c *changelog) bool {
 }
 
 // admitAll returns how many of the leading requests it admits.
-func (w writerSchemas) admitAll(requests []appendix) int {
+func (w writerSchemas) admitAll(requests []appendBatch) int {
 	for i := range requests {
 		if !w.admit(requests[i].changelog) {
 			return i
@@ -70,14 +70,14 @@ func (w writerSchemas) admitAll(requests []appendix) int {
 
 // sharingAConnection returns how many of the leading requests can. That is all,
 // unless a table's columns changed in the middle of the write.
-func sharingAConnection(requests []appendix) int { return make(writerSchemas).admitAll(requests) }
+func sharingAConnection(requests []appendBatch) int { return make(writerSchemas).admitAll(requests) }
 
 func newConnection(context.Context) (*connection, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &connection{ctx: ctx, close: cancel, schemas: make(writerSchemas)}, nil
 }
 
-func (s *Sink) connectionFor(ctx context.Context, requests []appendix) (*puddle.Resource[*connection], error) {
+func (s *Sink) connectionFor(ctx context.Context, requests []appendBatch) (*puddle.Resource[*connection], error) {
 	for {
 		lent, err := s.connections.Acquire(ctx)
 		if err != nil {
@@ -93,7 +93,7 @@ func (s *Sink) connectionFor(ctx context.Context, requests []appendix) (*puddle.
 }
 
 // send appends on a connection of its own.
-func (s *Sink) send(ctx context.Context, requests []appendix) error {
+func (s *Sink) send(ctx context.Context, requests []appendBatch) error {
 	lent, err := s.connectionFor(ctx, requests)
 	if err != nil {
 		return s.dataset.Classify(err)
@@ -119,7 +119,7 @@ func (s *Sink) send(ctx context.Context, requests []appendix) error {
 
 // exchange sends all the requests, and reads their answers, which come in
 // order. It returns the rows that were refused; an error ends the connection.
-func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendix) (refusals []error, err error) {
+func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendBatch) (refusals []error, err error) {
 	if c.stream == nil {
 		// The header takes the call to the table's region.
 		routed := metadata.AppendToOutgoingContext(c.ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
@@ -163,7 +163,7 @@ func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendix)
 	return refusals, nil
 }
 
-func (a *appendix) request() *storagepb.AppendRowsRequest {
+func (a *appendBatch) request() *storagepb.AppendRowsRequest {
 	rows := make([][]byte, len(a.rows))
 	for i, row := range a.rows {
 		rows[i] = row.bytes

@@ -45,11 +45,11 @@ type Sink struct {
 	rename             replica.Rename
 	fixedSchema        bool
 
-	api         *rest.Service
-	client      *storage.BigQueryWriteClient
-	connections *puddle.Pool[*connection]
-	changelogs  *layout.Cache[*changelog]
-	lags        lags
+	api          *rest.Service
+	client       *storage.BigQueryWriteClient
+	connections  *puddle.Pool[*connection]
+	changelogs   *layout.Cache[*changelog]
+	refusalTimes refusalTimes
 }
 
 // Open returns a sink that connects when it is first used.
@@ -99,10 +99,10 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	if err != nil || len(tables) == 0 {
 		return err
 	}
-	var requests []appendix
+	var requests []appendBatch
 	for _, table := range tables {
 		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int { return len(r.bytes) + framingBytes }) {
-			requests = append(requests, appendix{table.changelog, rows})
+			requests = append(requests, appendBatch{table.changelog, rows})
 		}
 	}
 	var refusals sink.Refusals
@@ -117,10 +117,10 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 }
 
 // encode returns the rows for each changelog, and names all the changes that it refuses.
-func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*appendix, error) {
+func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*appendBatch, error) {
 	var (
-		tables   []*appendix
-		byLog    = make(map[*changelog]*appendix)
+		tables   []*appendBatch
+		byLog    = make(map[*changelog]*appendBatch)
 		refusals []error
 		unfit    = make(map[string]bool)
 		slab     []byte
@@ -150,7 +150,7 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 		}
 		slab = encoded[len(encoded):]
 		if byLog[log] == nil {
-			byLog[log] = &appendix{changelog: log}
+			byLog[log] = &appendBatch{changelog: log}
 			tables = append(tables, byLog[log])
 		}
 		byLog[log].rows = append(byLog[log].rows, row{change, encoded})

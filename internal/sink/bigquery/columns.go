@@ -114,18 +114,18 @@ func elementOf(t tideline.Type) tideline.Type {
 	return t
 }
 
-// holdsColumn reports whether an existing column can take a source column's values.
-func holdsColumn(existing *rest.TableFieldSchema, column tideline.Column) bool {
+// acceptsColumn reports whether an existing column can take a source column's values.
+func acceptsColumn(existing *rest.TableFieldSchema, column tideline.Column) bool {
 	wanted := fieldOf(column)
 	if typeOf(existing) == otherTypes[elementOf(column.Type)] {
 		wanted.Type = typeOf(existing)
 	}
-	return holds(existing, wanted)
+	return accepts(existing, wanted)
 }
 
-// holds reports whether an existing column can take the values of a wanted one.
+// accepts reports whether an existing column can take the values of a wanted one.
 // JSON takes any array, and is the way to keep NULL elements.
-func holds(existing, wanted *rest.TableFieldSchema) bool {
+func accepts(existing, wanted *rest.TableFieldSchema) bool {
 	if existing.Mode != repeated && wanted.Mode == repeated {
 		return existing.Type == typeJSON
 	}
@@ -156,7 +156,7 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 			if find(lacks, column.Name) == nil {
 				lacks = append(lacks, wanted)
 			}
-		case !holdsColumn(existing, column):
+		case !acceptsColumn(existing, column):
 			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; "+
 				"rename it there, and add it again as that type",
 				existing.Name, changelog, describe(existing), describe(wanted))
@@ -171,7 +171,7 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 		return lacks, nil
 	}
 	for _, wanted := range metadataFields {
-		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) || existing != nil && !holds(existing, wanted) {
+		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) || existing != nil && !accepts(existing, wanted) {
 			return nil, sink.NeedsOperator(nil, "BigQuery table %q is not a changelog: it needs a column %s of type %s; set sink.changelog or sink.rename to use another", changelog, wanted.Name, wanted.Type)
 		}
 	}

@@ -53,7 +53,7 @@ func (s *Sink) classifyAPI(err error, table string) error {
 }
 
 // classifyAppend classes the refusal of a request as a whole.
-func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error {
+func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) error {
 	table, name := a.rows[0].change.Table, a.changelog.name
 	answer := status.Convert(err)
 	unknownColumn := slices.ContainsFunc(answer.Details(), func(detail any) bool {
@@ -63,7 +63,7 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 	code := answer.Code()
 	var mayPass bool
 	if s.mayBeLag(ctx, code, name) {
-		mayPass = s.lags.note(name) < maxLag
+		mayPass = s.refusalTimes.note(name) < maxLag
 	}
 	switch {
 	case unknownColumn:
@@ -107,22 +107,22 @@ func (s *Sink) mayNotWrite(cause error, name string) error {
 // which Google says takes minutes.
 const maxLag = 10 * time.Minute
 
-// lags tells a refusal that passes by itself from one that needs an operator.
+// refusalTimes tells a refusal that passes by itself from one that needs an operator.
 // They have the same codes, so only time does.
-type lags struct {
+type refusalTimes struct {
 	mu      sync.Mutex
-	byTable map[string]lag
+	byTable map[string]refusalRun
 }
 
-// A lag is a table's refusals with no long pause between them.
-type lag struct{ first, last time.Time }
+// A refusalRun is a table's refusals with no long pause between them.
+type refusalRun struct{ first, last time.Time }
 
 // note takes in a refusal, and returns how long the table's have lasted.
-func (l *lags) note(table string) time.Duration {
+func (l *refusalTimes) note(table string) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byTable == nil {
-		l.byTable = make(map[string]lag)
+		l.byTable = make(map[string]refusalRun)
 	}
 	now, refusals := time.Now(), l.byTable[table]
 	if now.Sub(refusals.last) > maxLag {

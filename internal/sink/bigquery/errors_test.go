@@ -18,7 +18,7 @@ func TestARefusalThatOutlastsAnyLagCallsForAnOperator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &Sink{changelogs: layout.NewCache[*changelog](nil, nil)}
 		refuse := func(table string) tideline.ErrorClass {
-			request := &appendix{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
+			request := &appendBatch{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
 			return sink.Classify(s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
 		}
 		for range 10 {

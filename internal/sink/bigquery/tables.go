@@ -226,7 +226,7 @@ func (s *Sink) Prepare(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return each(tables, func(table schema.Table) error {
+	return forEachTable(tables, func(table schema.Table) error {
 		if _, err := s.setUp(ctx, table); err != nil && sink.Classify(err).Table == "" {
 			return err
 		}
@@ -251,7 +251,7 @@ func (s *Sink) Check(ctx context.Context) error {
 		return err
 	}
 	var expiring atomic.Pointer[sink.Warning]
-	err = each(tables, func(table schema.Table) error {
+	err = forEachTable(tables, func(table schema.Table) error {
 		err := s.checkTable(ctx, table, tables)
 		if warning, ok := errors.AsType[sink.Warning](err); ok {
 			expiring.Store(&warning)
@@ -295,7 +295,7 @@ func (s *Sink) mayWrite(ctx context.Context, name string) (bool, error) {
 	return err == nil && len(granted.Permissions) > 0, err
 }
 
-func each(tables []schema.Table, do func(schema.Table) error) error {
+func forEachTable(tables []schema.Table, do func(schema.Table) error) error {
 	var group errgroup.Group
 	group.SetLimit(concurrentTables)
 	for _, table := range tables {

@@ -177,7 +177,8 @@ func bigtableExpiry(f *fixture) {
 		})
 		require.NoError(f, err)
 		f.config.Table, f.opened = table.Name, nil
-		if change := insert(1, 1, user("Ann", "Oslo")); days == 1 {
+		change := insert(1, 1, user("Ann", "Oslo"))
+		if days == 1 {
 			f.fails(f.check(), tideline.NeedsOperator, `"deleted"`, "too early")
 			f.fails(f.try(change), tideline.NeedsOperator, "too early")
 		} else {

@@ -93,8 +93,8 @@ func appendJavaFloat(b, number []byte, bits int) []byte {
 	if size := math.Abs(f); size == 0 || size >= 1e-3 && size < 1e7 {
 		format = 'f'
 	}
-	var room [32]byte
-	digits, exponent, scientific := bytes.Cut(strconv.AppendFloat(room[:0], f, format, -1, bits), []byte("E"))
+	var buffer [32]byte
+	digits, exponent, scientific := bytes.Cut(strconv.AppendFloat(buffer[:0], f, format, -1, bits), []byte("E"))
 	b = append(b, digits...)
 	if !bytes.Contains(digits, []byte(".")) {
 		b = append(b, ".0"...)

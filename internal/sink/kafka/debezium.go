@@ -95,7 +95,7 @@ func (d *debezium) keyOrder(ctx context.Context, table schema.Table, origin sche
 		if !strings.EqualFold(name, table.Name) {
 			continue
 		}
-		if order, ok := permute(columns, given); ok {
+		if order, ok := reorderColumns(columns, given); ok {
 			return order, nil
 		}
 		return nil, sink.InTable(table.Name, sink.NeedsOperator(nil, "sink.keyOrder: table %q must list each of its key columns once: %s", table.Name, strings.Join(columns, ", ")))
@@ -112,8 +112,8 @@ func (d *debezium) keyOrder(ctx context.Context, table schema.Table, origin sche
 	return strings.Split(stored, ","), nil
 }
 
-// permute returns columns in the given order, if that names each of them once.
-func permute(columns, given []string) (order []string, ok bool) {
+// reorderColumns returns columns in the given order, if that names each of them once.
+func reorderColumns(columns, given []string) (order []string, ok bool) {
 	for _, name := range given {
 		i := slices.IndexFunc(columns, func(column string) bool { return strings.EqualFold(column, name) })
 		if i < 0 || slices.Contains(order, columns[i]) {

@@ -146,16 +146,16 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	if err != nil || len(b.records) == 0 {
 		return err
 	}
-	limits, err := s.admit(ctx, b)
+	limits, err := s.checkLimits(ctx, b)
 	if err != nil {
 		return err
 	}
 	return s.withProducer(ctx, limits, func(p *producer) error { return s.produce(ctx, p, b) })
 }
 
-// admit returns the limits of a batch's topics, if they all exist and every
+// checkLimits returns the limits of a batch's topics, if they all exist and every
 // record fits. It asks the cluster again before it refuses one.
-func (s *Sink) admit(ctx context.Context, b *batch) (map[string]int32, error) {
+func (s *Sink) checkLimits(ctx context.Context, b *batch) (map[string]int32, error) {
 	limits, doubtful := make(map[string]int32), make(map[string]bool)
 	for i := range b.records {
 		topic := b.records[i].Topic
@@ -211,7 +211,7 @@ func (s *Sink) describe(ctx context.Context, topics []string) (states map[string
 // closes that one, so that none of its records is sent behind their retry.
 func (s *Sink) withProducer(ctx context.Context, limits map[string]int32, use func(*producer) error) error {
 	lent, err := s.producers.Acquire(ctx)
-	for err == nil && !lent.Value().adopt(limits) {
+	for err == nil && !lent.Value().adoptLimits(limits) {
 		lent.Destroy()
 		lent, err = s.producers.Acquire(ctx)
 	}
@@ -231,8 +231,8 @@ func (s *Sink) withProducer(ctx context.Context, limits map[string]int32, use fu
 	return classify(err)
 }
 
-// adopt reports false if the producer has another limit for one of the topics.
-func (p *producer) adopt(limits map[string]int32) bool {
+// adoptLimits reports false if the producer has another limit for one of the topics.
+func (p *producer) adoptLimits(limits map[string]int32) bool {
 	for topic, limit := range limits {
 		if own, known := p.limits.get(topic); known && own != limit {
 			return false

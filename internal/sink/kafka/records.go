@@ -80,7 +80,7 @@ func (s *Sink) add(ctx context.Context, b *batch, change *tideline.Change) (err 
 
 // fill gives a record its key and value in Tideline's format.
 func (s *Sink) fill(b *batch, record *kgo.Record, change *tideline.Change) (err error) {
-	key := b.room(change, 0)
+	key := b.recordBuffer(change, 0)
 	if s.key != nil {
 		key, err = s.key.appendTo(key, change.Table, change)
 	} else {
@@ -98,7 +98,7 @@ func (d *debezium) fill(ctx context.Context, b *batch, record *kgo.Record, chang
 	if err != nil {
 		return err
 	}
-	if key := e.appendKey(b.room(change, len(e.keyStart)+len(e.valueStart)), change.Key); len(key) > 0 {
+	if key := e.appendKey(b.recordBuffer(change, len(e.keyStart)+len(e.valueStart)), change.Key); len(key) > 0 {
 		record.Key = b.keep(key)
 	}
 	b.cells = slices.Grow(b.cells[:0], len(e.row))[:len(e.row)]
@@ -106,8 +106,8 @@ func (d *debezium) fill(ctx context.Context, b *batch, record *kgo.Record, chang
 	return nil
 }
 
-// room returns an empty slice that probably holds all of a change's record.
-func (b *batch) room(change *tideline.Change, extra int) []byte {
+// recordBuffer returns an empty slice that probably holds all of a change's record.
+func (b *batch) recordBuffer(change *tideline.Change, extra int) []byte {
 	const envelopeBytes, columnBytes = 1024, 64
 	if size := envelopeBytes + extra + len(change.New) + len(change.Old) + columnBytes*len(change.Columns); cap(b.slab) < size {
 		b.slab = make([]byte, 0, max(size, min(slabBytes, size*cap(b.changes))))

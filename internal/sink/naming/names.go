@@ -173,7 +173,7 @@ func (d dictionary) respell(changes []tideline.Change) []tideline.Change {
 	out := slices.Clone(changes)
 	for i := range out {
 		c, e := &out[i], d[out[i].Table]
-		spell := func(name string) string { return either(e.columns, name) }
+		spell := func(name string) string { return translateOrKeep(e.columns, name) }
 		if i > 0 && sameLayout(&changes[i-1], &changes[i]) {
 			c.Columns = out[i-1].Columns
 		} else {
@@ -184,8 +184,8 @@ func (d dictionary) respell(changes []tideline.Change) []tideline.Change {
 	return out
 }
 
-// either returns a name's translation, or the name if it has none.
-func either(translations map[string]string, name string) string {
+// translateOrKeep returns a name's translation, or the name if it has none.
+func translateOrKeep(translations map[string]string, name string) string {
 	if translated, ok := translations[name]; ok {
 		return translated
 	}

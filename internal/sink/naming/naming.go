@@ -108,26 +108,26 @@ func (s respeltReplica) Equal(t tideline.Type, source, stored json.RawMessage) b
 	return s.target.Equal(t, source, stored)
 }
 
-// back returns the way from the target's column names to a table's own.
-func (s respeltReplica) back(table schema.Table) func(string) string {
+// sourceNameOf returns the way from the target's column names to a table's own.
+func (s respeltReplica) sourceNameOf(table schema.Table) func(string) string {
 	sources := s.names.learn(nil, []schema.Table{table}, nil)[table.Name].sources
-	return func(name string) string { return either(sources, name) }
+	return func(name string) string { return translateOrKeep(sources, name) }
 }
 
 func (s respeltReplica) Lookup(ctx context.Context, table schema.Table, keys []tideline.Key) ([]sink.Row, error) {
 	rows, err := s.target.Lookup(ctx, s.names.definition(table), respellKeys(keys, s.names.column))
-	back := s.back(table)
+	sourceNameOf := s.sourceNameOf(table)
 	for i := range rows {
-		rows[i].Values = respellValues(rows[i].Values, back)
+		rows[i].Values = respellValues(rows[i].Values, sourceNameOf)
 	}
 	return rows, err
 }
 
 func (s respeltReplica) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.Key, error] {
 	return func(yield func(tideline.Key, error) bool) {
-		back := s.back(table)
+		sourceNameOf := s.sourceNameOf(table)
 		for key, err := range s.target.Keys(ctx, s.names.definition(table)) {
-			if !yield(respellKey(key, back), err) {
+			if !yield(respellKey(key, sourceNameOf), err) {
 				return
 			}
 		}
@@ -197,7 +197,7 @@ func (s respeltSource) read(ctx context.Context, target string, keys []tideline.
 	if e == nil {
 		return nil, sink.Transient(nil, "no source table is known as %q", target)
 	}
-	rows, err := read(ctx, name, respellKeys(keys, func(name string) string { return either(e.sources, name) }))
+	rows, err := read(ctx, name, respellKeys(keys, func(name string) string { return translateOrKeep(e.sources, name) }))
 	if err != nil {
 		return nil, err
 	}

@@ -136,16 +136,16 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	var kind, subject string
 	batch.Queue(describeSettings)
 	queueReactions(&batch, oid, table)
-	batch.Queue(describeColumns, oid, anyScale).Query(each(func() {
+	batch.Queue(describeColumns, oid, anyScale).Query(forEachRow(func() {
 		table.Columns = append(table.Columns, c)
 		if c.Key && c.Caseless {
 			table.Refusals = append(table.Refusals, fmt.Sprintf(flaws["caseless"], c.Name))
 		}
 	}, &c.Name, &c.Type, &c.Scale, &c.Length, &c.Key, &c.Nullable, &c.Generated, &c.Required, &c.Labels, &c.Caseless))
-	batch.Queue(describeCouplings, oid).Query(each(func() {
+	batch.Queue(describeCouplings, oid).Query(forEachRow(func() {
 		table.Couplings = append(table.Couplings, fmt.Sprintf("%s %q", kind, subject))
 	}, &kind, &subject))
-	batch.Queue(describeFlaws, oid, d.judgesCascades, d.allowedTriggers).Query(each(func() {
+	batch.Queue(describeFlaws, oid, d.judgesCascades, d.allowedTriggers).Query(forEachRow(func() {
 		table.Refusals = append(table.Refusals, fmt.Sprintf(flaws[kind], subject))
 	}, &kind, &subject))
 	if err := d.pool.SendBatch(ctx, &batch).Close(); err != nil {
@@ -158,8 +158,8 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	return table, nil
 }
 
-// each returns a reader that scans every row into the targets, and then calls use.
-func each(use func(), targets ...any) func(pgx.Rows) error {
+// forEachRow returns a reader that scans every row into the targets, and then calls use.
+func forEachRow(use func(), targets ...any) func(pgx.Rows) error {
 	return func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows, targets, func() error { use(); return nil })
 		return err

@@ -37,7 +37,7 @@ type Sink struct {
 
 	// These are when versions and rows that were taken for new last were not, and
 	// when a refused value last made the sink read the target's schema again.
-	versionExisted, rowExisted, reread moment
+	versionExisted, rowExisted, reread lastTime
 }
 
 // Open returns a sink that connects when it is first used.

@@ -88,10 +88,10 @@ const namesOfEnds = `pg_class e
 // queueReactions has a batch describe what reacts to writes to a table. It goes first
 // in its batch, so that what is added meanwhile makes the fingerprint outdated.
 func queueReactions(batch *pgx.Batch, oid int64, table *catalog.Table) {
-	batch.Queue(describeFingerprint, oid).Query(each(func() {}, &table.Fingerprint))
+	batch.Queue(describeFingerprint, oid).Query(forEachRow(func() {}, &table.Fingerprint))
 	var name, parent, child string
 	var columns, parentNames, childNames []string
-	batch.Queue(describeCascades, oid).Query(each(func() {
+	batch.Queue(describeCascades, oid).Query(forEachRow(func() {
 		table.Cascades = append(table.Cascades, catalog.Cascade{
 			Name: fmt.Sprintf("foreign key %q", name), Columns: columns,
 			Parent: end(parent, parentNames), Child: end(child, childNames),

@@ -48,7 +48,7 @@ func columnName(source string) string {
 	return catalog.Shorten(source)
 }
 
-func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
+func (*database) Accepts(column *catalog.Column, t tideline.Type) bool {
 	_, isArray := t.Element()
 	element, storesArray := strings.CutSuffix(column.Type, "[]")
 	if element == timestampType && column.Scale < timestampDigits {

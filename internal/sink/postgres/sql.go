@@ -201,7 +201,8 @@ func (c *command) insertFrom(table *catalog.Table, names, values []string, from 
 func (s *statement) onConflict() string {
 	var key, sets []string
 	for i, column := range s.table.Columns {
-		if name := quote(column.Name); column.Key {
+		name := quote(column.Name)
+		if column.Key {
 			key = append(key, name)
 		} else if !column.Generated && s.fieldOf(column.Name) >= 0 || s.defaults(&s.table.Columns[i]) {
 			sets = append(sets, name+" = excluded."+name)

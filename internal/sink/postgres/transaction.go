@@ -111,8 +111,11 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	}
 	if t.newVersions {
 		queries = append(queries, versionQuery(insertVersions, t.entries))
-	} else if queries, err = t.claim(ctx, queries); err != nil {
-		return false, err
+	} else {
+		queries, err = t.claim(ctx, queries)
+		if err != nil {
+			return false, err
+		}
 	}
 	statements, err := statementsOf(t.entries, t.sink.softDelete)
 	if err != nil {

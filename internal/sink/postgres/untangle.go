@@ -67,7 +67,7 @@ func (t *transaction) untangle(ctx context.Context, statements []*statement) err
 			return s.action == replica.Patch && s.fieldOf(c.Name) < 0
 		})
 		if tables[s.table].anchored {
-			parking, parked = append(parking, park(s, set, parked)...), parked+s.rows
+			parking, parked = append(parking, standInQueries(s, set, parked)...), parked+s.rows
 		} else {
 			s.reinserts = len(set) > 0
 		}
@@ -88,8 +88,8 @@ func (u *uniques) describe(table *catalog.Table) query {
 	}}
 }
 
-// park returns the query, if any, that gives a statement's rows stand-ins, numbered from after first.
-func park(s *statement, columns []uniqueColumn, first int) []query {
+// standInQueries returns the query, if any, that gives a statement's rows stand-ins, numbered from after first.
+func standInQueries(s *statement, columns []uniqueColumn, first int) []query {
 	var c command
 	input := c.input(s)
 	var sets []string

@@ -99,7 +99,7 @@ func fit(column *catalog.Column, text string) error {
 		return replica.Refusal("PostgreSQL text cannot hold NUL")
 	case column.Length > 0 && utf8.RuneCountInString(text) > column.Length:
 		return replica.Refusal(fmt.Sprintf("it is longer than the column's %d characters", column.Length))
-	case column.Scale != anyScale && rounds(text, column.Scale):
+	case column.Scale != anyScale && exceedsScale(text, column.Scale):
 		return replica.Refusal("the column's scale would round it")
 	case column.Labels != nil && !slices.Contains(column.Labels, text):
 		return replica.Refusal("it is no label of the enum " + strings.TrimSuffix(column.Type, "[]") + "; add it with ALTER TYPE")
@@ -113,8 +113,8 @@ func fit(column *catalog.Column, text string) error {
 
 var integerBits = map[string]int{"smallint": 16, "integer": 32, "bigint": 64}
 
-// rounds reports whether a number has digits beyond a scale, which can be negative.
-func rounds(number string, scale int) bool {
+// exceedsScale reports whether a number has digits beyond a scale, which can be negative.
+func exceedsScale(number string, scale int) bool {
 	mantissa, power, _ := strings.Cut(strings.ToLower(number), "e")
 	exponent, _ := strconv.Atoi(power)
 	return number != "NaN" && replica.Scale(mantissa+"e"+strconv.Itoa(exponent+scale)) > 0

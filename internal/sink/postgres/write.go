@@ -28,12 +28,12 @@ const (
 	rereadPause = time.Second
 )
 
-// A moment is when something last happened.
-type moment struct{ last atomic.Pointer[time.Time] }
+// A lastTime is when something last happened.
+type lastTime struct{ last atomic.Pointer[time.Time] }
 
-func (m *moment) mark() { m.last.Store(new(time.Now())) }
+func (m *lastTime) mark() { m.last.Store(new(time.Now())) }
 
-func (m *moment) within(d time.Duration) bool {
+func (m *lastTime) within(d time.Duration) bool {
 	last := m.last.Load()
 	return last != nil && time.Since(*last) < d
 }

@@ -22,12 +22,12 @@ func (s *Sink) applyWithParents(ctx context.Context, changes []tideline.Change) 
 	if err != nil {
 		return sink.Transient(err, "cannot read the source's schema")
 	}
-	family := &family{sink: s, tables: tables, links: make(map[string][]link)}
-	return s.database.Classify(family.apply(ctx, changes))
+	finder := &ancestorFinder{sink: s, tables: tables, links: make(map[string][]link)}
+	return s.database.Classify(finder.apply(ctx, changes))
 }
 
-// A family finds the ancestors of rows.
-type family struct {
+// An ancestorFinder finds the ancestors of rows.
+type ancestorFinder struct {
 	sink   *Sink
 	tables []schema.Table
 	// links are by the source's name for the table that refers.
@@ -41,7 +41,7 @@ type link struct {
 	columns []string
 }
 
-func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
+func (f *ancestorFinder) apply(ctx context.Context, changes []tideline.Change) error {
 	seen := make(map[[2]string]bool)
 	for i := range changes {
 		seen[[2]string{changes[i].Table, changes[i].Key.String()}] = true
@@ -71,7 +71,7 @@ func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
 
 // missingParents reads the parents that are neither seen nor in the target, as
 // they were when their children were read.
-func (f *family) missingParents(ctx context.Context, children []tideline.Change, seen map[[2]string]bool) ([]tideline.Change, error) {
+func (f *ancestorFinder) missingParents(ctx context.Context, children []tideline.Change, seen map[[2]string]bool) ([]tideline.Change, error) {
 	type read struct {
 		table string
 		at    time.Time
@@ -118,15 +118,18 @@ func (l link) keyIn(child *tideline.Change) (tideline.Key, bool) {
 		key[i].Column = column
 		if j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool { return part.Name == l.columns[i] }); j >= 0 {
 			key[i].Value = child.Key[j].Value
-		} else if key[i].Value, _ = child.New.Get(l.columns[i]); replica.IsNull(key[i].Value) {
-			return nil, false
+		} else {
+			key[i].Value, _ = child.New.Get(l.columns[i])
+			if replica.IsNull(key[i].Value) {
+				return nil, false
+			}
 		}
 	}
 	return key, true
 }
 
 // table returns the source's table, which has no name if there is none.
-func (f *family) table(name string) schema.Table {
+func (f *ancestorFinder) table(name string) schema.Table {
 	if i := slices.IndexFunc(f.tables, func(t schema.Table) bool { return t.Name == name }); i >= 0 {
 		return f.tables[i]
 	}
@@ -149,7 +152,7 @@ type reference struct {
 	columns map[string]string
 }
 
-func (f *family) linksOf(ctx context.Context, name string) ([]link, error) {
+func (f *ancestorFinder) linksOf(ctx context.Context, name string) ([]link, error) {
 	if links, ok := f.links[name]; ok {
 		return links, nil
 	}
@@ -186,7 +189,7 @@ func (f *family) linksOf(ctx context.Context, name string) ([]link, error) {
 }
 
 // link fails for a reference to a table that is not delivered, or to other columns than its key.
-func (f *family) link(c *connection, child schema.Table, target *catalog.Table, r reference) (link, bool) {
+func (f *ancestorFinder) link(c *connection, child schema.Table, target *catalog.Table, r reference) (link, bool) {
 	i := slices.IndexFunc(f.tables, func(t schema.Table) bool { return strings.EqualFold(c.spell(f.sink.rename.Target(t.Name)), r.parent) })
 	if i < 0 {
 		return link{}, false

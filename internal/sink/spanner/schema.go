@@ -33,11 +33,11 @@ func checkTableName(name string) error {
 	return nil
 }
 
-func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
+func (*database) Accepts(column *catalog.Column, t tideline.Type) bool {
 	stored := tideline.Type(column.Type)
 	_, isArray := t.Element()
 	_, storesArray := stored.Element()
-	return isArray == storesArray && slices.Contains(holders(replica.Scalar(t)), replica.Scalar(stored))
+	return isArray == storesArray && slices.Contains(acceptingTypes(replica.Scalar(t)), replica.Scalar(stored))
 }
 
 func versionsDDL(dialect spannerdb.Dialect) string {

@@ -18,9 +18,9 @@ var postgresNames = map[tideline.Type]string{
 	tideline.TypeTimestamp: "timestamp with time zone", tideline.TypeUUID: "uuid",
 }
 
-// holders lists the scalar types that take a source type's values as they are
+// acceptingTypes lists the scalar types that take a source type's values as they are
 // on the wire. The sink creates the first that the dialect has.
-func holders(t tideline.Type) []tideline.Type {
+func acceptingTypes(t tideline.Type) []tideline.Type {
 	switch t {
 	case tideline.TypeEnum:
 		return []tideline.Type{tideline.TypeInt64, t}
@@ -42,7 +42,7 @@ func holders(t tideline.Type) []tideline.Type {
 // declare returns the SQL type of a new column.
 func declare(dialect spannerdb.Dialect, t tideline.Type, key bool) string {
 	_, isArray := t.Element()
-	candidates := holders(replica.Scalar(t))
+	candidates := acceptingTypes(replica.Scalar(t))
 	if candidates[0] == tideline.TypeUUID && spannerdb.OnEmulator() { // the emulator has no UUID
 		candidates = candidates[1:]
 	}

@@ -19,7 +19,7 @@ func TestAStringGoesIntoAUUIDColumnOnlyAsItIsSpeltThere(t *testing.T) {
 	cell := func(text string) replica.Cell {
 		return replica.Cell{Column: tideline.Column{Name: "Ref", Type: tideline.TypeString}, Value: replica.FromText(tideline.TypeString, text)}
 	}
-	require.True(t, new(database).Holds(column, tideline.TypeString))
+	require.True(t, new(database).Accepts(column, tideline.TypeString))
 	value, _, err := encode(table, column, cell(id))
 	require.NoError(t, err)
 	require.Equal(t, id, value.GetStringValue())

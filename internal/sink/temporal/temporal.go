@@ -144,7 +144,7 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 		}
 		err = errors.Join(err, row.refusal)
 	}
-	s.settle(changes, rows, err)
+	s.rememberProgress(changes, rows, err)
 	return err
 }
 
@@ -177,8 +177,8 @@ func (s *Sink) byRow(changes []tideline.Change) (rows []*row) {
 	return rows
 }
 
-// settle keeps what a failed write got done, until a write of it succeeds.
-func (s *Sink) settle(changes []tideline.Change, rows []*row, failure error) {
+// rememberProgress keeps what a failed write got done, until a write of it succeeds.
+func (s *Sink) rememberProgress(changes []tideline.Change, rows []*row, failure error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.refused) > maxAccepted {

@@ -26,22 +26,22 @@ type conflicts struct {
 	since map[string]time.Time
 }
 
-// lasting records a 409, and reports whether it has lasted too long to be a repeat.
-func (c *conflicts) lasting(changes []tideline.Change) bool {
+// lastsTooLong records a 409, and reports whether it has lasted too long to be a repeat.
+func (c *conflicts) lastsTooLong(changes []tideline.Change) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.since == nil || len(c.since) > maxConflicts {
 		c.since = make(map[string]time.Time)
 	}
-	now, lasting := time.Now(), true
+	now, lastsTooLong := time.Now(), true
 	for i := range changes {
 		first, ok := c.since[changes[i].ID]
 		if !ok {
 			first, c.since[changes[i].ID] = now, now
 		}
-		lasting = lasting && now.Sub(first) >= c.patience
+		lastsTooLong = lastsTooLong && now.Sub(first) >= c.patience
 	}
-	return lasting
+	return lastsTooLong
 }
 
 func (c *conflicts) forget(changes []tideline.Change) {

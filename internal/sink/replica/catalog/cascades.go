@@ -96,7 +96,7 @@ func (c *Catalog) harmOf(cascade Cascade, table *Table, source *relations) strin
 		return ""
 	case parent == nil:
 		return "though the pipeline does not deliver the former" + remedy
-	case !source.ties(child.Name, parent.Name, cascade.Columns, table.ColumnName):
+	case !source.enforcesLink(child.Name, parent.Name, cascade.Columns, table.ColumnName):
 		return "though no constraint keeps the source from deleting a parent alone" + remedy
 	default:
 		return ""
@@ -123,8 +123,8 @@ func filtersApart(parent, child *schema.Table) bool {
 	return len(parent.Reads) > 0 && child != nil && len(child.Reads) == 0
 }
 
-// ties reports whether the source enforces a link over just those of the target's columns.
-func (r *relations) ties(child, parent string, columns []string, spell func(string) string) bool {
+// enforcesLink reports whether the source enforces a link over just those of the target's columns.
+func (r *relations) enforcesLink(child, parent string, columns []string, spell func(string) string) bool {
 	unlisted := func(source string) bool {
 		return !slices.ContainsFunc(columns, func(column string) bool { return strings.EqualFold(column, spell(source)) })
 	}

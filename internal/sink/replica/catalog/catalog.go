@@ -40,8 +40,8 @@ type Database interface {
 	CreateVersions(ctx context.Context) error
 	Create(ctx context.Context, table schema.Table) error
 	AddColumns(ctx context.Context, table *Table, columns []tideline.Column) error
-	// Holds reports whether the column can store values of the type.
-	Holds(column *Column, t tideline.Type) bool
+	// Accepts reports whether the column can store values of the type.
+	Accepts(column *Column, t tideline.Type) bool
 }
 
 // A Batcher is a [Database] that makes many tables in the time of one.
@@ -121,7 +121,7 @@ func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*T
 		if err != nil {
 			return nil, err
 		}
-		if len(tables[name].misfits(need.Columns)) > 0 {
+		if len(tables[name].mistypedColumns(need.Columns)) > 0 {
 			outdated[need.Name] = tables[name].outdated
 		}
 	}

@@ -30,7 +30,7 @@ func (e *existing) Describe(context.Context, string) (*Table, error) {
 	return &Table{Columns: []Column{{Name: "Id", Key: true}}, Couplings: e.couplings, ColumnName: Shorten}, nil
 }
 
-func (*existing) Holds(*Column, tideline.Type) bool { return true }
+func (*existing) Accepts(*Column, tideline.Type) bool { return true }
 
 func TestAConstraintAddedToATableInUseIsNoticed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

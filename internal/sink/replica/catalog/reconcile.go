@@ -43,7 +43,7 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 		return nil, c.database.CreateVersions(ctx)
 	case need == nil:
 		return table, c.judge(name, table, nil)
-	case table != nil && len(table.missing(need.Columns))+len(table.misfits(need.Columns)) == 0:
+	case table != nil && len(table.missing(need.Columns))+len(table.mistypedColumns(need.Columns)) == 0:
 		return table, sink.InTable(need.Name, c.judge(name, table, need))
 	}
 	tables, err := c.sourceTables(ctx)

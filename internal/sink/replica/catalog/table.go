@@ -100,7 +100,7 @@ func (t *Table) Place(source tideline.Column) (*Column, error) {
 	if column == nil {
 		return nil, sink.NeedsOperator(nil, "column %q of table %q is missing in the target; add it, and delivery resumes by itself", t.ColumnName(source.Name), t.Name)
 	}
-	if !t.database.Holds(column, source.Type) {
+	if !t.database.Accepts(column, source.Type) {
 		return nil, sink.NeedsOperator(nil, "column %q of table %q has type %q in the target, which cannot hold %s; change its type",
 			source.Name, t.Name, column.Type, source.Type)
 	}
@@ -114,10 +114,10 @@ func (t *Table) missing(columns []tideline.Column) []tideline.Column {
 	})
 }
 
-// misfits returns the columns that the table has, with a type that cannot hold them.
-func (t *Table) misfits(columns []tideline.Column) (found []tideline.Column) {
+// mistypedColumns returns the columns that the table has, with a type that cannot store them.
+func (t *Table) mistypedColumns(columns []tideline.Column) (found []tideline.Column) {
 	for _, source := range columns {
-		if column := t.Column(source.Name); column != nil && replica.Known(source.Type) && !t.database.Holds(column, source.Type) {
+		if column := t.Column(source.Name); column != nil && replica.Known(source.Type) && !t.database.Accepts(column, source.Type) {
 			found = append(found, source)
 		}
 	}
@@ -128,9 +128,9 @@ func (t *Table) misfits(columns []tideline.Column) (found []tideline.Column) {
 // one that the table holds. Only the change is out of date then, not the table.
 func (t *Table) findOutdated(need, source schema.Table) {
 	t.outdated = make(map[tideline.Column]tideline.Type)
-	for _, old := range t.misfits(need.Columns) {
+	for _, old := range t.mistypedColumns(need.Columns) {
 		now := asItIsNow(old, source)
-		if t.database.Holds(t.Column(old.Name), now.Type) && (!need.IsKey(old.Name) || replica.Converts(old.Type, now.Type)) {
+		if t.database.Accepts(t.Column(old.Name), now.Type) && (!need.IsKey(old.Name) || replica.Converts(old.Type, now.Type)) {
 			t.outdated[old] = now.Type
 		}
 	}
@@ -194,7 +194,7 @@ func (t *Table) accepts(source schema.Table, allowConstraints bool) error {
 	}) {
 		return sink.NeedsOperator(nil, "the primary key of target table %q must have the columns %q; change it, or use sink.rename", t.Name, source.PrimaryKey)
 	}
-	for _, column := range t.misfits(source.Columns) {
+	for _, column := range t.mistypedColumns(source.Columns) {
 		if t.outdated[column] == "" {
 			_, err := t.Place(column)
 			return err

@@ -58,7 +58,9 @@ func TestTheChangeJSONNeverChanges(t *testing.T) {
 func TestAChangeStoredWithoutCountsIsStillRead(t *testing.T) {
 	stored := strings.Replace(golden[0].line, `,"records":3,"partitions":2,"lastInPartition":true`, "", 1)
 	want := update
-	want.Transaction.Records, want.Transaction.Partitions, want.Transaction.LastInPartition = 0, 0, false
+	want.Transaction.Records = 0
+	want.Transaction.Partitions = 0
+	want.Transaction.LastInPartition = false
 	var read tideline.Change
 	require.NoError(t, json.Unmarshal([]byte(stored), &read))
 	require.Equal(t, want, read)

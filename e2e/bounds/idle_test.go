@@ -24,7 +24,9 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 		b.UntilStatus("all are being read", func(s protocol.Status) bool { return s.Partitions.Running == partitions })
 		b.UntilWatermarkPasses(time.Now())
 		before := activities(b)
-		began, commits, queries := time.Now(), b.Simulator.Calls(b.Metadata)["Commit"], len(stream.Queries(simulator.AnyPartition))
+		began := time.Now()
+		commits := b.Simulator.Calls(b.Metadata)["Commit"]
+		queries := len(stream.Queries(simulator.AnyPartition))
 
 		b.UntilWatermarkPasses(began.Add(6 * time.Second))
 

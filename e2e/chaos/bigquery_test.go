@@ -26,7 +26,9 @@ func warehouseFeels(m mood) bool {
 // wholeRows suits a changelog, which is judged by each row's latest entry. Of two
 // that tie, it cannot tell which that is.
 func wholeRows(w *simulator.Workload) {
-	w.Capture, w.Ties, w.SchemaChanges = simulator.NewRow, 0, []simulator.SchemaChange{simulator.AddColumn}
+	w.Capture = simulator.NewRow
+	w.Ties = 0
+	w.SchemaChanges = []simulator.SchemaChange{simulator.AddColumn}
 }
 
 // A warehouse has a temper for each of the fake's hooks. The replica's own is for requests.

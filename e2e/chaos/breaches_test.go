@@ -48,7 +48,8 @@ func TestTheCheckerNamesEachBreachAndNothingElse(t *testing.T) {
 		key := truth[0].Key()
 		return replica{history: map[string][]simulator.Row{key: states}, rows: map[string]simulator.Row{key: states[len(states)-1]}}
 	}
-	first, second := simulator.Row{"id": "1", "a": "first", "b": "kept"}, simulator.Row{"id": "1", "a": "second", "b": "kept"}
+	first := simulator.Row{"id": "1", "a": "first", "b": "kept"}
+	second := simulator.Row{"id": "1", "a": "second", "b": "kept"}
 	again, mixed := simulator.Row{"id": "1", "a": "again"}, simulator.Row{"id": "1", "a": "second"}
 	at := func(seconds float64, sink contents) sample {
 		return sample{published: tl.At(seconds), reported: tl.At(seconds), sink: sink}

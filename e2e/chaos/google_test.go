@@ -40,7 +40,9 @@ func decode[M proto.Message](r *run, request []byte, message M) M {
 func openSpanner(r *run) target {
 	dialect, tables := r.plan.dialect(), r.plan.tables()
 	workload := r.plan.workload
-	workload.Backlog, workload.Live, workload.Reshapes = 0, 0, 0 // the sink adds the later columns
+	workload.Backlog = 0
+	workload.Live = 0
+	workload.Reshapes = 0 // the sink adds the later columns
 	shape, err := simulator.Generate(workload)
 	require.NoError(r.T, err)
 	name, err := r.Spanner.CreateDatabase(r.T.Context(), r.Name+"-target", dialect, shape.DDL()[:len(tables)]...)

@@ -63,7 +63,8 @@ func newRun(t *testing.T, p plan) *run {
 	r.Dir, err = os.MkdirTemp("", fmt.Sprintf("tideline-chaos-%d-", p.seed))
 	require.NoError(t, err)
 	r.sink = p.sink.open(r)
-	r.Settings.Sink.Timeout, r.Settings.FailoverTimeout = tideline.Duration(sinkTimeout), tideline.Duration(failoverTimeout)
+	r.Settings.Sink.Timeout = tideline.Duration(sinkTimeout)
+	r.Settings.FailoverTimeout = tideline.Duration(failoverTimeout)
 	r.Settings.Limits = p.limits
 
 	t.Cleanup(r.remove)

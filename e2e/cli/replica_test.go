@@ -43,7 +43,8 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 	}
 	beforeSnapshot := commit(set(1, 1), set(2, 1))
 	o.Settings.Source.Start, o.Settings.Source.Snapshot = tideline.Moment{}, true
-	o.Settings.Sink, o.Settings.OnBadChange = tideline.SinkConfig{Type: "postgres", URL: server.URL}, tideline.DeadLetter
+	o.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: server.URL}
+	o.Settings.OnBadChange = tideline.DeadLetter
 	o.startWorker()
 
 	sql("CREATE TABLE items (id bigint PRIMARY KEY, n bigint CONSTRAINT one_each UNIQUE CONSTRAINT small CHECK (n < 100))")

@@ -92,7 +92,9 @@ func (s *shop) write() {
 		if !s.exists[id] {
 			ops[i] = tideline.Insert
 		} else if s.random.IntN(6) == 0 {
-			ops[i], values[i], mutation = tideline.Delete, nil, spanner.Delete("items", spanner.Key{id})
+			ops[i] = tideline.Delete
+			values[i] = nil
+			mutation = spanner.Delete("items", spanner.Key{id})
 		}
 		s.exists[id], mutations = ops[i] != tideline.Delete, append(mutations, mutation)
 	}

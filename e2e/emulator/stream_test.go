@@ -158,7 +158,8 @@ func TestEachCaptureTypeKeepsAbsentApartFromNULL(t *testing.T) {
 			b.StartWorker()
 			waits := make(map[string]func() error)
 			for capture := range captured {
-				b.Settings.Source.Stream, b.Settings.Sink = capture, tideline.SinkConfig{Type: "jsonl", Path: capture}
+				b.Settings.Source.Stream = capture
+				b.Settings.Sink = tideline.SinkConfig{Type: "jsonl", Path: capture}
 				waits[capture] = launch(b, capture, fileOf(t, b.Settings))
 			}
 			for capture, want := range captured {

@@ -109,7 +109,9 @@ func (a *album) pauseResumeAndCancel() {
 }
 
 func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
-	a.Settings.Source.End, a.Settings.Sequencing, a.Settings.Shards = tideline.Moment{}, tideline.SequencingExpress, 1
+	a.Settings.Source.End = tideline.Moment{}
+	a.Settings.Sequencing = tideline.SequencingExpress
+	a.Settings.Shards = 1
 	a.Sink.Refuse(http.StatusUnprocessableEntity, func(tideline.Change) bool { return true })
 	tl.Commit(simulator.Now, items.Insert("C", simulator.Row{"id": 3, "n": 1}))
 	a.Start()

@@ -59,7 +59,8 @@ func requireProgramsWork(t *testing.T, bin, version string) {
 	tl := shopTimeline()
 	b.Simulate(tl)
 	b.EndAt(tl.Last())
-	b.Settings.Name, b.Settings.Sink = b.Name, tideline.SinkConfig{Type: "jsonl", Path: "changes.jsonl"}
+	b.Settings.Name = b.Name
+	b.Settings.Sink = tideline.SinkConfig{Type: "jsonl", Path: "changes.jsonl"}
 	file, err := json.Marshal(b.Settings)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(filepath.Join(b.Dir, "pipeline.json"), file, 0o600))

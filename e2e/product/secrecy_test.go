@@ -73,7 +73,9 @@ func (e evidence) addWorkflows(b *testbed.Bed) {
 	t, ctx := b.T, b.T.Context()
 	asked := make(map[string]bool)
 	for _, run := range runs(b) {
-		id, runID, kind := run.GetExecution().GetWorkflowId(), run.GetExecution().GetRunId(), run.GetType().GetName()
+		id := run.GetExecution().GetWorkflowId()
+		runID := run.GetExecution().GetRunId()
+		kind := run.GetType().GetName()
 		e.addMessage(t, "listing of "+kind, run)
 		description, err := b.Client.DescribeWorkflow(ctx, id, runID)
 		require.NoError(t, err)

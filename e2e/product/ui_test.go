@@ -37,7 +37,8 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	b.Simulate(tl)
 	b.StartWorker()
 	status := holdFirstOrder(b)
-	key, partition := status.Held[0].WorkflowID, protocol.PartitionWorkflowID(b.Name, metadata.PartitionID("C"))
+	key := status.Held[0].WorkflowID
+	partition := protocol.PartitionWorkflowID(b.Name, metadata.PartitionID("C"))
 
 	br := startBrowser(b)
 	const running = `ExecutionStatus="Running"`

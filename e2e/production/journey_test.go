@@ -66,7 +66,8 @@ func newJourney(t *testing.T, sequencing tideline.Sequencing) *journey {
 	columns := []simulator.Column{
 		simulator.Key("id", simulator.Int64), simulator.Col("n", simulator.Int64), simulator.Col("token", simulator.String),
 	}
-	customers, orders := simulator.NewTable("customers", columns...), simulator.NewTable("orders", columns...)
+	customers := simulator.NewTable("customers", columns...)
+	orders := simulator.NewTable("orders", columns...)
 	var tokens []string
 	for i := range partitions {
 		tokens = append(tokens, fmt.Sprint("P", i))

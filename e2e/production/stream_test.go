@@ -17,7 +17,9 @@ func TestThreeWorkersDeliverAStreamWithDefaultSettings(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, "")
 	workload := simulator.Mixed(simulator.Config{}, 1)
-	workload.Backlog, workload.Keys, workload.Reshapes = 60, 6, 2
+	workload.Backlog = 60
+	workload.Keys = 6
+	workload.Reshapes = 2
 	timeline, _ := simulate(b, workload)
 	b.EndAt(timeline.Last())
 	front := b.ThroughFrontEnd()
@@ -76,7 +78,10 @@ func TestALiveStreamArrivesThoughConnectionsAreShortLived(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingTransaction)
 	workload := simulator.Mixed(simulator.Config{Dialect: simulator.PostgreSQL, Mutable: true}, 3)
-	workload.Backlog, workload.Live, workload.Rate, workload.Lead = 50, 100, 20, 2*time.Second
+	workload.Backlog = 50
+	workload.Live = 100
+	workload.Rate = 20
+	workload.Lead = 2 * time.Second
 	timeline, _ := simulate(b, workload)
 	b.Settings.Source.HeartbeatInterval = tideline.Duration(time.Second)
 	front := b.ThroughFrontEndWith(frontend.Options{ConnectionAge: 2 * time.Second})

@@ -136,7 +136,9 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 		b.EndAt(tl.Commit(simulator.Now, set("C", 1, 1)))
 
 		// What a reader and a dying detector would have left behind.
-		ctx, store, c := t.Context(), b.Store(), []string{metadata.PartitionID("C")}
+		ctx := t.Context()
+		store := b.Store()
+		c := []string{metadata.PartitionID("C")}
 		pipeline, err := store.Pipeline(ctx, b.Name)
 		require.NoError(t, err)
 		p, lease, err := store.Lease(ctx, pipeline, metadata.PartitionID("P"))

@@ -65,7 +65,8 @@ func TestValuesArriveExactlyInEveryForm(t *testing.T) {
 
 func TestRecordsAreDecodedByTheirOwnColumnsKeysAndCaptureTypes(t *testing.T) {
 	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
-		id, text := simulator.Key("id", simulator.Int64), func(name string) simulator.Column { return simulator.Col(name, simulator.String) }
+		id := simulator.Key("id", simulator.Int64)
+		text := func(name string) simulator.Column { return simulator.Col(name, simulator.String) }
 		tl := timeline("P")
 		tl.Commit(tl.At(1), simulator.NewTable("altered", id, text("a")).Insert("P", row{"id": 1, "a": "x"}))
 		tl.Commit(tl.At(2), simulator.NewTable("altered", id, text("a"), text("added")).Update("P", row{"id": 1, "added": "y"}))
@@ -114,7 +115,9 @@ func TestPipelineOptionsReachSpannerAndFilterChanges(t *testing.T) {
 		tl.Commit(tl.At(3), items.Delete("P", row{"id": 1}))
 		stream := b.Simulate(tl)
 		source := &b.Settings.Source
-		source.Role, source.Priority, source.HeartbeatInterval = "reader", tideline.PriorityLow, tideline.Duration(2*time.Second)
+		source.Role = "reader"
+		source.Priority = tideline.PriorityLow
+		source.HeartbeatInterval = tideline.Duration(2 * time.Second)
 		source.Tables.Exclude = []string{"AUDIT"}
 		source.Columns = map[string]tideline.Filter{"items": {Exclude: []string{"note"}}}
 		b.StartWorker()

@@ -113,7 +113,8 @@ func TestABackfillEndsTheNeedThatStatusShows(t *testing.T) {
 	s.Start()
 	s.untilStreaming()
 
-	s.Settings.Source.Tables.Include, s.Settings.Source.Where = nil, map[string]string{"items": "row.id < 10"}
+	s.Settings.Source.Tables.Include = nil
+	s.Settings.Source.Where = map[string]string{"items": "row.id < 10"}
 	require.Contains(t, s.must("apply", s.File()), "table items needs a backfill")
 	needs := func(status protocol.Status) bool {
 		return slices.ContainsFunc(status.Problems, func(problem string) bool { return strings.Contains(problem, "tideline backfill") })

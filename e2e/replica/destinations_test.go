@@ -60,7 +60,8 @@ func TestAShapedSnapshotAndItsChangesReachKafkaAsDebeziumWould(t *testing.T) {
 				After map[string]any
 			}
 			require.NoError(t, json.Unmarshal(record.Value, &value))
-			compacted[key.Payload.ID.String()], ops = fmt.Sprint(value.After["name"], value.After["stock"]), ops+value.Op
+			compacted[key.Payload.ID.String()] = fmt.Sprint(value.After["name"], value.After["stock"])
+			ops = ops + value.Op
 		}
 	}
 	require.Equal(t, shapedItems, compacted)

@@ -79,7 +79,8 @@ func intoPubSub(s *shop) inbox {
 			require.NoError(t, err)
 			ack := &pubsubpb.AcknowledgeRequest{Subscription: subscription}
 			for _, m := range pulled.GetReceivedMessages() {
-				changes, ack.AckIds = append(changes, parse(t, m.GetMessage().GetData())), append(ack.AckIds, m.GetAckId())
+				changes = append(changes, parse(t, m.GetMessage().GetData()))
+				ack.AckIds = append(ack.AckIds, m.GetAckId())
 			}
 			if len(ack.AckIds) > 0 {
 				require.NoError(t, subscriber.Acknowledge(ctx, ack))

@@ -31,7 +31,9 @@ func (s *shop) verify(flags ...string) (stdout, stderr string, code int) {
 	defer cancel()
 	command := exec.CommandContext(ctx, path, append([]string{"verify", s.Name}, flags...)...)
 	var out, errs strings.Builder
-	command.Env, command.Stdout, command.Stderr = append(os.Environ(), s.Env()...), &out, &errs
+	command.Env = append(os.Environ(), s.Env()...)
+	command.Stdout = &out
+	command.Stderr = &errs
 	err := command.Run()
 	if command.ProcessState == nil {
 		require.NoError(s.T, err)

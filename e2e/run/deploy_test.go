@@ -105,7 +105,9 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 	require.Greater(t, len(rules), len(dashboardRules(t)))
 
 	// Some metrics appear only with a delivery, some with a held key, and some with a problem.
-	b, tl, addr := testbed.New(t, tideline.SequencingWorkflow), counter(1), freeAddr(t)
+	b := testbed.New(t, tideline.SequencingWorkflow)
+	tl := counter(1)
+	addr := freeAddr(t)
 	tl.Commit(tl.At(2), items.Insert("P", simulator.Row{"id": 2, "n": 1}))
 	tl.Malformed(tl.At(3), "P")
 	b.Simulate(tl)
@@ -124,7 +126,9 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 // The API server accepts any path and any variable, so these are tried on a worker.
 func TestAWorkerAnswersTheManifestsProbesAndStopsOnSIGTERM(t *testing.T) {
 	t.Parallel()
-	manifest, b, addr := deployFile(t, "kubernetes.yaml"), testbed.New(t, tideline.SequencingExpress), freeAddr(t)
+	manifest := deployFile(t, "kubernetes.yaml")
+	b := testbed.New(t, tideline.SequencingExpress)
+	addr := freeAddr(t)
 	env := []string{"TEMPORAL_TLS=false"}
 	own := map[string]string{"TIDELINE_METRICS_ADDRESS": addr, "TIDELINE_TEMPORAL_API_KEY_FILE": write(t, b.Dir, "api-key", "key"), "TIDELINE_SECRETS_DIR": b.Dir}
 	for _, match := range regexp.MustCompile(`name: (TIDELINE_\w+|GOMEMLIMIT)\n +value: (.*)`).FindAllStringSubmatch(manifest, -1) {

@@ -179,7 +179,8 @@ func TestVariablesComeFromTheCommandAndNeverFromTheWorker(t *testing.T) {
 	b, tl := testbed.New(t, tideline.SequencingExpress), counter(1)
 	b.Simulate(tl)
 	b.EndAt(tl.Last())
-	b.Settings.Source.Stream, b.Settings.Sink = "${STREAM}", tideline.SinkConfig{Type: "jsonl", Path: "${WHOSE}-$${WHOSE}.jsonl"}
+	b.Settings.Source.Stream = "${STREAM}"
+	b.Settings.Sink = tideline.SinkConfig{Type: "jsonl", Path: "${WHOSE}-$${WHOSE}.jsonl"}
 	file := pipelineFile(b)
 	launch(b, []string{"STREAM=changes"}, "start", file).exits(2, "sink.path: the variable WHOSE is not set")
 

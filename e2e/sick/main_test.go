@@ -181,7 +181,9 @@ func (w *ward) tideline(args ...string) (output []byte, code int) {
 	ctx, cancel := context.WithTimeout(w.T.Context(), testbed.Patience)
 	defer cancel()
 	command := exec.CommandContext(ctx, program, args...)
-	command.Dir, command.Env, command.Stderr = w.Dir, append(os.Environ(), w.Env()...), w.T.Output()
+	command.Dir = w.Dir
+	command.Env = append(os.Environ(), w.Env()...)
+	command.Stderr = w.T.Output()
 	output, err = command.Output()
 	require.NotNil(w.T, command.ProcessState, "%v", err)
 	return output, command.ProcessState.ExitCode()

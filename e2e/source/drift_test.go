@@ -142,7 +142,8 @@ func TestAStreamedDefaultIsDeliveredAndANewRetentionCounts(t *testing.T) {
 	t.Parallel()
 	b := &bed{Bed: testbed.New(t, tideline.SequencingExpress)}
 	id := simulator.Key("Id", simulator.Int64)
-	before, after := simulator.NewTable("Jobs", id), simulator.NewTable("Jobs", id, simulator.Col("Rank", simulator.Int64))
+	before := simulator.NewTable("Jobs", id)
+	after := simulator.NewTable("Jobs", id, simulator.Col("Rank", simulator.Int64))
 	tl := simulator.New(simulator.Config{}, "P")
 	tl.Commit(tl.At(1), before.Insert("P", simulator.Row{"Id": 1}))
 	b.Simulate(tl)

@@ -28,7 +28,8 @@ func TestAFilterOnANumericLetsNoNeighbouringTenantThrough(t *testing.T) {
 			}
 			const own, other = "9007199254740993", "9007199254740992"
 			config := &b.Settings.Source
-			config.Where, config.Snapshot = map[string]string{"Orders": "row.Tenant == " + own + ".0 || row.Tenant in [" + own + "]"}, true
+			config.Where = map[string]string{"Orders": "row.Tenant == " + own + ".0 || row.Tenant in [" + own + "]"}
+			config.Snapshot = true
 			config.Start.Time = b.apply(order(1, own), order(2, other))
 			b.StartWorker()
 			b.Start()

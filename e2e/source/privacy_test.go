@@ -71,7 +71,8 @@ func TestAMaskedValueIsNowhereEvenWhileTheFilterFailsOnItsRow(t *testing.T) {
 			t.Parallel()
 			b := newBed(t, sequencing, spannerdb.GoogleSQL, "FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")
 			config := &b.Settings.Source
-			config.Start.Time, config.Snapshot = b.apply(put("Orders", 1, "PAID", 1, plain+"1")), true
+			config.Start.Time = b.apply(put("Orders", 1, "PAID", 1, plain+"1"))
+			config.Snapshot = true
 			config.Columns = map[string]tideline.Filter{"Orders": {Include: []string{"Email"}}}
 			config.Mask = map[string]map[string]tideline.Mask{"Orders": {"Email": tideline.MaskHash}}
 			// CEL's own error for row 2 quotes the key that the map lacks.

@@ -86,7 +86,9 @@ func (b *bed) writeHistory(d dice, tables []string) (commits []time.Time) {
 // shapeTables gives each table a shape of its own, and returns the SQL of its condition.
 func (b *bed) shapeTables(d dice, tables []string) map[string]string {
 	config, predicates := &b.Settings.Source, make(map[string]string)
-	config.Where, config.Mask, config.Columns = map[string]string{}, map[string]map[string]tideline.Mask{}, map[string]tideline.Filter{}
+	config.Where = map[string]string{}
+	config.Mask = map[string]map[string]tideline.Mask{}
+	config.Columns = map[string]tideline.Filter{}
 	for _, table := range tables {
 		c := d.condition(d.IntN(3))
 		config.Where[table], predicates[table] = c.cel, c.sql
@@ -141,10 +143,12 @@ func TestForAnyStreamSnapshotAndShapeTheReplicaIsTheShapedSource(t *testing.T) {
 				d := dice{rand.New(rand.NewPCG(*seed, uint64(2*i+j)))}
 				b := newBed(t, sequencing, dialect, "FOR ALL OPTIONS (value_capture_type = '"+pick(d, "NEW_ROW", "NEW_ROW_AND_OLD_VALUES")+"')", tables...)
 				replica := b.intoSpanner()
-				b.Settings.Sink.Naming, b.Settings.Sink.SoftDelete = pick(d, "", tideline.NamingSnakeCase, tideline.NamingLower), pick(d, false, true)
+				b.Settings.Sink.Naming = pick(d, "", tideline.NamingSnakeCase, tideline.NamingLower)
+				b.Settings.Sink.SoftDelete = pick(d, false, true)
 				predicates := b.shapeTables(d, tables)
 				commits := b.writeHistory(d, tables)
-				b.Settings.Source.Start, b.Settings.Source.Snapshot = tideline.Moment{Time: pick(d, commits[:len(commits)-1]...)}, true
+				b.Settings.Source.Start = tideline.Moment{Time: pick(d, commits[:len(commits)-1]...)}
+				b.Settings.Source.Snapshot = true
 				b.EndAt(commits[len(commits)-1])
 				b.Run()
 

@@ -33,8 +33,10 @@ func TestEveryCommandAndFlagOfTheReleaseExists(t *testing.T) {
 	var compare func(path []string)
 	compare = func(path []string) {
 		args := append(slices.Clip(path), "--help")
-		before, after := succeed(t, "", oldCLI, args...).stdout, succeed(t, "", newCLI, args...).stdout
-		commands, flags = append(commands, strings.Join(path, " ")), append(flags, captures(flagLine, before)...)
+		before := succeed(t, "", oldCLI, args...).stdout
+		after := succeed(t, "", newCLI, args...).stdout
+		commands = append(commands, strings.Join(path, " "))
+		flags = append(flags, captures(flagLine, before)...)
 		assert.Subset(t, captures(flagLine, after), captures(flagLine, before), "the flags of %v", path)
 		for _, command := range captures(commandLine, before) {
 			if assert.Contains(t, captures(commandLine, after), command, "under %v", path) {

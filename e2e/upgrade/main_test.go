@@ -103,7 +103,9 @@ func execute(t *testing.T, dir string, env []string, program string, args ...str
 	defer cancel()
 	var stdout, stderr strings.Builder
 	command := exec.CommandContext(ctx, program, args...)
-	command.Dir, command.Stdout, command.Stderr = dir, &stdout, &stderr
+	command.Dir = dir
+	command.Stdout = &stdout
+	command.Stderr = &stderr
 	command.Env = append(command.Environ(), env...)
 	err := command.Run()
 	require.NotNil(t, command.ProcessState, "%v", err)

@@ -143,7 +143,10 @@ func (b *backfill) order(ctx context.Context, names []string) error {
 		c := &tableCopy{Table: name, At: p.survey.Notes.Backfills[name], Surplus: need.Surplus}
 		c.count(p.survey)
 		if c.Done || c.At.Before(need.Since) {
-			c.At, c.Rows, c.Done, fresh = now.UTC(), 0, false, append(fresh, tables[name])
+			c.At = now.UTC()
+			c.Rows = 0
+			c.Done = false
+			fresh = append(fresh, tables[name])
 		}
 		b.copies = append(b.copies, c)
 	}

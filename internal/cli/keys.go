@@ -51,7 +51,8 @@ func viewKey(pipeline string, key metadata.Key) keyView {
 		Failures: key.Failures, FailedAt: key.FailedAt.Time, Class: key.ErrorClass, Hint: key.Hint, Error: key.Error,
 	}
 	if key.IsTable() {
-		view.Key, view.WorkflowID = json.RawMessage("null"), protocol.ShardWorkflowID(pipeline, protocol.DrainerShard)
+		view.Key = json.RawMessage("null")
+		view.WorkflowID = protocol.ShardWorkflowID(pipeline, protocol.DrainerShard)
 	}
 	switch {
 	case key.Held || key.ErrorClass == metadata.TableRefused:

@@ -217,7 +217,8 @@ func (a *app) sendOrders(ctx context.Context, p *pipeline, signal string, orders
 			err := a.signal(ctx, supervisor.KeyWorkflowID(p.name, order.before.KeyStatus), signal)
 			order.sent = err == nil
 			if isMissing(err) && !order.admitted && len(lacking) < supervisor.KeysPerSignal {
-				lacking, order.admitted = append(lacking, protocol.Key{Table: order.Table, Hash: order.ID}), true
+				lacking = append(lacking, protocol.Key{Table: order.Table, Hash: order.ID})
+				order.admitted = true
 			} else if err != nil && !isMissing(err) {
 				return false, err
 			}

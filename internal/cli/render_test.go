@@ -104,7 +104,9 @@ func TestAnAmbiguousPrefixChoosesNothing(t *testing.T) {
 }
 
 func TestSkippingIsNotAdvisedInAnOutage(t *testing.T) {
-	healthy, outage, refused := keyView{}, keyView{Class: tideline.Transient}, keyView{Class: tideline.BadChange}
+	healthy := keyView{}
+	outage := keyView{Class: tideline.Transient}
+	refused := keyView{Class: tideline.BadChange}
 	require.Empty(t, advice("orders", []keyView{healthy}))
 	require.Contains(t, advice("orders", []keyView{healthy, outage}), "outage")
 	require.NotContains(t, advice("orders", []keyView{healthy, outage}), "keys skip")

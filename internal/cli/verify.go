@@ -68,7 +68,11 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 
 	out := &verifyOutput{app: a, pipeline: p.name}
 	out.warn(warnings)
-	job.Pipeline, job.Store, job.Target, job.Patience, job.Report = p.name, p.store, target.(sink.Replica), a.timeout, out.finding
+	job.Pipeline = p.name
+	job.Store = p.store
+	job.Target = target.(sink.Replica)
+	job.Patience = a.timeout
+	job.Report = out.finding
 	job.Detector = wakeable{supervisor.Workflows{Client: a.client}, a, p}
 	if canRedraw(a.stderr) {
 		job.Progress = out.progress

@@ -134,7 +134,9 @@ func (anySize) EstimateCallCost(string, string, *cost.AstNode, []cost.AstNode) *
 // matches evaluates the filter on a change's key and on one side of its values.
 func (f *filter) matches(w *work, c *tideline.Change, values tideline.Values) (bool, error) {
 	n := len(f.inputs)
-	w.types, w.values, w.keyOnly = slices.Grow(w.types[:0], n)[:n], slices.Grow(w.values[:0], n)[:n], true
+	w.types = slices.Grow(w.types[:0], n)[:n]
+	w.values = slices.Grow(w.values[:0], n)[:n]
+	w.keyOnly = true
 	if f.err != nil {
 		return false, f.err
 	}

@@ -78,8 +78,11 @@ func TestAComparisonOfNumbersAgreesWithMathBig(t *testing.T) {
 	holds := map[string][]int{"==": {0}, "!=": {-1, 1}, "<": {-1}, "<=": {-1, 0}, ">": {1}, ">=": {0, 1}}
 	rapid.Check(t, func(t *rapid.T) {
 		center := big.NewInt(rapid.SampledFrom([]int64{0, 1, 1 << 53, -1 << 53, 1 << 62, 1<<63 - 3}).Draw(t, "center"))
-		n, d, p := drawNear(t, center, 0), drawNear(t, center, 9), drawNear(t, center, 40)
-		whole, fraction := drawNear(t, center, 0), drawNear(t, center, rapid.SampledFrom([]int{1, 9, 40}).Draw(t, "places"))
+		n := drawNear(t, center, 0)
+		d := drawNear(t, center, 9)
+		p := drawNear(t, center, 40)
+		whole := drawNear(t, center, 0)
+		fraction := drawNear(t, center, rapid.SampledFrom([]int{1, 9, 40}).Draw(t, "places"))
 		f, _ := new(big.Float).SetInt(center).Float64()
 		row := fmt.Sprintf(`{"D":%q,"Doc":"{\"a\":[%s]}","Ds":[%[1]q],"F":%[3]v,"N":%q,"P":%q}`, d, p, f, n, p)
 		values := map[string]string{

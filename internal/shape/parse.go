@@ -36,7 +36,9 @@ const (
 )
 
 var language = sync.OnceValues(func() (*cel.Env, error) {
-	same, anyType, unguarded := func(v ref.Val) ref.Val { return v }, cel.TypeParamType("T"), decls.DisableTypeGuards(true)
+	same := func(v ref.Val) ref.Val { return v }
+	anyType := cel.TypeParamType("T")
+	unguarded := decls.DisableTypeGuards(true)
 	return cel.NewEnv(
 		cel.ParserExpressionSizeLimit(maxExpression),
 		cel.Function(anyNumber, cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),

@@ -23,7 +23,8 @@ func reshaped(t *testing.T, c tideline.Change, shapes ...*Shape) tideline.Change
 }
 
 func TestAStoredValueIsHashedOnceWhateverItLooksLike(t *testing.T) {
-	hashing, redacting := shapeOf("", masks{"email": "hash", "Tags": "hash"}), shapeOf("", masks{"Email": "redact", "Tags": "redact"})
+	hashing := shapeOf("", masks{"email": "hash", "Tags": "hash"})
+	redacting := shapeOf("", masks{"Email": "redact", "Tags": "redact"})
 	lookalike := strings.ReplaceAll(`{"Email":#,"Tags":[#]}`, "#", hashOf42)
 	c := change(tideline.Update, lookalike, lookalike)
 	once := apply(t, hashing, c, false)[0]

@@ -170,7 +170,9 @@ func (s *Shape) siftInSource(ctx context.Context, w *work, t *table, c *tideline
 		if err := s.mask(w, t, &row, nil); err != nil {
 			return false, err
 		}
-		c.New, c.Partial, c.Columns = row.New, false, merge(row.Columns, c.Columns)
+		c.New = row.New
+		c.Partial = false
+		c.Columns = merge(row.Columns, c.Columns)
 	}
 	if c.New == nil {
 		c.Old = nil

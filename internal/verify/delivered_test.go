@@ -13,7 +13,10 @@ func TestATablesQueueKeepsBackEveryKeyOfThatTableAlone(t *testing.T) {
 	queuedAt := time.Unix(100, 0)
 	after := queuedAt.Add(time.Second)
 	stateWith := func(queue metadata.KeyStatus) state {
-		queue.Hash, queue.Table, queue.PartitionID, queue.Oldest = "whole", "Orders", "*", queuedAt
+		queue.Hash = "whole"
+		queue.Table = "Orders"
+		queue.PartitionID = "*"
+		queue.Oldest = queuedAt
 		require.True(t, queue.IsTable())
 		s := newState(&metadata.Survey{Pipeline: new(metadata.Pipeline), Keys: []metadata.KeyStatus{queue}})
 		s.phase, s.read = metadata.Running, after

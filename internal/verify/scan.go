@@ -79,7 +79,9 @@ func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, e
 	for before := int64(-pageRows); rows-before == pageRows; {
 		before = rows
 		err := r.Source.Page(ctx, table, last, pageRows, r.summary.AsOf, func(row rowcodec.Change) error {
-			batch, last, bytes = append(batch, row), row.Key, bytes+weight(row.Size())
+			batch = append(batch, row)
+			last = row.Key
+			bytes = bytes + weight(row.Size())
 			if bytes < batchBytes {
 				return nil
 			}

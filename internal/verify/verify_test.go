@@ -142,7 +142,9 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 				Repair: c.script.running, Patience: time.Minute, Report: func(verify.Finding) error { return nil },
 			}.Run(ctx)
 			require.NoError(t, err)
-			c.want.Tables, c.want.Rows, c.want.AsOf = 1, 1, got.AsOf
+			c.want.Tables = 1
+			c.want.Rows = 1
+			c.want.AsOf = got.AsOf
 			require.Equal(t, c.want, got)
 		})
 	}

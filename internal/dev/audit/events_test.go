@@ -13,7 +13,9 @@ func TestCheckEventsFailsOnLossAndOnReordering(t *testing.T) {
 	sale := func(product int, sold string, second int64) Event {
 		return Event{RowID{"Products", product}, tideline.Update, map[string]string{"Sold": sold}, time.Unix(second, 0)}
 	}
-	a1, b1, a2 := sale(1, "1", 1), sale(2, "1", 2), sale(1, "2", 3)
+	a1 := sale(1, "1", 1)
+	b1 := sale(2, "1", 2)
+	a2 := sale(1, "2", 3)
 	gone := Event{RowID: a1.RowID, Op: tideline.Delete, Commit: time.Unix(4, 0)}
 	altered := sale(1, "7", 3)
 	written := []Event{a1, b1, a2, gone}

@@ -31,7 +31,9 @@ func CheckTransactions(truth []simulator.Change, writes [][]tideline.Change) (fa
 	for _, changes := range writes {
 		changes = slices.DeleteFunc(slices.Clone(changes), func(c tideline.Change) bool { return c.Snapshot })
 		for len(changes) > 0 {
-			first, id, n := changes[0], trueID(changes[0]), 1
+			first := changes[0]
+			id := trueID(changes[0])
+			n := 1
 			for n < len(changes) && trueID(changes[n]) == id {
 				n++
 			}

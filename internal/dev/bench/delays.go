@@ -82,7 +82,8 @@ func (h *handOvers) add(ctx context.Context, l *live, parents, children []string
 		if err != nil {
 			return err
 		}
-		h.sent, h.delivered = append(h.sent, spans[child].First.Sub(ended)), append(h.delivered, at.Sub(ended))
+		h.sent = append(h.sent, spans[child].First.Sub(ended))
+		h.delivered = append(h.delivered, at.Sub(ended))
 	}
 	// The pause spreads the samples over the detector's round.
 	return wait.Sleep(ctx, 400*time.Millisecond)
@@ -99,7 +100,8 @@ func (r *rig) handOver(ctx context.Context) error {
 	var splits, merges handOvers
 	whole := []string{l.tokens[0]}
 	for i := range r.scaled(10, 2) {
-		halves, merged := []string{fmt.Sprint("left-", i), fmt.Sprint("right-", i)}, []string{fmt.Sprint("merged-", i)}
+		halves := []string{fmt.Sprint("left-", i), fmt.Sprint("right-", i)}
+		merged := []string{fmt.Sprint("merged-", i)}
 		if err := splits.add(ctx, l, whole, halves); err != nil {
 			return err
 		}

@@ -43,7 +43,9 @@ const (
 // intoSink runs a backlog of inserts, and checks that arrived counts them all.
 func (r *rig) intoSink(ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int) (measurement, error) {
 	workload := r.standard()
-	workload.Backlog, workload.Keys, workload.Capture = changes, 0, simulator.NewRow
+	workload.Backlog = changes
+	workload.Keys = 0
+	workload.Capture = simulator.NewRow
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return measurement{}, err

@@ -21,7 +21,9 @@ type meter struct {
 func (l *live) meter(ctx context.Context) (m meter, err error) {
 	m.actions, err = l.rig.actionsSoFar(ctx)
 	calls := l.rig.simulator.Calls(l.settings.Metadata.Database)
-	m.at, m.queries, m.writes = time.Now(), len(l.stream.Queries(simulator.AnyPartition)), calls["Commit"]
+	m.at = time.Now()
+	m.queries = len(l.stream.Queries(simulator.AnyPartition))
+	m.writes = calls["Commit"]
 	m.reads = calls["Read"] + calls["StreamingRead"] + calls["ExecuteSql"] + calls["ExecuteStreamingSql"]
 	return m, err
 }

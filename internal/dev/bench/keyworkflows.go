@@ -25,7 +25,8 @@ const (
 
 func (r *rig) keyWorkflows(ctx context.Context) error {
 	workload := r.standard()
-	workload.Backlog, workload.Keys = r.scaled(500, 2*keysInFlight), 0 // each change has a key of its own
+	workload.Backlog = r.scaled(500, 2*keysInFlight)
+	workload.Keys = 0 // each change has a key of its own
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return err

@@ -58,7 +58,8 @@ func (r *rig) newLive(ctx context.Context, sequencing tideline.Sequencing, parti
 	if err != nil {
 		return nil, err
 	}
-	l.settings.Sink, l.settings.Source.End = tideline.SinkConfig{Type: "webhook", URL: l.receiver.URL}, tideline.Moment{}
+	l.settings.Sink = tideline.SinkConfig{Type: "webhook", URL: l.receiver.URL}
+	l.settings.Source.End = tideline.Moment{}
 	return l, nil
 }
 

@@ -56,7 +56,8 @@ func (r report) fill(page string) (_, svg string, err error) {
 			text = readersTable(readersOf(results))
 		case "chart":
 			if runs := readersOf(results); len(runs) > 1 {
-				svg, text = chart(runs, r.Setup.Cores), "![Changes a second for each reader of the table below]("+chartLink+")\n"
+				svg = chart(runs, r.Setup.Cores)
+				text = "![Changes a second for each reader of the table below](" + chartLink + ")\n"
 			}
 		case "setup":
 			if len(r.Scenarios) > 0 {

@@ -49,7 +49,9 @@ func TestManualHasAPlaceForEveryScenario(t *testing.T) {
 }
 
 func TestSlowOrFailedScenarioIsAMissInTheReport(t *testing.T) {
-	met, slow, failed := &result{Name: "live"}, &result{Name: "keys", Exceeded: 60}, &result{Name: "table", Error: "lost"}
+	met := &result{Name: "live"}
+	slow := &result{Name: "keys", Exceeded: 60}
+	failed := &result{Name: "table", Error: "lost"}
 	met.atMost("open", 100, 100, "")
 	met.under("delay", 1500, 1500, "ms")
 

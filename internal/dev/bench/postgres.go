@@ -46,7 +46,9 @@ func (r *rig) postgres(ctx context.Context) error {
 	defer db.Close()
 	// Only inserts, so that the baseline has whole rows and the sink nothing to fold.
 	workload := r.standard()
-	workload.Backlog, workload.Keys, workload.DiscardTruth = r.scaled(300_000, 1000), 0, false
+	workload.Backlog = r.scaled(300_000, 1000)
+	workload.Keys = 0
+	workload.DiscardTruth = false
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return err
@@ -185,8 +187,10 @@ func batchesOf(changes []simulator.Change) (batches []upsertBatch, err error) {
 			if err != nil {
 				return nil, err
 			}
-			batch.id, batch.n = append(batch.id, id), append(batch.n, int64(simulator.CounterOf(c.New)))
-			batch.a, batch.b = append(batch.a, fmt.Sprint(c.New["a"])), append(batch.b, fmt.Sprint(c.New["b"]))
+			batch.id = append(batch.id, id)
+			batch.n = append(batch.n, int64(simulator.CounterOf(c.New)))
+			batch.a = append(batch.a, fmt.Sprint(c.New["a"]))
+			batch.b = append(batch.b, fmt.Sprint(c.New["b"]))
 		}
 		batches = append(batches, batch)
 	}

@@ -44,7 +44,8 @@ func (r *rig) shaping(ctx context.Context) error {
 			name, t.check = "express, shaped", func() error { return check.shaped(t.output()) }
 			source := &t.settings.Source
 			source.Where = map[string]string{"items": shapeFilter}
-			source.Mask, source.MaskSecret = map[string]map[string]tideline.Mask{"items": {"b": tideline.MaskHash}}, shapeSecret
+			source.Mask = map[string]map[string]tideline.Mask{"items": {"b": tideline.MaskHash}}
+			source.MaskSecret = shapeSecret
 			t.command.Env = append(t.command.Env, shapeSetting)
 		}
 		m, err := t.run(ctx, name)

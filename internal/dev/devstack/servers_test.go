@@ -30,9 +30,11 @@ func TestSpannerServesBothDialects(t *testing.T) {
 	require.NoError(t, err)
 	defer s.Stop()
 	for id, dialect := range map[string]spannerdb.Dialect{"google": spannerdb.GoogleSQL, "pg": spannerdb.PostgreSQL} {
-		table, stream := "CREATE TABLE t (k INT64) PRIMARY KEY (k)", "CREATE CHANGE STREAM s FOR ALL OPTIONS (retention_period = '1s')"
+		table := "CREATE TABLE t (k INT64) PRIMARY KEY (k)"
+		stream := "CREATE CHANGE STREAM s FOR ALL OPTIONS (retention_period = '1s')"
 		if dialect == spannerdb.PostgreSQL {
-			table, stream = "CREATE TABLE t (k bigint PRIMARY KEY)", "CREATE CHANGE STREAM s FOR ALL"
+			table = "CREATE TABLE t (k bigint PRIMARY KEY)"
+			stream = "CREATE CHANGE STREAM s FOR ALL"
 		}
 		name, err := s.CreateDatabase(ctx, id, dialect, table, stream)
 		require.NoError(t, err)

@@ -101,7 +101,8 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 		c.writers[c.stream] = cmp.Or(c.writers[c.stream], given)
 		c.writer = c.writers[c.stream]
 	}
-	names, encoded := defaultStream.FindStringSubmatch(c.stream), request.GetProtoRows().GetRows().GetSerializedRows()
+	names := defaultStream.FindStringSubmatch(c.stream)
+	encoded := request.GetProtoRows().GetRows().GetSerializedRows()
 	if names == nil || c.writer == nil || len(encoded) == 0 || request.Offset != nil || proto.Size(request) >= maxRequestBytes {
 		return nil, status.Error(codes.InvalidArgument, "A request needs a default stream, a schema, rows, no offset and less than 20 MB")
 	}

@@ -28,7 +28,9 @@ func (b *Bed) TidelineWith(env []string, args ...string) ([]byte, error) {
 	defer cancel()
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, path, args...)
-	command.Dir, command.Env, command.Stderr = b.Dir, slices.Concat(os.Environ(), b.Env(), env), &stderr
+	command.Dir = b.Dir
+	command.Env = slices.Concat(os.Environ(), b.Env(), env)
+	command.Stderr = &stderr
 	stdout, err := command.Output()
 	if err != nil {
 		err = fmt.Errorf("tideline %s: %w\n%s%s", strings.Join(args, " "), err, stdout, &stderr)

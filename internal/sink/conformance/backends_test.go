@@ -30,7 +30,8 @@ func prepareSpanner(dialect spannerdb.Dialect) func(*fixture) {
 		name, err := spannerEmulator.CreateDatabase(f.ctx, f.id, dialect)
 		require.NoError(f, err)
 		f.Cleanup(func() { require.NoError(f, spannerEmulator.DropDatabase(f.ctx, name)) })
-		f.config, f.cut = tideline.SinkConfig{Type: "spanner", Database: name}, spannerServer.link.cut
+		f.config = tideline.SinkConfig{Type: "spanner", Database: name}
+		f.cut = spannerServer.link.cut
 		f.exec = func(statements ...string) { require.NoError(f, spannerEmulator.UpdateDDL(f.ctx, name, statements...)) }
 		apply := func(m *spanner.Mutation) {
 			_, err := f.spanner().Apply(f.ctx, []*spanner.Mutation{m})
@@ -133,7 +134,8 @@ func (f *fixture) firestore() *firestore.Client {
 }
 
 func prepareJSONL(f *fixture) {
-	f.env.FileRoot, f.config = f.TempDir(), tideline.SinkConfig{Type: "jsonl", Path: "changes.jsonl"}
+	f.env.FileRoot = f.TempDir()
+	f.config = tideline.SinkConfig{Type: "jsonl", Path: "changes.jsonl"}
 	path := filepath.Join(f.env.FileRoot, f.config.Path)
 	f.cut = func() func() { // as a stalled process would
 		lock := flock.New(path)

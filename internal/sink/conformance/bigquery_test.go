@@ -324,8 +324,10 @@ func keepsNamesApart(w warehouse) {
 	row := func(table schema.Table) tideline.Change {
 		return changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, "{}")
 	}
-	dotted, plain := tableOf("sales.Order", 1, "Select", "INT64"), tableOf("sales_Order", 1, "From", "INT64")
-	odd, oddColumn := tableOf("a`; DROP TABLE x/ü", 1, "k", "INT64"), tableOf("Odd", 1, "k` FROM x --", "INT64")
+	dotted := tableOf("sales.Order", 1, "Select", "INT64")
+	plain := tableOf("sales_Order", 1, "From", "INT64")
+	odd := tableOf("a`; DROP TABLE x/ü", 1, "k", "INT64")
+	oddColumn := tableOf("Odd", 1, "k` FROM x --", "INT64")
 	w.source.tables = []schema.Table{dotted, plain}
 	w.fails(w.check(), tideline.NeedsOperator, "sales.Order", "sales_Order", "sink.rename")
 	w.holdsTable(plain.Name, w.try(row(plain)), tideline.NeedsOperator, "share a name")
@@ -337,7 +339,9 @@ func keepsNamesApart(w warehouse) {
 	w.write(row(dotted), row(plain))
 	require.ElementsMatch(w, []string{"sales_Order_changelog", "sales_Order_latest", "orders_changelog", "orders_latest"}, slices.Collect(maps.Keys(w.Tables())))
 
-	w.config.Rename, w.config.Naming, w.opened = nil, "snake_case", nil
+	w.config.Rename = nil
+	w.config.Naming = "snake_case"
+	w.opened = nil
 	paid := tableOf("PaidOrders", 1, "OrderID", "INT64")
 	w.source.tables = []schema.Table{paid}
 	w.write(row(paid))

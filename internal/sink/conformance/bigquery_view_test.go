@@ -27,8 +27,10 @@ func viewIsRight(w warehouse) {
 	w.Logf("seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 
-	pairs, single := tableOf("Pairs", 2, "Order", "STRING", "F", "FLOAT64", "V", "STRING"), tableOf("Single", 0, "V", "STRING")
-	timed, theirs := tableOf("Timed", 1, "T", "TIMESTAMP", "V", "STRING"), tableOf("Theirs", 1, "K", "STRING", "V", "STRING")
+	pairs := tableOf("Pairs", 2, "Order", "STRING", "F", "FLOAT64", "V", "STRING")
+	single := tableOf("Single", 0, "V", "STRING")
+	timed := tableOf("Timed", 1, "T", "TIMESTAMP", "V", "STRING")
+	theirs := tableOf("Theirs", 1, "K", "STRING", "V", "STRING")
 	w.source.tables = []schema.Table{pairs, single, timed, theirs}
 	w.put("Theirs_changelog", append([]string{"K STRING NULLABLE und:ci", "V STRING NULLABLE"}, templateColumns...)...)
 	var withinAMicrosecond []tideline.Key
@@ -69,7 +71,8 @@ func randomHistory(random *rand.Rand, table schema.Table, keys []tideline.Key) (
 	for k, key := range keys {
 		value := ""
 		for step := range 6 {
-			tick, op := 1000*(step/3*9+1), tideline.Update // 1 and 10 µs: text order is not that of numbers
+			tick := 1000 * (step/3*9 + 1)
+			op := tideline.Update // 1 and 10 µs: text order is not that of numbers
 			value = fmt.Sprint("key ", k, " step ", step)
 			if random.IntN(4) == 0 {
 				op, value = tideline.Delete, ""

@@ -48,7 +48,8 @@ var blamePromises = []promise{
 		f.createUsers("")
 		members := tableOf("Members", 1, "Id", "INT64", "City", "BOOL")
 		pets := tableOf("Pets", 1, "Id", "INT64")
-		f.config.Rename, f.source.tables = map[string]string{"Members": "Users"}, []schema.Table{members, pets}
+		f.config.Rename = map[string]string{"Members": "Users"}
+		f.source.tables = []schema.Table{members, pets}
 		pet := changeOf(pets, tideline.Insert, userKey(1), 1, `{}`)
 		f.failsForTable(f.try(pet, changeOf(members, tideline.Insert, userKey(1), 1, `{"City":true}`)), "Members", "cannot hold BOOL")
 		f.write(pet)

@@ -22,7 +22,9 @@ func (f *fixture) createCarts(action string) {
 	f.exec(f.pick(
 		"CREATE TABLE Carts (Id INT64, Owner INT64, CONSTRAINT owned FOREIGN KEY (Owner) REFERENCES Users (Id) ON DELETE "+action+") PRIMARY KEY (Id)",
 		`CREATE TABLE "Carts" ("Id" bigint PRIMARY KEY, "Owner" bigint, CONSTRAINT owned FOREIGN KEY ("Owner") REFERENCES "Users" ("Id") ON DELETE `+action+")"))
-	f.env.Transactional, f.source.tables, f.source.links = true, []schema.Table{users, pgCarts}, []schema.Link{cartsOfUsers}
+	f.env.Transactional = true
+	f.source.tables = []schema.Table{users, pgCarts}
+	f.source.links = []schema.Link{cartsOfUsers}
 }
 
 // refusesDeletes requires that neither a check nor a write lets a user be deleted.
@@ -100,7 +102,8 @@ var cascadePromises = []promise{
 			CREATE TABLE small PARTITION OF carts DEFAULT`)
 		for _, action := range []string{"SET NULL", "SET DEFAULT"} {
 			f.exec("ALTER TABLE small DROP CONSTRAINT IF EXISTS owned, ADD CONSTRAINT owned FOREIGN KEY (owner) REFERENCES few ON DELETE " + action)
-			f.source.tables, f.source.links = []schema.Table{filtered(users, 2), pgCarts}, []schema.Link{cartsOfUsers}
+			f.source.tables = []schema.Table{filtered(users, 2), pgCarts}
+			f.source.links = []schema.Link{cartsOfUsers}
 			f.refusesDeletes(`"owned"`, "source.where")
 			f.source.tables = []schema.Table{filtered(users, 0), filtered(pgCarts, 1)}
 			require.NoError(f, f.check())

@@ -17,7 +17,8 @@ import (
 var driftPromises = []promise{
 	{"a backlog catches up across a change of type", onSQL, catchesUpAcrossTypes},
 	{"a backlog from before a key's type changed lands on the same rows", onSQL, func(f *fixture) {
-		before, after := tableOf("Tags", 1, "Tag", "STRING", "N", "INT64"), tableOf("Tags", 1, "Tag", "BYTES", "N", "INT64")
+		before := tableOf("Tags", 1, "Tag", "STRING", "N", "INT64")
+		after := tableOf("Tags", 1, "Tag", "BYTES", "N", "INT64")
 		f.source.tables = []schema.Table{after}
 		last := changeOf(after, tideline.Update, keyOf(after, `"YQ=="`), 2, `{"N":"2"}`)
 		f.write(changeOf(before, tideline.Insert, keyOf(before, `"a"`), 1, `{"N":"1"}`), last)

@@ -37,7 +37,8 @@ func prepareKafka(f *fixture) {
 		kfake.ListenFn(func(string, string) (net.Listener, error) { return frontedListener{listener, front}, nil }))
 	require.NoError(f, err)
 	f.Cleanup(cluster.Close)
-	f.config, f.cut = tideline.SinkConfig{Type: "kafka", Brokers: []string{front.addr()}, Topic: f.id}, front.cut
+	f.config = tideline.SinkConfig{Type: "kafka", Brokers: []string{front.addr()}, Topic: f.id}
+	f.cut = front.cut
 	f.received = func(int) (changes []tideline.Change) {
 		var n int64
 		for _, partition := range cluster.PartitionInfos(f.id) {

@@ -37,7 +37,8 @@ var ownColumnPromises = []promise{
 	{"a read clears a column that the pipeline has come to leave out", onTables, func(f *fixture) {
 		f.approveUsers(1)
 		narrow := tableOf("Users", 1, "Id", "INT64", "Name", "STRING")
-		f.source.tables, f.source.origin.Watched = []schema.Table{narrow}, map[string][]string{"Users": users.ColumnNames()}
+		f.source.tables = []schema.Table{narrow}
+		f.source.origin.Watched = map[string][]string{"Users": users.ColumnNames()}
 		f.env.CutsColumns, f.opened = true, nil
 		f.write(asRead(changeOf(narrow, tideline.Insert, userKey(1), 2, `{"Name":"Bo"}`)))
 		f.holds(1, `{"Name":"Bo","City":null}`)

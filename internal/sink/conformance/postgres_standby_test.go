@@ -57,7 +57,8 @@ func TestPostgresReadOnlyConnectionsAreDropped(t *testing.T) {
 		require.NoError(f, err)
 		f.Cleanup(bouncer.Stop)
 		f.Setenv("TIDELINE_SECRET_POOLED", devstack.PgBouncerPassword)
-		f.config.URL, f.config.PasswordSecret = postgresURL("postgres", bouncer.Addr, f.id), "pooled"
+		f.config.URL = postgresURL("postgres", bouncer.Addr, f.id)
+		f.config.PasswordSecret = "pooled"
 	}
 	row, newTable := update(1, 2, user("Bo", "Bern")), pgCart(1, 1, `"1"`)
 	postgresCases{

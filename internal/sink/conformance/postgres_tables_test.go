@@ -37,7 +37,8 @@ func TestPostgresTables(t *testing.T) {
 		"a row that is too large is not blamed on an index": func(f *fixture) {
 			pairs, cells := []string{"Id", "INT64"}, []string(nil)
 			for i := range 1023 {
-				pairs, cells = append(pairs, fmt.Sprint("C", i), "INT64"), append(cells, fmt.Sprintf(`"C%d":"1"`, i))
+				pairs = append(pairs, fmt.Sprint("C", i), "INT64")
+				cells = append(cells, fmt.Sprintf(`"C%d":"1"`, i))
 			}
 			change := changeOf(tableOf("Wide", 1, pairs...), tideline.Insert, userKey(1), 1, "{"+strings.Join(cells, ",")+"}")
 			err := f.try(change)
@@ -73,7 +74,8 @@ func holdsOneRow(f *fixture) {
 	f.source.tables = []schema.Table{settings}
 	require.NoError(f, f.check())
 	f.write(append(manyUsers(1, 1, "Ann"), changeOf(settings, tideline.Insert, nil, 1, `{"Level":"1","Mode":"a"}`))...)
-	whole, part := changeOf(settings, tideline.Update, nil, 2, `{"Level":"2","Mode":"b"}`), changeOf(settings, tideline.Update, nil, 3, `{"Level":"3"}`)
+	whole := changeOf(settings, tideline.Update, nil, 2, `{"Level":"2","Mode":"b"}`)
+	part := changeOf(settings, tideline.Update, nil, 3, `{"Level":"3"}`)
 	part.Partial = true
 	f.write(whole)
 	f.write(part)
@@ -98,7 +100,10 @@ func namesNeverCollide(f *fixture) {
 		change := changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, `{"t":"a","u":"b","c0":"c","excluded":"d"}`)
 		f.write(change)
 		require.NoError(f, f.check())
-		change.Op, change.Partial, change.CommitTime, change.New = tideline.Update, true, at(2), tideline.Values(`{"t":"e"}`)
+		change.Op = tideline.Update
+		change.Partial = true
+		change.CommitTime = at(2)
+		change.New = tideline.Values(`{"t":"e"}`)
 		f.write(change)
 		f.delivered(table, change)
 	}

@@ -139,7 +139,9 @@ func TestPgBouncerInTransactionMode(t *testing.T) {
 	}
 	pooled := func(f *fixture) {
 		preparePostgres(f)
-		f.config.URL, f.config.PasswordSecret, f.cut = postgresURL("postgres", link.addr(), f.id), "pooled", link.cut
+		f.config.URL = postgresURL("postgres", link.addr(), f.id)
+		f.config.PasswordSecret = "pooled"
+		f.cut = link.cut
 	}
 	cases.run(t, pooled)
 	runPromises(t, backend{"postgres", pooled})

@@ -20,7 +20,8 @@ var shapePromises = []promise{
 		f.config.Naming, f.source.tables = tideline.NamingSnakeCase, []schema.Table{paidOrders}
 		change := changeOf(paidOrders, tideline.Update, keyOf(paidOrders, `"1"`), 1, `{"ShipTo":"Oslo"}`)
 		respelt := withID(change.ID, changeOf(snakeCased, tideline.Update, keyOf(snakeCased, `"1"`), 1, `{"ship_to":"Oslo"}`))
-		change.Old, respelt.Old = tideline.Values(`{"ShipTo":"Rome"}`), tideline.Values(`{"ship_to":"Rome"}`)
+		change.Old = tideline.Values(`{"ShipTo":"Rome"}`)
+		respelt.Old = tideline.Values(`{"ship_to":"Rome"}`)
 		require.NoError(f, f.check())
 		f.write(change)
 		if f.on(onTables...) {
@@ -33,11 +34,14 @@ var shapePromises = []promise{
 		}
 	}},
 	{"a rename wins over a naming, and a repair follows both", onTables, func(f *fixture) {
-		f.config.Naming, f.config.Rename = tideline.NamingLower, map[string]string{"USERS": "People"}
+		f.config.Naming = tideline.NamingLower
+		f.config.Rename = map[string]string{"USERS": "People"}
 		f.source.rows = []tideline.Change{insert(1, 5, user("Ann", "Bern"))}
 		f.write(patch(1, 2, `{"City":"Bern"}`))
 		f.holds(1, user("Ann", "Bern"))
-		f.config.Naming, f.config.Rename, f.opened = "", nil, nil
+		f.config.Naming = ""
+		f.config.Rename = nil
+		f.opened = nil
 		people := tableOf("People", 1, "id", "INT64", "name", "STRING", "city", "STRING")
 		f.delivered(people, changeOf(people, tideline.Insert, keyOf(people, `"1"`), 5, `{"name":"Ann","city":"Bern"}`))
 	}},
@@ -58,7 +62,8 @@ var shapePromises = []promise{
 }
 
 func refusesCollisions(f *fixture) {
-	twin, wide := tableOf("Paid_Orders", 1, "Id", "INT64"), tableOf("Wide", 1, "Id", "INT64", "UserID", "INT64", "UserId", "INT64")
+	twin := tableOf("Paid_Orders", 1, "Id", "INT64")
+	wide := tableOf("Wide", 1, "Id", "INT64", "UserID", "INT64", "UserId", "INT64")
 	f.config.Naming = tideline.NamingSnakeCase
 	f.write(insert(1, 1, user("Ann", "Oslo")))
 	f.source.tables = []schema.Table{users, paidOrders, twin, wide}

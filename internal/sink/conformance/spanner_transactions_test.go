@@ -23,7 +23,8 @@ var (
 )
 
 func (f *fixture) createFamily() {
-	f.env.Transactional, f.source.tables = true, []schema.Table{users, petsOfUsers, toysOfPets, workers}
+	f.env.Transactional = true
+	f.source.tables = []schema.Table{users, petsOfUsers, toysOfPets, workers}
 	f.source.links = []schema.Link{
 		{Child: "Pets", Columns: []string{"Id"}, Parent: "Users"},
 		{Child: "Workers", Columns: []string{"Account"}, Parent: "Users"},
@@ -64,7 +65,8 @@ var spannerTransactionPromises = []promise{
 		f.write(insert(1, 2, user("Ann", "Bern")))
 		f.delivered(toysOfPets, toy)
 
-		moved, other := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}, insert(2, 3, user("Bo", "Rome"))
+		moved := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}
+		other := insert(2, 3, user("Bo", "Rome"))
 		f.write(remove(1, 3), petOf(tideline.Delete, 3), toyOf(tideline.Delete, 3), moved[0], moved[1], other)
 		f.write(first...)
 		f.delivered(users, other)
@@ -85,7 +87,8 @@ var spannerTransactionPromises = []promise{
 	{"a transaction over the limit is not split", []string{"spanner"}, func(f *fixture) {
 		pairs, values := []string{"Id", "INT64"}, make([]string, 996)
 		for i := range values {
-			pairs, values[i] = append(pairs, "C"+strconv.Itoa(i), "BOOL"), fmt.Sprintf(`"C%d":true`, i)
+			pairs = append(pairs, "C"+strconv.Itoa(i), "BOOL")
+			values[i] = fmt.Sprintf(`"C%d":true`, i)
 		}
 		wide := tableOf("Wide", 1, pairs...)
 		changes := make([]tideline.Change, 81) // of 1,000 cells each, with their versions
@@ -115,7 +118,9 @@ var spannerTransactionPromises = []promise{
 	}},
 	{"a snapshot's rows bring the rows that they refer to", onSpanner, func(f *fixture) {
 		f.createFamily()
-		ann, pet, toy := insert(1, 1, user("Ann", "Oslo")), petOf(tideline.Insert, 1), toyOf(tideline.Insert, 1)
+		ann := insert(1, 1, user("Ann", "Oslo"))
+		pet := petOf(tideline.Insert, 1)
+		toy := toyOf(tideline.Insert, 1)
 		ring := []tideline.Change{workerOf(1, 1, 1, 2), workerOf(2, 1, 1, 3), workerOf(3, 1, 1, 2)}
 		f.source.past = append([]tideline.Change{ann, pet, remove(7, 1)}, ring...)
 		f.write(asRead(toy))

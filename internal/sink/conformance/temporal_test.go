@@ -163,7 +163,8 @@ var temporalPromises = []promise{
 		require.Equal(f, asJSON([]tideline.Change{older, newer}), asJSON(f.received(2)))
 	}},
 	{"a refused change is named, and holds back only its own row", onTemporal, func(f *fixture) {
-		large, other := insert(1, 1, user(strings.Repeat("<", 400_000), "")), insert(2, 1, user("Bo", "Bern")) // as \u003c
+		large := insert(1, 1, user(strings.Repeat("<", 400_000), ""))
+		other := insert(2, 1, user("Bo", "Bern")) // as \u003c
 		err := f.try(large, update(1, 2, user("Ann", "Oslo")), other)
 		f.fails(err, tideline.BadChange, "2 MB", "payload: key")
 		require.Equal(f, large.ID, sink.Classify(err).ChangeID)
@@ -193,7 +194,9 @@ var temporalPromises = []promise{
 }
 
 func startsOnce(f *fixture) {
-	f.config.Signal, f.config.Payload, f.config.Workflow = "", "", "Echo"
+	f.config.Signal = ""
+	f.config.Payload = ""
+	f.config.Workflow = "Echo"
 	c := f.env.Temporal.Client
 	changes := []tideline.Change{insert(1, 1, user(planted, "Oslo")), remove(1, 2)}
 	runs := func() (ids []string) {

@@ -56,7 +56,8 @@ var valuePromises = []promise{
 			sum := sha256.Sum256([]byte(text))
 			text += base64.RawURLEncoding.EncodeToString(sum[:])
 		}
-		long, fitting := keyOf(table, quoted(text)), changeOf(table, tideline.Insert, keyOf(table, quoted(text[:1400])), 1, `{}`)
+		long := keyOf(table, quoted(text))
+		fitting := changeOf(table, tideline.Insert, keyOf(table, quoted(text[:1400])), 1, `{}`)
 		f.fails(f.try(changeOf(table, tideline.Insert, long, 1, `{}`)), tideline.BadChange, "key")
 		f.write(changeOf(table, tideline.Delete, long, 2, ""), fitting) // what cannot be there needs no deleting
 		f.delivered(table, fitting)
@@ -96,7 +97,8 @@ func everyType(f *fixture) {
 	for row := range 6 {
 		var cells []string
 		for _, sample := range samples {
-			one, many := "null", []string{"null", "[]", "[" + strings.Join(sample.values, ",") + ",null]"}[row%3]
+			one := "null"
+			many := []string{"null", "[]", "[" + strings.Join(sample.values, ",") + ",null]"}[row%3]
 			if row < len(sample.values) {
 				one = sample.values[row]
 			}
@@ -174,7 +176,9 @@ func awkwardNames(f *fixture) {
 	}
 	f.opened = nil // another worker must find the same tables
 	for i, table := range tables {
-		changes[i].Op, changes[i].Partial, changes[i].CommitTime = tideline.Update, true, at(2)
+		changes[i].Op = tideline.Update
+		changes[i].Partial = true
+		changes[i].CommitTime = at(2)
 		f.write(changes[i])
 		f.delivered(table, changes[i])
 	}

@@ -61,7 +61,9 @@ var versionPromises = []promise{
 		require.Equal(f, at(5), f.lookup(users, userKey(301)).Version)
 	}},
 	{"tied changes each apply once", onTables, func(f *fixture) {
-		first, second, third := insert(1, 1, user("Ann", "Oslo")), patch(1, 1, `{"Name":"Bo"}`), patch(1, 1, `{"Name":"Cy"}`)
+		first := insert(1, 1, user("Ann", "Oslo"))
+		second := patch(1, 1, `{"Name":"Bo"}`)
+		third := patch(1, 1, `{"Name":"Cy"}`)
 		f.write(first)
 		f.write(second)
 		f.holds(1, user("Bo", "Oslo"))

@@ -26,7 +26,8 @@ const name = "out.jsonl"
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func changes(valueBytes int, ids ...string) []tideline.Change {
-	key, note := tideline.Column{Name: "Id", Type: tideline.TypeInt64}, tideline.Column{Name: "Note", Type: tideline.TypeString}
+	key := tideline.Column{Name: "Id", Type: tideline.TypeInt64}
+	note := tideline.Column{Name: "Note", Type: tideline.TypeString}
 	var out []tideline.Change
 	for _, id := range ids {
 		out = append(out, tideline.Change{

@@ -211,7 +211,8 @@ func kcat(t *testing.T, cluster *kfake.Cluster, input string, args ...string) st
 }
 
 func TestAnotherClientReadsTheRecordsFromThePartitionsThatItChoosesItself(t *testing.T) {
-	cluster, src := startCluster(t, kfake.SeedTopics(12, "shop.Albums", "theirs")), sourceOf("Albums SingerId:INT64:K AlbumId:INT64:K Title:STRING")
+	cluster := startCluster(t, kfake.SeedTopics(12, "shop.Albums", "theirs"))
+	src := sourceOf("Albums SingerId:INT64:K AlbumId:INT64:K Title:STRING")
 	s := openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Format: debeziumFormat, Omit: schemaless})
 	var changes []tideline.Change
 	var keys string

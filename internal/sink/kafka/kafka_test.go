@@ -89,7 +89,9 @@ func TestARecordTooLargeIsNamedAndNothingOvertakesIt(t *testing.T) {
 	cluster := startCluster(t)
 	require.NoError(t, cluster.CreateTopic("shop.Orders", 1, map[string]string{limitSetting: "4000"}))
 	s := shopSink(t, cluster, tideline.SinkConfig{})
-	first, large, later := order(1, "eu", "a"), order(1, "eu", strings.Repeat("s3cr3t", 700)), order(1, "eu", "later")
+	first := order(1, "eu", "a")
+	large := order(1, "eu", strings.Repeat("s3cr3t", 700))
+	later := order(1, "eu", "later")
 	require.NoError(t, write(t, s, first))
 	require.Equal(t, large.ID, refusal(t, write(t, s, large, later), tideline.BadChange, "max.message.bytes of 4000", "Orders").ChangeID)
 	require.Len(t, recordsIn(t, cluster, "shop.Orders"), 1)
@@ -124,7 +126,8 @@ func TestNothingOvertakesARecordThatTheBrokerRefuses(t *testing.T) {
 
 func TestAMissingTopicHoldsItsTable(t *testing.T) {
 	cluster := startCluster(t, kfake.AllowAutoTopicCreation())
-	s, line := shopSink(t, cluster, tideline.SinkConfig{}), shop.change("sales.Lines", tideline.Insert, `{"Id":"1"}`, "{}")
+	s := shopSink(t, cluster, tideline.SinkConfig{})
+	line := shop.change("sales.Lines", tideline.Insert, `{"Id":"1"}`, "{}")
 	refusal(t, s.Check(t.Context()), tideline.NeedsOperator, "shop.Orders, shop.sales.Lines")
 	require.NoError(t, cluster.CreateTopic("shop.Orders", 1, nil))
 	require.Equal(t, "sales.Lines", refusal(t, write(t, s, order(1, "eu", "a"), line), tideline.NeedsOperator, `"shop.sales.Lines" does not exist`).Table)
@@ -164,7 +167,8 @@ func TestColumnsChooseTopicAndKey(t *testing.T) {
 }
 
 func TestTheOnlyRowOfATableWithoutAKeyStaysInOnePartition(t *testing.T) {
-	cluster, src := startCluster(t, kfake.SeedTopics(8, "shop.Settings")), sourceOf("Settings Mode:STRING")
+	cluster := startCluster(t, kfake.SeedTopics(8, "shop.Settings"))
+	src := sourceOf("Settings Mode:STRING")
 	s := openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Format: debeziumFormat})
 	for range 4 {
 		require.NoError(t, write(t, s, src.change("Settings", tideline.Insert, "{}", `{"Mode":"a"}`), src.change("Settings", tideline.Delete, "{}", "")))

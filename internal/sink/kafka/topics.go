@@ -55,7 +55,8 @@ type topicState struct {
 // describe asks about topics, and creates none.
 func describe(ctx context.Context, client *kgo.Client, topics []string) (map[string]topicState, error) {
 	request, settings := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrDescribeConfigsRequest()
-	request.Topics, request.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{}, true // nil would mean all
+	request.Topics = []kmsg.MetadataRequestTopic{}
+	request.IncludeTopicAuthorizedOperations = true // nil would mean all
 	states := make(map[string]topicState)
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})

@@ -56,7 +56,8 @@ func (n *names) each(names []string, spell func(string) string) []string {
 
 func (n *names) definition(table schema.Table) schema.Table {
 	table.Name, table.Columns = n.table(table.Name), respellColumns(table.Columns, n.column)
-	table.PrimaryKey, table.Descending = n.each(table.PrimaryKey, n.column), n.each(table.Descending, n.column)
+	table.PrimaryKey = n.each(table.PrimaryKey, n.column)
+	table.Descending = n.each(table.Descending, n.column)
 	table.References = n.each(table.References, n.table)
 	table.Reads = respellColumns(table.Reads, n.column)
 	return table
@@ -179,7 +180,10 @@ func (d dictionary) respell(changes []tideline.Change) []tideline.Change {
 		} else {
 			c.Columns = respellColumns(c.Columns, spell)
 		}
-		c.Table, c.Key, c.New, c.Old = e.target, respellKey(c.Key, spell), respellValues(c.New, spell), respellValues(c.Old, spell)
+		c.Table = e.target
+		c.Key = respellKey(c.Key, spell)
+		c.New = respellValues(c.New, spell)
+		c.Old = respellValues(c.Old, spell)
 	}
 	return out
 }

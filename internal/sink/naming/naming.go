@@ -25,7 +25,9 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig, open si
 	}
 	n := &names{naming: config.Naming, rename: config.Rename, source: env.Source, learning: make(chan struct{}, 1)}
 	n.known.Store(&dictionary{})
-	env.Source, config.Naming, config.Rename = respeltSource{n}, "", nil
+	env.Source = respeltSource{n}
+	config.Naming = ""
+	config.Rename = nil
 	inner, err := open(ctx, env, config)
 	if err != nil {
 		return nil, err

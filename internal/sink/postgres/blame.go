@@ -74,7 +74,8 @@ func quotedIn(failure *pgconn.PgError, entries []*entry) []*entry {
 	if detail == nil {
 		return nil
 	}
-	columns, table := strings.Split(strings.ReplaceAll(detail[1], `"`, ""), ", "), pgx.Identifier{failure.SchemaName, failure.TableName}.Sanitize()
+	columns := strings.Split(strings.ReplaceAll(detail[1], `"`, ""), ", ")
+	table := pgx.Identifier{failure.SchemaName, failure.TableName}.Sanitize()
 	var found []*entry
 	for _, e := range entries {
 		writes := e.table.Stored == table && (e.write.Action == replica.Replace || e.write.Action == replica.Patch)

@@ -52,7 +52,8 @@ const (
 // that the tables' descriptions lack. It comes after the rows, whose locks keep
 // more from being added, and it fails by itself so that COMMIT can go with it.
 func guard(tables ...*catalog.Table) query {
-	names, seen := newArray(pgtype.TextOID, len(tables), 0), newArray(pgtype.TextOID, len(tables), 0)
+	names := newArray(pgtype.TextOID, len(tables), 0)
+	seen := newArray(pgtype.TextOID, len(tables), 0)
 	for _, table := range tables {
 		add(&names, table.Stored)
 		add(&seen, table.Fingerprint)

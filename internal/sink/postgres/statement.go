@@ -67,7 +67,8 @@ func (s *statement) field(position int, cell replica.Cell) (*field, error) {
 	i := slices.IndexFunc(s.fields, func(f *field) bool { return f.column == column })
 	if i < 0 {
 		room := newArray(pgtype.TextOID, s.expected, min(len(cell.Value), maxReservedBytes/s.expected))
-		i, s.fields = len(s.fields), append(s.fields, &field{column: column, converter: converter(column), values: room})
+		i = len(s.fields)
+		s.fields = append(s.fields, &field{column: column, converter: converter(column), values: room})
 	}
 	f := s.fields[i]
 	f.source, f.verbatim = cell.Column, verbatim(column, cell.Type)

@@ -78,7 +78,9 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 		return nil, err
 	}
 	t := &transaction{plan: p, sink: s, entries: make([]*entry, len(rows)), joined: s.env.Transactional}
-	ids, entries, fresh := versionIDs{pipeline: s.env.Pipeline}, make([]entry, len(rows)), 0
+	ids := versionIDs{pipeline: s.env.Pipeline}
+	entries := make([]entry, len(rows))
+	fresh := 0
 	for i, row := range rows {
 		e := &entries[i]
 		*e = entry{Row: row, table: tables[row.Target], id: ids.of(row.Target, row.Path), write: row.Fold(replica.Version{})}

@@ -100,8 +100,11 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 
 func versionQuery(sql string, entries []*entry) query {
 	n, first := len(entries), entries[0]
-	ids, applied := newArray(pgtype.ByteaOID, n, len(first.id)+1), newArray(pgtype.TextOID, n, len(first.write.Version.Applied))
-	commits, firsts, deleted := newArray(pgtype.Int8OID, n, 8), newArray(pgtype.Int8OID, n, 8), make([]byte, n)
+	ids := newArray(pgtype.ByteaOID, n, len(first.id)+1)
+	applied := newArray(pgtype.TextOID, n, len(first.write.Version.Applied))
+	commits := newArray(pgtype.Int8OID, n, 8)
+	firsts := newArray(pgtype.Int8OID, n, 8)
+	deleted := make([]byte, n)
 	for i, e := range entries {
 		add(&ids, e.id)
 		commits.addInt64(e.write.Version.Time.UnixNano())

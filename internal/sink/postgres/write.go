@@ -103,7 +103,9 @@ func (s *Sink) commit(ctx context.Context, rows []*replica.Row, whole bool) (don
 			s.rowExisted.mark()
 			plan.newRows = false
 		case t.joined && plan.tangle == nil && len(rows) > 1 && hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
-			plan.newVersions, plan.newRows, plan.tangle = false, false, err
+			plan.newVersions = false
+			plan.newRows = false
+			plan.tangle = err
 		case !reconnected && hasCode(err, readOnly):
 			reconnected = true
 		case !plan.reread && s.mayBeOutdated(err):

@@ -76,7 +76,9 @@ func (r *Row) Fold(stored Version) Write {
 			write.Action, write.Cells = deleted.Action, deleted.Cells
 			isAnother = isAnother || deleted.Action == Delete
 		case s.Op == tideline.Insert || !s.Partial:
-			write.Action, write.Cells, deleted = Replace, s.cells, Write{}
+			write.Action = Replace
+			write.Cells = s.cells
+			deleted = Write{}
 			isAnother = isAnother || s.Op == tideline.Insert && !s.Snapshot
 			clears = append(clears, s.clears...)
 		case deleted.Action != Skip:

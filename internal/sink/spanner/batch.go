@@ -86,7 +86,8 @@ func (b *batch) mutate(table *catalog.Table, row *replica.Row, key []*structpb.V
 	set := func(column *catalog.Column, value *structpb.Value) {
 		// An update finds its row by the whole key, generated parts included.
 		if !column.Generated || column.Key && isUpdate(write) {
-			names, values = append(names, column.Name), append(values, spanner.GenericColumnValue{Value: value})
+			names = append(names, column.Name)
+			values = append(values, spanner.GenericColumnValue{Value: value})
 			b.cells++
 		}
 	}

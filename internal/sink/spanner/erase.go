@@ -77,7 +77,8 @@ func (e erasure) run(ctx context.Context) error {
 
 // commit reads the marks again, since a row may have been inserted anew.
 func (e erasure) commit(ctx context.Context, keys []spanner.Key) error {
-	read, written := append(slices.Clone(e.table.KeyOrder), e.mark.Name), slices.Clone(e.table.KeyOrder)
+	read := append(slices.Clone(e.table.KeyOrder), e.mark.Name)
+	written := slices.Clone(e.table.KeyOrder)
 	for _, column := range e.columns {
 		written = append(written, column.Name)
 	}

@@ -15,7 +15,8 @@ import (
 // The emulator has no UUID type, so the conformance suite cannot show this.
 func TestAStringGoesIntoAUUIDColumnOnlyAsItIsSpeltThere(t *testing.T) {
 	const id = "0a1b2c3d-0000-4000-8000-00000000abcd"
-	table, column := &catalog.Table{Name: "Users"}, &catalog.Column{Name: "Ref", Type: string(tideline.TypeUUID)}
+	table := &catalog.Table{Name: "Users"}
+	column := &catalog.Column{Name: "Ref", Type: string(tideline.TypeUUID)}
 	cell := func(text string) replica.Cell {
 		return replica.Cell{Column: tideline.Column{Name: "Ref", Type: tideline.TypeString}, Value: replica.FromText(tideline.TypeString, text)}
 	}

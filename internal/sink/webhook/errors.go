@@ -55,7 +55,8 @@ func (s *Sink) classifyResponse(response *http.Response, changes []tideline.Chan
 	body := c.mask(string(read))
 	class, advice := classOf(status)
 	if status == http.StatusConflict && !s.conflicts.lastsTooLong(changes) {
-		class, advice = tideline.Transient, "it may still be working on an earlier attempt, so the request is sent again"
+		class = tideline.Transient
+		advice = "it may still be working on an earlier attempt, so the request is sent again"
 	}
 	failure := &tideline.SinkError{
 		Class:      class,

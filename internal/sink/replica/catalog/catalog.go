@@ -109,7 +109,8 @@ func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*T
 	if _, err := c.ready(ctx, schema.VersionsTable, nil); err != nil {
 		return nil, err
 	}
-	tables, outdated := make(map[string]*Table, len(needed)), make(map[string]map[tideline.Column]tideline.Type)
+	tables := make(map[string]*Table, len(needed))
+	outdated := make(map[string]map[tideline.Column]tideline.Type)
 	for name, need := range needed {
 		if err := checkName(name); err != nil {
 			return nil, sink.InTable(need.Name, err)
@@ -231,7 +232,9 @@ func (c *Catalog) Describe(ctx context.Context, name string) (*Table, error) {
 	if table == nil || err != nil {
 		return nil, err
 	}
-	table.Name, table.database, table.described = name, c.database, time.Now()
+	table.Name = name
+	table.database = c.database
+	table.described = time.Now()
 	table.byName = make(map[string]*Column, len(table.Columns))
 	for i, column := range table.Columns {
 		table.byName[column.Name] = &table.Columns[i]

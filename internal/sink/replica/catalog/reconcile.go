@@ -108,7 +108,9 @@ func definition(name string, need, source schema.Table) schema.Table {
 		return !source.IsKey(old.Name) || now != old && !replica.Converts(old.Type, now.Type)
 	})
 	if sameKey {
-		table.PrimaryKey, table.Descending, table.Columns = source.PrimaryKey, source.Descending, slices.Clone(source.Columns)
+		table.PrimaryKey = source.PrimaryKey
+		table.Descending = source.Descending
+		table.Columns = slices.Clone(source.Columns)
 	}
 	for _, column := range need.Columns {
 		table.Columns = withColumn(table.Columns, column)

@@ -113,7 +113,8 @@ func appendSortableTime(b []byte, t time.Time) []byte {
 func (c Change) MarshalJSON() ([]byte, error) { return c.AppendJSON(nil), nil }
 
 // asEncodingJSON takes what encoding/json does, in half the time.
-var asEncodingJSON = json.JoinOptions(json.MatchCaseInsensitiveNames(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+var asEncodingJSON = json.JoinOptions(json.MatchCaseInsensitiveNames(true),
+	jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 // UnmarshalJSON implements [json.Unmarshaler]. It ignores unknown fields,
 // since later releases may add some.

@@ -21,8 +21,17 @@ var update = tideline.Change{
 	Key: tideline.Key{{Column: orderID, Value: []byte(`"42"`)}},
 	New: tideline.Values(`{"Note":null,"Total":"19.9"}`), Old: tideline.Values(`{"Note":"gift","Total":"24.9"}`),
 	Partial: true, CommitTime: time.Date(2026, 12, 1, 9, 30, 0, 123456000, time.UTC),
-	Transaction: tideline.Transaction{ID: "MTIzNDU2Nzg5", Tag: "app=checkout", Sequence: "00000000", Records: 3, Partitions: 2, LastInPartition: true},
-	Columns:     []tideline.Column{orderID, {Name: "Total", Type: tideline.TypeNumeric}, {Name: "Note", Type: tideline.TypeString}},
+	Transaction: tideline.Transaction{
+		ID:              "MTIzNDU2Nzg5",
+		Tag:             "app=checkout",
+		Sequence:        "00000000",
+		Records:         3,
+		Partitions:      2,
+		LastInPartition: true,
+	},
+	Columns: []tideline.Column{
+		orderID, {Name: "Total", Type: tideline.TypeNumeric}, {Name: "Note", Type: tideline.TypeString},
+	},
 }
 
 // Users' programs and stored queues depend on these lines. Fields may only be added.
@@ -32,16 +41,24 @@ var golden = []struct {
 }{
 	{update, `{"id":"5d1c0e7a9b3f48c2a6e4d8f0b2c47e19","table":"Orders","op":"update","key":{"OrderId":"42"},` +
 		`"new":{"Note":null,"Total":"19.9"},"old":{"Note":"gift","Total":"24.9"},"partial":true,"snapshot":false,` +
-		`"commitTime":"2026-12-01T09:30:00.123456000Z","transaction":{"id":"MTIzNDU2Nzg5","tag":"app=checkout","sequence":"00000000","system":false,"records":3,"partitions":2,"lastInPartition":true},` +
+		`"commitTime":"2026-12-01T09:30:00.123456000Z","transaction":{"id":"MTIzNDU2Nzg5","tag":"app=checkout",` +
+		`"sequence":"00000000","system":false,"records":3,"partitions":2,"lastInPartition":true},` +
 		`"types":{"OrderId":"INT64","Total":"NUMERIC","Note":"STRING"}}`},
 	{
 		tideline.Change{
-			ID: "1", Table: "sales.Orders", Op: tideline.Delete, Key: tideline.Key{{Column: orderID, Value: []byte(`null`)}}, Snapshot: true,
+			ID:          "1",
+			Table:       "sales.Orders",
+			Op:          tideline.Delete,
+			Key:         tideline.Key{{Column: orderID, Value: []byte(`null`)}},
+			Snapshot:    true,
 			CommitTime:  time.Date(2026, 12, 1, 0, 0, 0, 0, time.UTC),
-			Transaction: tideline.Transaction{Tag: "a\"\n<é", System: true, Last: true}, Columns: []tideline.Column{orderID},
+			Transaction: tideline.Transaction{Tag: "a\"\n<é", System: true, Last: true},
+			Columns:     []tideline.Column{orderID},
 		},
-		`{"id":"1","table":"sales.Orders","op":"delete","key":{"OrderId":null},"new":null,"old":null,"partial":false,"snapshot":true,` +
-			`"commitTime":"2026-12-01T00:00:00.000000000Z","transaction":{"id":"","tag":"a\"\n<é","sequence":"","system":true,"records":0,"partitions":0,"lastInPartition":false,"last":true},` +
+		`{"id":"1","table":"sales.Orders","op":"delete","key":{"OrderId":null},` +
+			`"new":null,"old":null,"partial":false,"snapshot":true,` +
+			`"commitTime":"2026-12-01T00:00:00.000000000Z","transaction":{"id":"","tag":"a\"\n<é",` +
+			`"sequence":"","system":true,"records":0,"partitions":0,"lastInPartition":false,"last":true},` +
 			`"types":{"OrderId":"INT64"}}`,
 	},
 }
@@ -88,7 +105,12 @@ func TestCommitTimesSortAsText(t *testing.T) {
 
 func TestValuesTellAbsentFromNULLFromJSONNull(t *testing.T) {
 	values := tideline.Values(`{"nested":{"absent":1},"sql":null,"json":"null","big":9007199254740993}`)
-	for column, want := range map[string]string{"absent": ``, "sql": `null`, "json": `"null"`, "big": `9007199254740993`} {
+	for column, want := range map[string]string{
+		"absent": ``,
+		"sql":    `null`,
+		"json":   `"null"`,
+		"big":    `9007199254740993`,
+	} {
 		got, present := values.Get(column)
 		require.Equal(t, want, string(got))
 		require.Equal(t, want != "", present)
@@ -116,7 +138,12 @@ func FuzzChangeUnmarshalJSON(f *testing.F) {
 }
 
 func BenchmarkChangeUnmarshalJSON(b *testing.B) {
-	body := []byte(`{"id":"0123456789abcdef0123456789abcdef","table":"items","op":"update","key":{"id":"12345"},"new":{"a":"` + strings.Repeat("x", 200) + `"},"old":null,"partial":false,"snapshot":false,"commitTime":"2026-12-01T10:00:00.123456000Z","transaction":{"id":"abcdefghijklmnop","tag":"","sequence":"00000001","system":false,"records":400,"partitions":8,"lastInPartition":false},"types":{"id":"INT64","a":"STRING"}}`)
+	body := []byte(
+		`{"id":"0123456789abcdef0123456789abcdef","table":"items","op":"update","key":{"id":"12345"},"new":{"a":"` +
+			strings.Repeat("x", 200) +
+			`"},"old":null,"partial":false,"snapshot":false,"commitTime":"2026-12-01T10:00:00.123456000Z",` +
+			`"transaction":{"id":"abcdefghijklmnop","tag":"","sequence":"00000001","system":false,` +
+			`"records":400,"partitions":8,"lastInPartition":false},"types":{"id":"INT64","a":"STRING"}}`)
 	b.ReportAllocs()
 	for b.Loop() {
 		var c tideline.Change

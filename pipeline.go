@@ -128,12 +128,15 @@ type SinkConfig struct {
 	Payload   string `json:"payload,omitempty"`   // temporal: key or change
 	Rate      int    `json:"rate,omitempty"`      // temporal: the most calls a second from one worker
 
-	Brokers           []string            `json:"brokers,omitempty"`           // kafka: host:port
-	Key               string              `json:"key,omitempty"`               // kafka: a pattern for the record's key
-	Format            string              `json:"format,omitempty"`            // kafka: tideline or debezium
-	Connector         string              `json:"connector,omitempty"`         // kafka: the name of the Debezium connector
-	Omit              []string            `json:"omit,omitempty"`              // kafka: keySchema, valueSchema, tombstones
-	KeyOrder          map[string][]string `json:"keyOrder,omitempty"`          // kafka: table to the fields of its Debezium key
+	Brokers []string `json:"brokers,omitempty"` // kafka: host:port
+	Key     string   `json:"key,omitempty"`     // kafka: a pattern for the record's key
+	Format  string   `json:"format,omitempty"`  // kafka: tideline or debezium
+	// kafka: the name of the Debezium connector
+	Connector string `json:"connector,omitempty"`
+	// kafka: keySchema, valueSchema, tombstones
+	Omit []string `json:"omit,omitempty"`
+	// kafka: table to the fields of its Debezium key
+	KeyOrder          map[string][]string `json:"keyOrder,omitempty"`
 	TLS               bool                `json:"tls,omitempty"`               // kafka
 	CASecret          string              `json:"caSecret,omitempty"`          // kafka
 	CertificateSecret string              `json:"certificateSecret,omitempty"` // kafka

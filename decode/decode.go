@@ -68,7 +68,8 @@ func decode(c *tideline.Change, values tideline.Values, into any) (Columns, erro
 		}
 		value, err := valueOf(cell.Type, cell.Value)
 		if err == nil {
-			err = spanner.GenericColumnValue{Type: typeOf(cell.Type), Value: value}.Decode(target.Elem().FieldByIndex(index).Addr().Interface())
+			err = spanner.GenericColumnValue{Type: typeOf(cell.Type), Value: value}.Decode(
+				target.Elem().FieldByIndex(index).Addr().Interface())
 		}
 		if err != nil {
 			return nil, &columnError{c.Table, cell.Column, err}

@@ -34,7 +34,8 @@ func changeOf(of tideline.Type, value string) tideline.Change {
 
 // decodeInto decodes the column v into a field that holds initial.
 func decodeInto(t *testing.T, initial reflect.Value, of tideline.Type, value string) (field any, present bool) {
-	row := reflect.New(reflect.StructOf([]reflect.StructField{{Name: "Field", Type: initial.Type(), Tag: `spanner:"v"`}}))
+	row := reflect.New(
+		reflect.StructOf([]reflect.StructField{{Name: "Field", Type: initial.Type(), Tag: `spanner:"v"`}}))
 	row.Elem().Field(0).Set(initial)
 	columns, err := decode.New(changeOf(of, value), row.Interface())
 	require.NoError(t, err, "%s %s", of, value)
@@ -60,7 +61,11 @@ var nullable = []struct {
 	{tideline.TypeString, `"é\n\u0000"`, spanner.NullString{StringVal: "é\n\x00", Valid: true}},
 	{tideline.TypeBytes, `"AP8="`, []byte{0, 255}},
 	{tideline.TypeDate, `"0001-01-01"`, spanner.NullDate{Date: civil.Date{Year: 1, Month: 1, Day: 1}, Valid: true}},
-	{tideline.TypeTimestamp, `"2026-12-01T09:30:00.000000001Z"`, spanner.NullTime{Time: time.Date(2026, 12, 1, 9, 30, 0, 1, time.UTC), Valid: true}},
+	{
+		tideline.TypeTimestamp,
+		`"2026-12-01T09:30:00.000000001Z"`,
+		spanner.NullTime{Time: time.Date(2026, 12, 1, 9, 30, 0, 1, time.UTC), Valid: true},
+	},
 	{tideline.TypeJSON, `"null"`, spanner.NullJSON{Valid: true}},
 	{tideline.TypePGJSONB, `"{\"a\": true}"`, spanner.PGJsonB{Value: map[string]any{"a": true}, Valid: true}},
 	{tideline.TypeUUID, `"` + someUUID + `"`, spanner.NullUUID{UUID: uuid.MustParse(someUUID), Valid: true}},
@@ -137,7 +142,8 @@ func TestKeyNewAndOldEachTakeTheirOwnValues(t *testing.T) {
 	require.NoError(t, err)
 	columns, err := decode.New(c, &after)
 	require.NoError(t, err)
-	require.Equal(t, []row{{keyed: keyed{ID: 7}}, {keyed: keyed{ID: 7}, V: "old"}, {keyed: keyed{ID: 7}, V: "new"}}, []row{key, before, after})
+	require.Equal(t, []row{{keyed: keyed{ID: 7}}, {keyed: keyed{ID: 7}, V: "old"}, {keyed: keyed{ID: 7}, V: "new"}},
+		[]row{key, before, after})
 	require.Equal(t, decode.Columns{"id", "v"}, columns)
 }
 

@@ -18,7 +18,10 @@ func typeOf(t tideline.Type) *spannerpb.Type {
 	}
 	switch t {
 	case tideline.TypePGNumeric:
-		return &spannerpb.Type{Code: spannerpb.TypeCode_NUMERIC, TypeAnnotation: spannerpb.TypeAnnotationCode_PG_NUMERIC}
+		return &spannerpb.Type{
+			Code:           spannerpb.TypeCode_NUMERIC,
+			TypeAnnotation: spannerpb.TypeAnnotationCode_PG_NUMERIC,
+		}
 	case tideline.TypePGJSONB:
 		return &spannerpb.Type{Code: spannerpb.TypeCode_JSON, TypeAnnotation: spannerpb.TypeAnnotationCode_PG_JSONB}
 	default:

@@ -54,12 +54,17 @@ func run(options Options) (err error) {
 		fmt.Fprintf(flag.CommandLine.Output(), usage, filepath.Base(os.Args[0]))
 		flag.PrintDefaults()
 	}
-	flag.StringVar(&config.TaskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue), "the task queue to poll (TIDELINE_TASK_QUEUE)")
-	flag.StringVar(&config.MetricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"), "host:port for /metrics, /healthz and /readyz; off by default (TIDELINE_METRICS_ADDRESS)")
+	flag.StringVar(&config.TaskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue),
+		"the task queue to poll (TIDELINE_TASK_QUEUE)")
+	flag.StringVar(&config.MetricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"),
+		"host:port for /metrics, /healthz and /readyz; off by default (TIDELINE_METRICS_ADDRESS)")
 	endpoint := flag.String("spanner-endpoint", os.Getenv(spannerdb.EndpointVariable), spannerdb.EndpointUsage)
-	slots := flag.String("read-slots", os.Getenv("TIDELINE_READ_SLOTS"), "the most partitions to read at once (TIDELINE_READ_SLOTS)")
-	level := flag.String("log-level", cmp.Or(os.Getenv("TIDELINE_LOG_LEVEL"), "info"), "debug, info, warn or error (TIDELINE_LOG_LEVEL)")
-	format := flag.String("log-format", cmp.Or(os.Getenv("TIDELINE_LOG_FORMAT"), "text"), "text or json (TIDELINE_LOG_FORMAT)")
+	slots := flag.String("read-slots", os.Getenv("TIDELINE_READ_SLOTS"),
+		"the most partitions to read at once (TIDELINE_READ_SLOTS)")
+	level := flag.String("log-level", cmp.Or(os.Getenv("TIDELINE_LOG_LEVEL"), "info"),
+		"debug, info, warn or error (TIDELINE_LOG_LEVEL)")
+	format := flag.String("log-format", cmp.Or(os.Getenv("TIDELINE_LOG_FORMAT"), "text"),
+		"text or json (TIDELINE_LOG_FORMAT)")
 	probeOnly := flag.Bool("probe", false, "exit 0 if the worker at the metrics address is ready")
 	showVersion := flag.Bool("version", false, "print the version")
 	flag.Parse()

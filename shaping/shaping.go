@@ -40,7 +40,9 @@ func New(options Options) (*Shaper, error) {
 			}
 		}
 	}
-	s := shape.New(tideline.Source{Where: options.Where, Mask: options.Mask}, func() (string, error) { return options.Key, nil })
+	s := shape.New(tideline.Source{Where: options.Where, Mask: options.Mask}, func() (string, error) {
+		return options.Key, nil
+	})
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
@@ -57,7 +59,11 @@ func (s *Shaper) Apply(changes []tideline.Change) ([]tideline.Change, error) {
 	var shaped []tideline.Change
 	for _, c := range changes {
 		if compact(&c.New) != nil || compact(&c.Old) != nil {
-			return nil, &tideline.SinkError{Class: tideline.BadChange, ChangeID: c.ID, Hint: "a change's values are not a JSON object"}
+			return nil, &tideline.SinkError{
+				Class:    tideline.BadChange,
+				ChangeID: c.ID,
+				Hint:     "a change's values are not a JSON object",
+			}
 		}
 		kept, err := s.shape.Apply([]rowcodec.Change{{Change: c}}, s.replica)
 		if err != nil {

@@ -13,7 +13,11 @@ import (
 )
 
 func order(id, values string) tideline.Change {
-	columns := []tideline.Column{{Name: "Id", Type: tideline.TypeInt64}, {Name: "State", Type: tideline.TypeString}, {Name: "Email", Type: tideline.TypeString}}
+	columns := []tideline.Column{
+		{Name: "Id", Type: tideline.TypeInt64},
+		{Name: "State", Type: tideline.TypeString},
+		{Name: "Email", Type: tideline.TypeString},
+	}
 	return tideline.Change{
 		ID: id, Table: "Orders", Op: tideline.Insert, Columns: columns, New: tideline.Values(values),
 		Key: tideline.Key{{Column: columns[0], Value: json.RawMessage(`"` + id + `"`)}},
@@ -66,7 +70,9 @@ func TestAFailureNamesItsChange(t *testing.T) {
 func TestAFilterTellsNumbersApartThatADoubleCannot(t *testing.T) {
 	shaper, err := shaping.New(shaping.Options{Where: map[string]string{"Orders": "row.Tenant == 9007199254740993"}})
 	require.NoError(t, err)
-	changes := []tideline.Change{order("1", `{"Tenant":"9007199254740992"}`), order("2", `{"Tenant":"9007199254740993"}`)}
+	changes := []tideline.Change{
+		order("1", `{"Tenant":"9007199254740992"}`), order("2", `{"Tenant":"9007199254740993"}`),
+	}
 	for i := range changes {
 		changes[i].Columns = append(changes[i].Columns, tideline.Column{Name: "Tenant", Type: tideline.TypeNumeric})
 	}

@@ -42,7 +42,9 @@ func inPostgres(ddl string) replica {
 }
 
 func inSpanner(b *testbed.Bed) func() (audit.Rows, error) {
-	tables := simulator.New(simulator.Config{Tables: []*simulator.Table{simulator.Accounts, simulator.Transfers}}).DDL()[:2]
+	tables := simulator.New(simulator.Config{
+		Tables: []*simulator.Table{simulator.Accounts, simulator.Transfers},
+	}).DDL()[:2]
 	name, err := b.Spanner.CreateDatabase(b.T.Context(), b.Name+"-target", spannerdb.GoogleSQL, tables...)
 	require.NoError(b.T, err)
 	db, err := b.Spanner.Client(b.T.Context(), name)
@@ -65,7 +67,9 @@ func startHeldBank(b *testbed.Bed, config simulator.Config) heldBank {
 		Config: config, Seed: 1, Bank: true, Keys: 10, Backlog: 300, Ties: 0.2, Reshapes: 6, Span: 3 * time.Hour,
 	})
 	require.NoError(b.T, err)
-	accounts := slices.DeleteFunc(tl.Changes(), func(c simulator.Change) bool { return c.Table != simulator.Accounts.Name })
+	accounts := slices.DeleteFunc(tl.Changes(), func(c simulator.Change) bool {
+		return c.Table != simulator.Accounts.Name
+	})
 	i := len(accounts) / 2
 	for accounts[i].Transaction != accounts[i+1].Transaction || accounts[i].Partition == accounts[i+1].Partition {
 		i++
@@ -119,7 +123,8 @@ func TestAReplicaIsAlwaysAStateThatTheBankHad(t *testing.T) {
 func TestTheTellerCatchesExpressTearingATransfer(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
-	teller := audit.StartTeller(tellersPause, inPostgres(audit.PostgresBank+"ALTER TABLE transfers DROP CONSTRAINT paid_to")(b))
+	teller := audit.StartTeller(tellersPause,
+		inPostgres(audit.PostgresBank+"ALTER TABLE transfers DROP CONSTRAINT paid_to")(b))
 	startHeldBank(b, simulator.Config{})
 	b.Until("the teller sees books that the bank never had", func() bool { return len(teller.Findings().Torn) > 0 })
 	require.NoError(t, teller.Stop())
@@ -154,7 +159,8 @@ func TestAWebhookGetsWholeTransactionsInCommitOrderOneRequestAtATime(t *testing.
 			defer mu.Unlock()
 			faults := audit.CheckTransactions(bank.Changes(), requests)
 			if sequencing == tideline.SequencingExpress {
-				require.Contains(t, strings.Join(faults, "\n"), "changes in a row", "the check catches a setting that tears")
+				require.Contains(t, strings.Join(faults, "\n"),
+					"changes in a row", "the check catches a setting that tears")
 				return
 			}
 			require.Empty(t, faults)

@@ -73,9 +73,12 @@ func TestFinishedRowsGoWhileAKeyIsHeldThroughThirtyGenerations(t *testing.T) {
 				tl.Split(tl.At(float64(g*20*minute)), token(lineage, g-1), token(lineage, g))
 			}
 		}
-		tl.Commit(tl.At(10*hour+1), items.Update(token(0, generations), row{"id": 1, "n": 1}), items.Insert(token(1, generations), row{"id": 2}))
+		tl.Commit(tl.At(10*hour+1), items.Update(token(0, generations), row{"id": 1, "n": 1}),
+			items.Insert(token(1, generations), row{"id": 2}))
 		b.Simulate(tl)
-		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return c.Key.String() == `{"id":"1"}` })
+		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+			return c.Key.String() == `{"id":"1"}`
+		})
 		b.StartWorker()
 		b.Start()
 

@@ -55,7 +55,8 @@ func TestTheReadmesPipelineCatchesUpFromTwoDaysBehind(t *testing.T) {
 	require.NoError(t, err)
 	slow, lastChange := slowParent(t, tl)
 	release := b.Simulate(tl).Hold(slow.Token, slow.End)
-	file := strings.Replace(string(block[1]), settings.Source.Database, b.Source+"\n  start: "+tl.Config().Start.Format(time.RFC3339), 1)
+	file := strings.Replace(string(block[1]), settings.Source.Database,
+		b.Source+"\n  start: "+tl.Config().Start.Format(time.RFC3339), 1)
 	require.NoError(t, os.WriteFile(filepath.Join(b.Dir, "pipeline.yaml"), []byte(file), 0o600))
 	b.StartWorker()
 	b.Until("the worker has started", func() bool { return strings.Contains(b.WorkerLogs(), "worker started") })

@@ -30,7 +30,8 @@ func tokens(n int) []string {
 }
 
 // overgrown allows a tenth of Temporal's limits.
-const overgrown = "(HistoryLength > 5000 OR HistorySizeBytes > 5000000 OR ExecutionStatus = 'Terminated' OR ExecutionStatus = 'Failed')"
+const overgrown = "(HistoryLength > 5000 OR HistorySizeBytes > 5000000 " +
+	"OR ExecutionStatus = 'Terminated' OR ExecutionStatus = 'Failed')"
 
 // requireSmallHistories sees the size of closed runs only, so it stops the pipeline first.
 func requireSmallHistories(b *testbed.Bed) {
@@ -135,7 +136,8 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 	b.UntilWatermarkPasses(tl.Last())
 
 	b.RequireDeliveredOnce(tl)
-	require.LessOrEqual(t, len(b.Workflows("ExecutionStatus = 'Running'")), 10, "the detector, its shards and at most a drainer")
+	require.LessOrEqual(t, len(b.Workflows("ExecutionStatus = 'Running'")), 10,
+		"the detector, its shards and at most a drainer")
 	requireSmallHistories(b)
 }
 
@@ -151,9 +153,12 @@ func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
 	b.StartWorker()
 	b.Start()
 
-	status := b.UntilStatus("more than a round's share has finished", func(s protocol.Status) bool { return s.Partitions.Finished > 300 })
+	status := b.UntilStatus("more than a round's share has finished", func(s protocol.Status) bool {
+		return s.Partitions.Finished > 300
+	})
 
-	require.EqualValues(t, partitions+1, int64(status.Partitions.Waiting+status.Partitions.Running)+status.Partitions.Finished)
+	require.EqualValues(t, partitions+1,
+		int64(status.Partitions.Waiting+status.Partitions.Running)+status.Partitions.Finished)
 	require.Empty(t, status.Problems)
 	root, err := b.Store().Partition(t.Context(), b.Name, metadata.RootID)
 	require.NoError(t, err)

@@ -32,7 +32,8 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 
 		intervals := int(time.Since(began)/time.Second) + 1
 		require.Len(t, stream.Queries(simulator.AnyPartition), queries, "no query is opened again")
-		require.LessOrEqual(t, b.Simulator.Calls(b.Metadata)["Commit"]-commits, 5*intervals, "far fewer commits than one for each partition")
+		require.LessOrEqual(t, b.Simulator.Calls(b.Metadata)["Commit"]-commits, 5*intervals,
+			"far fewer commits than one for each partition")
 		require.LessOrEqual(t, activities(b)-before, 3, "quiet passes run within the workflow's own task")
 		readers := map[tideline.Sequencing]int{tideline.SequencingWorkflow: partitions + 1}
 		require.Len(t, b.Workflows("WorkflowType = 'ReadPartition'"), readers[b.Settings.Sequencing])
@@ -41,7 +42,8 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 
 // activities counts those that the detector's present run has scheduled.
 func activities(b *testbed.Bed) (n int) {
-	for events := b.Client.GetWorkflowHistory(b.T.Context(), b.Name, "", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+	for events := b.Client.GetWorkflowHistory(b.T.Context(), b.Name,
+		"", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 		event, err := events.Next()
 		require.NoError(b.T, err)
 		if event.GetEventType() == enumspb.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED {

@@ -70,14 +70,18 @@ func openBigQuery(r *run) target {
 		},
 		LoseAnswer: func(changelog string) bool { return w.answers.moodFor(anyRow(changelog)).accepts },
 		Row: func(row fakebigquery.Row) string {
-			return string(w.rows.moodFor([]rowName{{fmt.Sprint(row["_metadata_spanner_table_name"]), fmt.Sprint(row["id"])}}).class)
+			return string(w.rows.moodFor([]rowName{
+				{fmt.Sprint(row["_metadata_spanner_table_name"]), fmt.Sprint(row["id"])},
+			}).class)
 		},
 	})
 	return w
 }
 
 func latestRows(dataset *fakebigquery.Dataset, tables []string) audit.Rows {
-	committed := func(entry fakebigquery.Row) time.Time { return entry["_metadata_spanner_commit_timestamp"].(time.Time) }
+	committed := func(entry fakebigquery.Row) time.Time {
+		return entry["_metadata_spanner_commit_timestamp"].(time.Time)
+	}
 	rows := audit.Rows{}
 	for _, table := range tables {
 		entries := dataset.Rows(table + changelogSuffix)

@@ -68,8 +68,13 @@ func TestTheCheckerCatchesAWorkerWithoutTheGate(t *testing.T) {
 	for _, sequencing := range sequencings[:2] { // whole transactions need no gate
 		t.Run(string(sequencing), func(t *testing.T) {
 			r := newRun(t, plan{
-				sequencing: sequencing, sink: sinkKinds()[0], origin: generated, workers: 2, buildTags: []string{"nogate"}, sharesTemporal: true,
-				workload: simulator.Workload{Partitions: 2, Backlog: 90, Keys: 8, SplitThenMerge: true},
+				sequencing:     sequencing,
+				sink:           sinkKinds()[0],
+				origin:         generated,
+				workers:        2,
+				buildTags:      []string{"nogate"},
+				sharesTemporal: true,
+				workload:       simulator.Workload{Partitions: 2, Backlog: 90, Keys: 8, SplitThenMerge: true},
 			})
 			partitions := make(map[string]simulator.Partition)
 			var silent []string
@@ -80,7 +85,9 @@ func TestTheCheckerCatchesAWorkerWithoutTheGate(t *testing.T) {
 					r.stream.Hold(p.Parents[0], partitions[p.Parents[0]].Start)
 				}
 			}
-			others := slices.DeleteFunc(r.stream.Timeline.Changes(), func(c simulator.Change) bool { return slices.Contains(silent, c.Partition) })
+			others := slices.DeleteFunc(r.stream.Timeline.Changes(), func(c simulator.Change) bool {
+				return slices.Contains(silent, c.Partition)
+			})
 			r.begin()
 			r.Until("the children have overtaken their parents", func() bool {
 				got, err := r.sink.contents()

@@ -86,10 +86,12 @@ func check(e evidence) verdict {
 	for i, s := range e.samples {
 		claim := slices.MaxFunc([]time.Time{s.published, s.reported}, time.Time.Compare)
 		if missing := s.sink.lacks(inStep, claim); len(missing) > 0 {
-			v.add(falseWatermark, fmt.Sprintf("%s (published: %s) without %s", clock(claim), clock(s.published), missing[0]))
+			v.add(falseWatermark,
+				fmt.Sprintf("%s (published: %s) without %s", clock(claim), clock(s.published), missing[0]))
 		}
 		if i > 0 && !s.rewound && s.published.Before(e.samples[i-1].published) {
-			v.add(retreatingWatermark, fmt.Sprintf("from %s to %s", clock(e.samples[i-1].published), clock(s.published)))
+			v.add(retreatingWatermark,
+				fmt.Sprintf("from %s to %s", clock(e.samples[i-1].published), clock(s.published)))
 		}
 	}
 	if !last.published.After(e.truth[len(e.truth)-1].Commit) {
@@ -120,7 +122,9 @@ func committedBefore(truth []simulator.Change, t time.Time) []simulator.Change {
 type deliveries [][]tideline.Change
 
 func (d deliveries) without(key string) contents {
-	return deliveries{slices.DeleteFunc(slices.Concat(d...), func(c tideline.Change) bool { return c.Table+c.Key.String() == key })}
+	return deliveries{
+		slices.DeleteFunc(slices.Concat(d...), func(c tideline.Change) bool { return c.Table+c.Key.String() == key }),
+	}
 }
 
 func (d deliveries) lacks(truth []simulator.Change, before time.Time) []string {

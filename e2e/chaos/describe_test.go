@@ -14,7 +14,8 @@ func clock(t time.Time) string { return t.UTC().Format("Mon 15:04:05.000") }
 func (r *run) describe() string {
 	var b strings.Builder
 	r.mu.Lock()
-	fmt.Fprintf(&b, "%s, limits %+v\nto repeat: go test ./e2e/chaos -run %s -chaos.seeds=1 -chaos.first=%d\nschedule:\n%sjournal:\n  %s\n",
+	fmt.Fprintf(&b, "%s, limits %+v\nto repeat: "+
+		"go test ./e2e/chaos -run %s -chaos.seeds=1 -chaos.first=%d\nschedule:\n%sjournal:\n  %s\n",
 		r.plan, r.plan.limits, r.T.Name(), r.plan.seed, r.plan.schedule(), strings.Join(r.journal, "\n  "))
 	r.mu.Unlock()
 	for _, part := range []func(context.Context, io.Writer) error{r.describeStore, r.describeWorkflows} {
@@ -51,13 +52,17 @@ func (r *run) describeWorkflows(ctx context.Context, w io.Writer) error {
 			return err
 		}
 		info := d.RawResponse.GetWorkflowExecutionInfo()
-		fmt.Fprintf(w, "  %s: %s since %s, %d events\n", id, info.GetStatus(), clock(info.GetStartTime().AsTime()), info.GetHistoryLength())
+		fmt.Fprintf(w, "  %s: %s since %s, %d events\n",
+			id, info.GetStatus(), clock(info.GetStartTime().AsTime()), info.GetHistoryLength())
 		if task := d.RawResponse.GetPendingWorkflowTask(); task != nil {
-			fmt.Fprintf(w, "    workflow task: %s, scheduled %s, attempt %d\n", task.GetState(), clock(task.GetScheduledTime().AsTime()), task.GetAttempt())
+			fmt.Fprintf(w, "    workflow task: %s, scheduled %s, attempt %d\n",
+				task.GetState(), clock(task.GetScheduledTime().AsTime()), task.GetAttempt())
 		}
 		for _, a := range d.RawResponse.GetPendingActivities() {
-			fmt.Fprintf(w, "    %s: %s, scheduled %s, attempt %d on %q, heartbeat %s %s\n", a.GetActivityType().GetName(), a.GetState(),
-				clock(a.GetScheduledTime().AsTime()), a.GetAttempt(), a.GetLastWorkerIdentity(), clock(a.GetLastHeartbeatTime().AsTime()), a.GetLastFailure().GetMessage())
+			fmt.Fprintf(w, "    %s: %s, scheduled %s, attempt %d on %q, heartbeat %s %s\n",
+				a.GetActivityType().GetName(), a.GetState(),
+				clock(a.GetScheduledTime().AsTime()), a.GetAttempt(), a.GetLastWorkerIdentity(),
+				clock(a.GetLastHeartbeatTime().AsTime()), a.GetLastFailure().GetMessage())
 		}
 	}
 	return nil

@@ -41,7 +41,8 @@ func lanes() []lane {
 	endsKeys := func(p plan) bool { return p.sequencesKeys() && p.sink.can(mood{scope: oneKey}) }
 	return []lane{
 		{1, []fault{
-			{"cancel the detector", endDetector(cancelWorkflow), nil}, {"terminate the detector", endDetector(terminateWorkflow), nil},
+			{"cancel the detector", endDetector(cancelWorkflow), nil},
+			{"terminate the detector", endDetector(terminateWorkflow), nil},
 			{"pause and resume", pauseAndResume, nil},
 		}},
 		{2, []fault{
@@ -49,15 +50,19 @@ func lanes() []lane {
 			{"freeze a worker", freezeWorker, nil}, {"restart Temporal", restartTemporal, nil},
 		}},
 		{3, []fault{
-			{"cancel a reading workflow", endReader(cancelWorkflow), nil}, {"terminate a reading workflow", endReader(terminateWorkflow), nil},
-			{"cancel a queue's workflow", endQueue(cancelWorkflow), endsKeys}, {"terminate a queue's workflow", endQueue(terminateWorkflow), endsKeys},
+			{"cancel a reading workflow", endReader(cancelWorkflow), nil},
+			{"terminate a reading workflow", endReader(terminateWorkflow), nil},
+			{"cancel a queue's workflow", endQueue(cancelWorkflow), endsKeys},
+			{"terminate a queue's workflow", endQueue(terminateWorkflow), endsKeys},
 		}},
 		{4, []fault{
-			{"cut streams", interrupt(simulator.Cut), plan.isSimulated}, {"silence streams", interrupt(simulator.Silent), plan.isSimulated},
+			{"cut streams", interrupt(simulator.Cut), plan.isSimulated},
+			{"silence streams", interrupt(simulator.Silent), plan.isSimulated},
 			{"close streams with OK", interrupt(simulator.CloseOK), plan.detectsEarlyCloses},
 			{"close streams with CANCELLED", interrupt(simulator.CloseCancelled), plan.isSimulated},
 			{"slow parents", slowParents, plan.isSimulated}, {"slow first responses", slowStarts, plan.isSimulated},
-			{"throttle queries", throttleQueries, plan.isSimulated}, {"expire sessions", expireSessions, plan.isSimulated},
+			{"throttle queries", throttleQueries, plan.isSimulated},
+			{"expire sessions", expireSessions, plan.isSimulated},
 		}},
 		{4, []fault{
 			sinkFault("sink outage", mood{class: tideline.Transient}),
@@ -76,7 +81,11 @@ func lanes() []lane {
 		{2, []fault{
 			{"metadata outage", failMetadata(simulator.Outage{}), nil},
 			{"metadata commits fail", failMetadata(simulator.Outage{Methods: []string{"Commit"}}), nil},
-			{"metadata replies are lost", failMetadata(simulator.Outage{Methods: []string{"Commit"}, LoseReply: true}), nil},
+			{
+				"metadata replies are lost",
+				failMetadata(simulator.Outage{Methods: []string{"Commit"}, LoseReply: true}),
+				nil,
+			},
 		}},
 	}
 }
@@ -85,7 +94,9 @@ func lanes() []lane {
 func (r *run) requery(meets func(simulator.Query) bool) bool {
 	before := len(r.stream.Queries(simulator.AnyPartition))
 	r.stream.Interrupt(simulator.AnyPartition, simulator.Cut)
-	return within(lieInWait, func() bool { return slices.ContainsFunc(r.stream.Queries(simulator.AnyPartition)[before:], meets) })
+	return within(lieInWait, func() bool {
+		return slices.ContainsFunc(r.stream.Queries(simulator.AnyPartition)[before:], meets)
+	})
 }
 
 func slowStarts(r *run, e event) (bool, error) {
@@ -95,7 +106,12 @@ func slowStarts(r *run, e event) (bool, error) {
 }
 
 func throttleQueries(r *run, e event) (bool, error) {
-	r.stream.Inject(simulator.Fault{Kind: simulator.Cut, Code: codes.ResourceExhausted, RetryAfter: e.lasts, Times: r.plan.workload.Partitions})
+	r.stream.Inject(simulator.Fault{
+		Kind:       simulator.Cut,
+		Code:       codes.ResourceExhausted,
+		RetryAfter: e.lasts,
+		Times:      r.plan.workload.Partitions,
+	})
 	return r.requery(func(q simulator.Query) bool { return q.Code == codes.ResourceExhausted }), nil
 }
 

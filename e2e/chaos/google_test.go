@@ -55,7 +55,8 @@ func openSpanner(r *run) target {
 	s := &sampledReplica{
 		readRows: func() (audit.Rows, error) { return audit.ReadSpanner(context.Background(), db, tables...) },
 		removeRow: func(row rowName) error {
-			_, err := db.Apply(context.Background(), []*spanner.Mutation{spanner.Delete(row.table, spanner.Key{row.id})})
+			_, err := db.Apply(context.Background(),
+				[]*spanner.Mutation{spanner.Delete(row.table, spanner.Key{row.id})})
 			return err
 		},
 	}
@@ -72,7 +73,9 @@ func rowsOfMutation(m *spannerpb.Mutation) (rows []rowName) {
 	for _, key := range m.GetDelete().GetKeySet().GetKeys() {
 		rows = append(rows, rowName{m.GetDelete().GetTable(), key.GetValues()[0].GetStringValue()})
 	}
-	for _, write := range []*spannerpb.Mutation_Write{m.GetInsert(), m.GetUpdate(), m.GetInsertOrUpdate(), m.GetReplace()} {
+	for _, write := range []*spannerpb.Mutation_Write{
+		m.GetInsert(), m.GetUpdate(), m.GetInsertOrUpdate(), m.GetReplace(),
+	} {
 		if id := slices.Index(write.GetColumns(), "id"); id >= 0 {
 			for _, values := range write.GetValues() {
 				rows = append(rows, rowName{write.GetTable(), values.GetValues()[id].GetStringValue()})
@@ -92,14 +95,20 @@ func (p plan) dialect() spannerdb.Dialect {
 func openBigtable(r *run) target {
 	s := &sampledReplica{}
 	emulator := r.emulate(devstack.StartBigtable, s.meddler("CheckAndMutateRow", func(request []byte) []rowName {
-		if table, id, isRow := strings.Cut(string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#"); isRow {
+		if table, id, isRow := strings.Cut(
+			string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#"); isRow {
 			return []rowName{{table, id}}
 		}
 		return nil
 	}))
 	r.Settings.Sink = tideline.SinkConfig{Type: "bigtable", Table: "projects/local/instances/dev/tables/replica"}
-	config := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true}
-	client, err := bigtable.NewClientWithConfig(context.Background(), "local", "dev", config, emulator.ClientOptions()...)
+	config := bigtable.ClientConfig{
+		MetricsProvider:     bigtable.NoopMetricsProvider{},
+		DisableDirectAccess: true,
+		DisableSession:      true,
+	}
+	client, err := bigtable.NewClientWithConfig(context.Background(),
+		"local", "dev", config, emulator.ClientOptions()...)
 	require.NoError(r.T, err)
 	r.T.Cleanup(func() { _ = client.Close() })
 	table := client.Open("replica")
@@ -201,7 +210,12 @@ func openPubSub(r *run) target {
 	s.client, err = pubsub.NewSubscriptionAdminClient(ctx, emulator.ClientOptions()...)
 	require.NoError(r.T, err)
 	r.T.Cleanup(func() { _ = s.client.Close() })
-	_, err = s.client.CreateSubscription(ctx, &pubsubpb.Subscription{Name: subscriptionName, Topic: topicName, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
+	_, err = s.client.CreateSubscription(ctx, &pubsubpb.Subscription{
+		Name:                  subscriptionName,
+		Topic:                 topicName,
+		EnableMessageOrdering: true,
+		AckDeadlineSeconds:    600,
+	})
 	require.NoError(r.T, err)
 	return s
 }
@@ -211,7 +225,8 @@ func (s *subscription) contents() (contents, error) {
 	defer s.pulling.Unlock()
 	for ctx := context.Background(); ; {
 		// On the emulator, an empty answer does mean that nothing is left
-		pulled, err := s.client.Pull(ctx, &pubsubpb.PullRequest{Subscription: subscriptionName, MaxMessages: 1000, ReturnImmediately: true})
+		pulled, err := s.client.Pull(ctx,
+			&pubsubpb.PullRequest{Subscription: subscriptionName, MaxMessages: 1000, ReturnImmediately: true})
 		if err != nil {
 			return nil, err
 		}

@@ -20,7 +20,9 @@ import (
 const kafkaTopic = "changes"
 
 var kafkaErrors = map[tideline.ErrorClass]*kerr.Error{
-	tideline.Transient: kerr.NotEnoughReplicas, tideline.BadChange: kerr.InvalidRecord, tideline.NeedsOperator: kerr.TopicAuthorizationFailed,
+	tideline.Transient:     kerr.NotEnoughReplicas,
+	tideline.BadChange:     kerr.InvalidRecord,
+	tideline.NeedsOperator: kerr.TopicAuthorizationFailed,
 }
 
 // A kafka is a topic of franz-go's fake cluster, which is read to its end whenever
@@ -38,7 +40,8 @@ func openKafka(r *run) target {
 	require.NoError(r.T, err)
 	r.T.Cleanup(cluster.Close)
 	k := &kafka{cluster: cluster}
-	k.consumer, err = kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeTopics(kafkaTopic), kgo.DisableClientMetrics())
+	k.consumer, err = kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...),
+		kgo.ConsumeTopics(kafkaTopic), kgo.DisableClientMetrics())
 	require.NoError(r.T, err)
 	r.T.Cleanup(k.consumer.Close)
 	r.Settings.Sink = tideline.SinkConfig{Type: "kafka", Brokers: cluster.ListenAddrs(), Topic: kafkaTopic}
@@ -57,11 +60,16 @@ func openKafka(r *run) target {
 		}
 		return nil, nil, false
 	})
-	for _, refusal := range []*kerr.Error{kerr.RequestTimedOut, kerr.NotEnoughReplicas, kerr.InvalidRecord, kerr.TopicAuthorizationFailed} {
-		cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Count: -1, Err: refusal, When: func(request kmsg.Request) bool {
-			answer, _ := answers.Load(request)
-			return answer == refusal
-		}})
+	for _, refusal := range []*kerr.Error{
+		kerr.RequestTimedOut, kerr.NotEnoughReplicas, kerr.InvalidRecord, kerr.TopicAuthorizationFailed,
+	} {
+		cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce},
+			Count: -1,
+			Err:   refusal,
+			When: func(request kmsg.Request) bool {
+				answer, _ := answers.Load(request)
+				return answer == refusal
+			}})
 	}
 	return k
 }
@@ -70,7 +78,8 @@ func producedRows(r *run, request *kmsg.ProduceRequest) (rows []rowName) {
 	for _, topic := range request.Topics {
 		for _, partition := range topic.Partitions {
 			batches := &kmsg.FetchResponseTopicPartition{RecordBatches: partition.Records}
-			decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{}, batches, kgo.DefaultDecompressor(), nil)
+			decoded, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{},
+				batches, kgo.DefaultDecompressor(), nil)
 			changes, err := changesOf(decoded.Records)
 			assert.NoError(r.T, err)
 			rows = append(rows, namesOf(changes)...)

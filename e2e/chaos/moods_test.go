@@ -143,7 +143,9 @@ func (t *temper) moodFor(rows []rowName) mood {
 }
 
 var grpcCodes = map[tideline.ErrorClass]codes.Code{
-	tideline.Transient: codes.Unavailable, tideline.BadChange: codes.InvalidArgument, tideline.NeedsOperator: codes.PermissionDenied,
+	tideline.Transient:     codes.Unavailable,
+	tideline.BadChange:     codes.InvalidArgument,
+	tideline.NeedsOperator: codes.PermissionDenied,
 }
 
 // meddler applies the moods to the calls of one gRPC method.
@@ -163,7 +165,9 @@ func (t *temper) meddler(method string, rowsOf func(request []byte) []rowName) s
 }
 
 // emulate starts one of Google's emulators, which the run's programs reach through a meddler.
-func (r *run) emulate(start func(context.Context) (*devstack.Emulator, error), meddler simulator.Meddler) *devstack.Emulator {
+func (r *run) emulate(
+	start func(context.Context) (*devstack.Emulator, error), meddler simulator.Meddler,
+) *devstack.Emulator {
 	emulator, err := start(r.T.Context())
 	require.NoError(r.T, err)
 	r.T.Cleanup(emulator.Stop)

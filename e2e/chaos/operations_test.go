@@ -19,7 +19,11 @@ func operations() []fault {
 	canMend := func(p plan) bool { return p.sequencesKeys() && (!p.sink.replica || p.origin == written) }
 	return []fault{
 		{"rewind", rewind, nil},
-		{"skip a change and redrive it", skip, func(p plan) bool { return canMend(p) && p.sink.can(mood{scope: oneKey}) }},
+		{
+			"skip a change and redrive it",
+			skip,
+			func(p plan) bool { return canMend(p) && p.sink.can(mood{scope: oneKey}) },
+		},
 		{"remove a row and repair it", damage, func(p plan) bool { return canMend(p) && p.sink.replica }},
 	}
 }
@@ -66,7 +70,8 @@ func skip(r *run, e event) (bool, error) {
 	}
 	id := strconv.Itoa(m.ids[0])
 	var key struct{ ID, State string }
-	if !within(heldWithin, func() bool { return r.ask(&key, "keys", "find", r.Name, m.table, id) == nil && key.State == "held" }) {
+	if !within(heldWithin,
+		func() bool { return r.ask(&key, "keys", "find", r.Name, m.table, id) == nil && key.State == "held" }) {
 		return false, lift()
 	}
 	r.meddled = audit.Key(m.table, id)

@@ -53,7 +53,8 @@ func (p *pace) keep(r *run, done <-chan struct{}) error {
 		if !r.ceiling.IsZero() && r.ceiling.Before(due) {
 			due = r.ceiling
 		}
-		if time.Since(wrote) > stalledAfter && time.Duration(p.respite.Load()) < longestRespite && len(got.lacks(r.truth(), due)) > 0 {
+		if time.Since(wrote) > stalledAfter && time.Duration(p.respite.Load()) < longestRespite &&
+			len(got.lacks(r.truth(), due)) > 0 {
 			p.respite.Add(int64(time.Since(looked)))
 		}
 		looked = time.Now()

@@ -33,7 +33,9 @@ const (
 	deepLineage = 200
 )
 
-var sequencings = []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction}
+var sequencings = []tideline.Sequencing{
+	tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+}
 
 // An origin is where a run's changes come from.
 type origin string
@@ -82,7 +84,8 @@ type event struct {
 func pairings() (plans []plan) {
 	for round := range sequencings {
 		for i, sink := range sinkKinds() {
-			if sequencing := sequencings[(round+i)%len(sequencings)]; sink.transactions || sequencing != tideline.SequencingTransaction {
+			if sequencing := sequencings[(round+i)%len(sequencings)]; sink.transactions ||
+				sequencing != tideline.SequencingTransaction {
 				plans = append(plans, plan{sink: sink, sequencing: sequencing})
 			}
 		}
@@ -102,8 +105,14 @@ func newPlan(seed uint64) plan {
 			Mutable: (lap+place)%2 == 1, Dialect: simulator.Dialect((lap + place) / 2 % 2),
 			GroupChildren: random.IntN(2) == 0, NullParents: random.IntN(2) == 0, LongSequences: random.IntN(2) == 0,
 		},
-		Seed: seed, Partitions: 3, TableCount: 2, Keys: keyCount, HotKeys: 2, HotShare: 0.4, Bank: p.sequencing == tideline.SequencingTransaction,
-		Backlog: 100, Live: liveRate * liveSeconds, Rate: liveRate, MaxTransaction: 3, Ties: 0.3, Reshapes: 8,
+		Seed:       seed,
+		Partitions: 3,
+		TableCount: 2,
+		Keys:       keyCount,
+		HotKeys:    2,
+		HotShare:   0.4,
+		Bank:       p.sequencing == tideline.SequencingTransaction,
+		Backlog:    100, Live: liveRate * liveSeconds, Rate: liveRate, MaxTransaction: 3, Ties: 0.3, Reshapes: 8,
 	}
 	p.drawOrigin(random)
 	p.drawBacklog(random)
@@ -160,7 +169,9 @@ func (p *plan) drawFaults(random *rand.Rand) {
 	}
 	// Operations share the detector's lane, since they need it running, or stop it.
 	operated := slices.Concat(p.lanes[detectorLane], p.draw(lane{1, operations()}, random))
-	p.lanes[detectorLane] = slices.SortedFunc(slices.Values(operated), func(a, b event) int { return cmp.Compare(a.at, b.at) })
+	p.lanes[detectorLane] = slices.SortedFunc(slices.Values(operated), func(a, b event) int {
+		return cmp.Compare(a.at, b.at)
+	})
 	if random.IntN(3) == 0 {
 		p.standstill = &p.draw(lane{1, standstills()}, random)[0]
 	}
@@ -205,14 +216,18 @@ func (p plan) detectsEarlyCloses() bool {
 func (p plan) String() string {
 	traits := []string{string(p.origin), string(p.dialect()), p.workload.Span.String() + " behind"}
 	for trait, has := range map[string]bool{
-		"mutable": p.workload.Mutable, "strict": p.workload.Mutable && p.strictWindow, "snapshot": p.snapshot, "deep": p.isDeep(),
+		"mutable":  p.workload.Mutable,
+		"strict":   p.workload.Mutable && p.strictWindow,
+		"snapshot": p.snapshot,
+		"deep":     p.isDeep(),
 	} {
 		if has {
 			traits = append(traits, trait)
 		}
 	}
 	slices.Sort(traits[3:])
-	return fmt.Sprintf("seed %d (%s; to %s, %s, %d workers)", p.seed, strings.Join(traits, ", "), p.sink.name, p.sequencing, p.workers)
+	return fmt.Sprintf("seed %d (%s; to %s, %s, %d workers)",
+		p.seed, strings.Join(traits, ", "), p.sink.name, p.sequencing, p.workers)
 }
 
 func (p plan) schedule() string {
@@ -244,7 +259,9 @@ func TestASeedFixesItsScheduleAndFourLapsCoverEverything(t *testing.T) {
 			require.Contains(t, plans, f.name)
 		}
 	}
-	for _, trait := range []string{string(generated), string(written), string(emulated), "strict", "snapshot", "deep", "120h"} {
+	for _, trait := range []string{
+		string(generated), string(written), string(emulated), "strict", "snapshot", "deep", "120h",
+	} {
 		require.Contains(t, plans, trait)
 	}
 }

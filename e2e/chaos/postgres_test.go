@@ -54,7 +54,11 @@ CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON %[1]s FOR EACH ROW E
 CREATE CONSTRAINT TRIGGER misbehave AFTER INSERT OR UPDATE OR DELETE ON %[1]s INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION misbehave();`
 
 // cannot_connect_now, check_violation and insufficient_privilege.
-var sqlStates = map[tideline.ErrorClass]string{tideline.Transient: "57P03", tideline.BadChange: "23514", tideline.NeedsOperator: "42501"}
+var sqlStates = map[tideline.ErrorClass]string{
+	tideline.Transient:     "57P03",
+	tideline.BadChange:     "23514",
+	tideline.NeedsOperator: "42501",
+}
 
 const tooManyConnections = "53300"
 
@@ -81,7 +85,11 @@ func openPostgres(r *run) target {
 	}
 	_, err = pool.Exec(r.T.Context(), ddl)
 	require.NoError(r.T, err)
-	r.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: server.URL, AllowTriggers: []string{"remember", "misbehave"}}
+	r.Settings.Sink = tideline.SinkConfig{
+		Type:          "postgres",
+		URL:           server.URL,
+		AllowTriggers: []string{"remember", "misbehave"},
+	}
 	return &postgres{pool: pool, tables: r.plan.tables()}
 }
 
@@ -101,7 +109,8 @@ func (s *postgres) begin(m mood) (met func() bool, lift func() error, err error)
 	_, err = s.pool.Exec(ctx, "INSERT INTO moods VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
 		counter, m.table, m.ids, code, delay.Seconds(), m.limited, m.once, m.accepts)
 	if err == nil && m.scope == allWrites && code == sqlStates[tideline.Transient] { // an outage drops connections too
-		_, err = s.pool.Exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'tideline'")
+		_, err = s.pool.Exec(ctx,
+			"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'tideline'")
 	}
 	met = func() (called bool) {
 		return s.pool.QueryRow(ctx, "SELECT is_called FROM "+counter).Scan(&called) == nil && called
@@ -121,7 +130,8 @@ func (s *postgres) contents() (contents, error) {
 	}
 	selects := []string{"SELECT name, id::text, state, serial FROM history"}
 	for _, table := range s.tables {
-		selects = append(selects, fmt.Sprintf("SELECT '%s', id::text, %s, NULL FROM %[1]s r", table, audit.PostgresState("r")))
+		selects = append(selects,
+			fmt.Sprintf("SELECT '%s', id::text, %s, NULL FROM %[1]s r", table, audit.PostgresState("r")))
 	}
 	query, err := s.pool.Query(context.Background(), strings.Join(selects, " UNION ALL ")+" ORDER BY serial")
 	if err != nil {

@@ -84,7 +84,8 @@ func newBed(t *testing.T, p plan) *testbed.Bed {
 	if p.sharesTemporal {
 		return testbed.New(t, p.sequencing)
 	}
-	server, err := devstack.StartTemporal(t.Context(), devstack.TemporalOptions{DBFile: filepath.Join(t.TempDir(), "temporal.db")})
+	server, err := devstack.StartTemporal(t.Context(),
+		devstack.TemporalOptions{DBFile: filepath.Join(t.TempDir(), "temporal.db")})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	c, err := testbed.Dial(t.Context(), server)
@@ -142,7 +143,13 @@ func (r *run) storm() {
 	r.raiseCeiling = r.holdAll(r.ceiling)
 	if r.stream != nil {
 		r.stream.SetChaos(simulator.Chaos{
-			Seed: r.plan.seed, Cut: 0.1, CloseOK: 0.1, CloseCancelled: 0.05, CloseOKWhenBounded: r.plan.detectsEarlyCloses(), Slow: 0.3, Chunk: 0.2,
+			Seed:               r.plan.seed,
+			Cut:                0.1,
+			CloseOK:            0.1,
+			CloseCancelled:     0.05,
+			CloseOKWhenBounded: r.plan.detectsEarlyCloses(),
+			Slow:               0.3,
+			Chunk:              0.2,
 		})
 	}
 	p := &pace{began: time.Now()}
@@ -201,7 +208,9 @@ func (r *run) complete() {
 	}
 	if r.stopWriting != nil {
 		require.NoError(r.T, r.stopWriting())
-		unaided("the pipeline passes the last change", func() bool { return r.watch.latest().Pipeline.Watermark.After(r.timeline.Last()) })
+		unaided("the pipeline passes the last change", func() bool {
+			return r.watch.latest().Pipeline.Watermark.After(r.timeline.Last())
+		})
 		require.NoError(r.T, r.order("stop", r.Name))
 		r.EndAt(time.Now())
 		require.NoError(r.T, r.startPipeline())
@@ -211,9 +220,16 @@ func (r *run) complete() {
 
 // verdict gathers the evidence of a completed run, and checks it.
 func (r *run) verdict() verdict {
-	e := evidence{truth: r.truth(), meddled: r.meddled, wholeTransactions: !r.plan.sequencesKeys(), storedRows: make(map[string]int)}
+	e := evidence{
+		truth:             r.truth(),
+		meddled:           r.meddled,
+		wholeTransactions: !r.plan.sequencesKeys(),
+		storedRows:        make(map[string]int),
+	}
 	within(closePatience, func() bool {
-		e.openWorkflows = slices.DeleteFunc(r.Workflows("ExecutionStatus = 'Running'"), func(id string) bool { return !r.IsRunning(id) })
+		e.openWorkflows = slices.DeleteFunc(r.Workflows("ExecutionStatus = 'Running'"), func(id string) bool {
+			return !r.IsRunning(id)
+		})
 		return len(e.openWorkflows) == 0
 	})
 	require.NoError(r.T, r.watch.stop())
@@ -229,10 +245,11 @@ func (r *run) verdict() verdict {
 	require.NoError(r.T, err)
 	defer db.Close()
 	for _, table := range []string{"TidelineKeys", "TidelineQueue", "TidelineDeadLetters"} {
-		require.NoError(r.T, db.Single().Read(r.T.Context(), table, spanner.AllKeys(), []string{"Pipeline"}).Do(func(*spanner.Row) error {
-			e.storedRows[table]++
-			return nil
-		}))
+		require.NoError(r.T, db.Single().Read(r.T.Context(), table, spanner.AllKeys(), []string{"Pipeline"}).
+			Do(func(*spanner.Row) error {
+				e.storedRows[table]++
+				return nil
+			}))
 	}
 	return check(e)
 }

@@ -34,7 +34,11 @@ func standstills() []fault {
 	return []fault{
 		{"the sink stays down", sinkStays(mood{class: tideline.Transient}), nil},
 		{"the sink hangs for good", sinkStays(mood{stalls: true}), nil},
-		{"a table stays refused", sinkStays(mood{scope: oneTable, class: tideline.NeedsOperator}), func(p plan) bool { return p.sink.can(mood{scope: oneTable}) }},
+		{
+			"a table stays refused",
+			sinkStays(mood{scope: oneTable, class: tideline.NeedsOperator}),
+			func(p plan) bool { return p.sink.can(mood{scope: oneTable}) },
+		},
 		{"a partition stays silent", partitionStaysSilent, plan.isSimulated},
 		{"the stream stays out of range", streamStaysOutOfRange, plan.isSimulated},
 		{"no worker is left", noWorkerIsLeft, nil},
@@ -46,7 +50,9 @@ func standstills() []fault {
 func (r *run) standStill() bool {
 	before := r.watch.standstillCount()
 	r.raiseCeiling()
-	return within(2*namedWithin, func() bool { return r.watch.standstillCount() > before || r.watch.latest().Done() }) && !r.watch.latest().Done()
+	return within(2*namedWithin, func() bool {
+		return r.watch.standstillCount() > before || r.watch.latest().Done()
+	}) && !r.watch.latest().Done()
 }
 
 func sinkStays(m mood) strike {
@@ -67,9 +73,16 @@ func partitionStaysSilent(r *run, e event) (bool, error) {
 }
 
 func streamStaysOutOfRange(r *run, e event) (bool, error) {
-	texts := []string{simulator.StartTooOld, simulator.PartitionExpired, simulator.StartTooNew, simulator.OutsidePartition}
+	texts := []string{
+		simulator.StartTooOld, simulator.PartitionExpired, simulator.StartTooNew, simulator.OutsidePartition,
+	}
 	const always = 1 << 30 // healing ends it
-	r.stream.Inject(simulator.Fault{Kind: simulator.Cut, Code: codes.OutOfRange, Message: texts[e.pick%len(texts)], Times: always})
+	r.stream.Inject(simulator.Fault{
+		Kind:    simulator.Cut,
+		Code:    codes.OutOfRange,
+		Message: texts[e.pick%len(texts)],
+		Times:   always,
+	})
 	r.stream.Interrupt(simulator.AnyPartition, simulator.Cut)
 	return r.standStill(), nil
 }

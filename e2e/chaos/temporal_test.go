@@ -39,23 +39,30 @@ func openTemporal(r *run) target {
 		assert.NoError(r.T, json.Unmarshal(input.GetPayloads()[0].GetData(), &c))
 		return []rowName{nameOf(c)}
 	})
-	r.env = append(r.env, "TEMPORAL_ADDRESS="+r.proxy(r.Temporal.Addr, func(ctx context.Context, called string, request []byte) *simulator.Outage {
-		if called != method {
-			return nil
-		}
-		call := decode(r, request, &workflowservice.SignalWithStartWorkflowExecutionRequest{})
-		if call.GetSignalName() != signal { // the worker calls its drainer in the same way
-			return nil
-		}
-		outage := meddle(ctx, called, request)
-		if outage == nil || outage.LoseReply {
-			w.sending.Lock()
-			defer w.sending.Unlock()
-			w.sent[call.GetWorkflowId()]++
-		}
-		return outage
-	}))
-	r.Settings.Sink = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: r.Name + "-rows", Signal: signal, Payload: "change"}
+	r.env = append(r.env, "TEMPORAL_ADDRESS="+
+		r.proxy(r.Temporal.Addr, func(ctx context.Context, called string, request []byte) *simulator.Outage {
+			if called != method {
+				return nil
+			}
+			call := decode(r, request, &workflowservice.SignalWithStartWorkflowExecutionRequest{})
+			if call.GetSignalName() != signal { // the worker calls its drainer in the same way
+				return nil
+			}
+			outage := meddle(ctx, called, request)
+			if outage == nil || outage.LoseReply {
+				w.sending.Lock()
+				defer w.sending.Unlock()
+				w.sent[call.GetWorkflowId()]++
+			}
+			return outage
+		}))
+	r.Settings.Sink = tideline.SinkConfig{
+		Type:      "temporal",
+		Workflow:  "Row",
+		TaskQueue: r.Name + "-rows",
+		Signal:    signal,
+		Payload:   "change",
+	}
 	return w
 }
 
@@ -81,7 +88,8 @@ func (w *rowWorkflows) contents() (contents, error) {
 }
 
 func (w *rowWorkflows) signalsOf(ctx context.Context, id string) (changes []tideline.Change, err error) {
-	for history := w.run.Client.GetWorkflowHistory(ctx, id, "", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
+	for history := w.run.Client.GetWorkflowHistory(ctx, id,
+		"", false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
 		event, err := history.Next()
 		if err != nil {
 			return nil, err

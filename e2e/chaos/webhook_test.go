@@ -43,14 +43,15 @@ var statuses = map[tideline.ErrorClass]int{
 
 func openWebhook(r *run) target {
 	e := &endpoint{}
-	r.Settings.Sink = tideline.SinkConfig{Type: "webhook", URL: e.listen(r, func(w http.ResponseWriter, m mood, _ []tideline.Change) {
-		status := statuses[m.class]
-		if m.limited {
-			w.Header().Set("Retry-After", fmt.Sprint(retryAfter.Seconds()))
-			status = http.StatusTooManyRequests
-		}
-		w.WriteHeader(status)
-	})}
+	r.Settings.Sink = tideline.SinkConfig{Type: "webhook",
+		URL: e.listen(r, func(w http.ResponseWriter, m mood, _ []tideline.Change) {
+			status := statuses[m.class]
+			if m.limited {
+				w.Header().Set("Retry-After", fmt.Sprint(retryAfter.Seconds()))
+				status = http.StatusTooManyRequests
+			}
+			w.WriteHeader(status)
+		})}
 	return e
 }
 

@@ -24,7 +24,12 @@ func (w worker) hasStarted() bool {
 func (r *run) startWorker(slot int) error {
 	r.launches++
 	log := filepath.Join(r.Dir, fmt.Sprintf("worker-%d.log", r.launches))
-	process, err := devstack.Start(devstack.Command{Path: r.binary, Env: append(r.Env(), r.env...), Dir: r.Dir, LogFile: log})
+	process, err := devstack.Start(devstack.Command{
+		Path:    r.binary,
+		Env:     append(r.Env(), r.env...),
+		Dir:     r.Dir,
+		LogFile: log,
+	})
 	if err == nil {
 		r.workers[slot] = worker{process, log}
 		r.note("%s takes slot %d", filepath.Base(log), slot)
@@ -39,7 +44,8 @@ func (r *run) tendWorkers() error {
 		if w.State() == nil {
 			continue
 		}
-		if tail := w.LogTail(); !strings.Contains(tail, "cannot reach Temporal") && !strings.Contains(tail, "start the worker") {
+		if tail := w.LogTail(); !strings.Contains(tail, "cannot reach Temporal") &&
+			!strings.Contains(tail, "start the worker") {
 			return fmt.Errorf("%s ended by itself (%s):\n%s", w.log, w.State(), tail)
 		}
 		if err := r.startWorker(slot); err != nil {

@@ -48,13 +48,15 @@ func (r *run) isOpen(id string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return description.RawResponse.GetWorkflowExecutionInfo().GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
+	return description.RawResponse.GetWorkflowExecutionInfo().
+		GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, nil
 }
 
 func (r *run) startPipeline() error {
 	r.note("start the pipeline with sequencing %s", r.Settings.Sequencing)
 	return r.insist(func(ctx context.Context) error {
-		_, err := r.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: r.Name, TaskQueue: r.Name}, protocol.DetectPartitions, r.Settings)
+		_, err := r.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: r.Name, TaskQueue: r.Name},
+			protocol.DetectPartitions, r.Settings)
 		return err
 	})
 }
@@ -66,7 +68,8 @@ func endDetector(end ending) strike {
 		if open, err := r.isOpen(r.Name); err == nil && !open {
 			return false, nil // how it closed is judged after the storm
 		}
-		if err := r.insist(func(ctx context.Context) error { return end(ctx, r.Client, r.Name) }); err != nil && !isGone(err) {
+		if err := r.insist(func(ctx context.Context) error { return end(ctx, r.Client, r.Name) }); err != nil &&
+			!isGone(err) {
 			return false, err
 		}
 		if !within(testbed.Patience, func() bool { open, err := r.isOpen(r.Name); return err == nil && !open }) {
@@ -112,7 +115,8 @@ func (r *run) running(ctx context.Context, condition string) (ids []string, err 
 // endChild ends a workflow of one of two types, as soon as there is one.
 func (r *run) endChild(e event, end ending, oneType, otherType string) bool {
 	return within(lieInWait, func() bool {
-		ids, _ := r.running(r.T.Context(), fmt.Sprintf("AND WorkflowType IN ('%s', '%s')", oneType, otherType)) // Temporal may be down
+		// Temporal may be down
+		ids, _ := r.running(r.T.Context(), fmt.Sprintf("AND WorkflowType IN ('%s', '%s')", oneType, otherType))
 		for i := range ids {
 			id := ids[(e.pick+i)%len(ids)]
 			if open, _ := r.isOpen(id); open && end(r.T.Context(), r.Client, id) == nil {
@@ -150,7 +154,8 @@ func (r *run) isComplete() (bool, error) {
 	switch status := description.RawResponse.GetWorkflowExecutionInfo().GetStatus(); status {
 	case enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED:
 		return true, nil
-	case enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED, enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING, enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW:
+	case enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED, enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING,
+		enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW:
 		return false, nil
 	default:
 		_, err := r.Result()

@@ -36,7 +36,8 @@ func counting(steps int) *simulator.Timeline {
 	tl := timeline("A")
 	tl.Commit(tl.At(1), items.Insert("A", item(1, 0), item(2, 0), item(3, 0)))
 	for n := 1; n <= steps; n++ {
-		tl.Commit(tl.At(1).Add(time.Duration(n)*100*time.Millisecond), items.Update("A", item(1, n), item(2, n), item(3, n)))
+		tl.Commit(tl.At(1).Add(time.Duration(n)*100*time.Millisecond),
+			items.Update("A", item(1, n), item(2, n), item(3, n)))
 	}
 	return tl
 }
@@ -59,10 +60,14 @@ func TestApplyCreatesChangesAndStartsAndLosesNothing(t *testing.T) {
 	require.EqualValues(t, 1, o.epoch())
 
 	o.refuse("2/150")
-	for _, sequencing := range []tideline.Sequencing{tideline.SequencingExpress, tideline.SequencingTransaction, tideline.SequencingWorkflow} {
+	for _, sequencing := range []tideline.Sequencing{
+		tideline.SequencingExpress, tideline.SequencingTransaction, tideline.SequencingWorkflow,
+	} {
 		o.Settings.Sequencing = sequencing
 		require.Equal(t, "change", o.apply().Action)
-		o.untilStatus("it runs that way", func(s status) bool { return s.Sequencing == sequencing && s.State == protocol.Running })
+		o.untilStatus("it runs that way", func(s status) bool {
+			return s.Sequencing == sequencing && s.State == protocol.Running
+		})
 	}
 	o.refuse()
 
@@ -93,8 +98,10 @@ func TestARefusedFileLeavesThePipelineAsItWas(t *testing.T) {
 		"--move":                          func(p *tideline.Pipeline) { p.Sink.URL += "/elsewhere" },
 		`did you mean "items"`:            func(p *tideline.Pipeline) { p.Source.Tables.Include = []string{"itemz"} },
 		"metadata.database cannot change": func(p *tideline.Pipeline) { p.Metadata.Database = o.Database("other") },
-		"tideline rewind":                 func(p *tideline.Pipeline) { p.Source.Start.Time = p.Source.Start.Time.Add(time.Second) },
-		"tideline backfill":               func(p *tideline.Pipeline) { p.Source.Snapshot = true },
+		"tideline rewind": func(p *tideline.Pipeline) {
+			p.Source.Start.Time = p.Source.Start.Time.Add(time.Second)
+		},
+		"tideline backfill": func(p *tideline.Pipeline) { p.Source.Snapshot = true },
 	} {
 		o.Settings = good
 		spoil(&o.Settings)

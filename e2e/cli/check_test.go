@@ -28,13 +28,41 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 		want   string
 	}{
 		{func(*tideline.Pipeline) {}, ok, "No check failed"},
-		{func(p *tideline.Pipeline) { p.Source.Stream = "changez" }, unhealthy, `FAILED +stream .*did you mean "changes"`},
-		{func(p *tideline.Pipeline) { p.Source.Start = tideline.Moment{Relative: true, Ago: 2 * time.Hour} }, unhealthy, "FAILED +position +source.start.*retention"},
-		{func(p *tideline.Pipeline) { p.Metadata.Database = "projects/test/instances/nonesuch/databases/meta" }, unhealthy, "FAILED +metadata .*does not exist"},
-		{func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "postgress"} }, unhealthy, `FAILED +sink .*did you mean "postgres"`},
-		{func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "warehouse"} }, ok, "warning +sink .*worker of your own"},
-		{func(p *tideline.Pipeline) { p.Sink.SigningSecret = "unset-here" }, ok, "warning +sink .*TIDELINE_SECRET_UNSET_HERE"},
-		{func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "jsonl", Path: "out.jsonl"} }, ok, "skipped +sink"},
+		{
+			func(p *tideline.Pipeline) { p.Source.Stream = "changez" },
+			unhealthy,
+			`FAILED +stream .*did you mean "changes"`,
+		},
+		{
+			func(p *tideline.Pipeline) { p.Source.Start = tideline.Moment{Relative: true, Ago: 2 * time.Hour} },
+			unhealthy,
+			"FAILED +position +source.start.*retention",
+		},
+		{
+			func(p *tideline.Pipeline) { p.Metadata.Database = "projects/test/instances/nonesuch/databases/meta" },
+			unhealthy,
+			"FAILED +metadata .*does not exist",
+		},
+		{
+			func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "postgress"} },
+			unhealthy,
+			`FAILED +sink .*did you mean "postgres"`,
+		},
+		{
+			func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "warehouse"} },
+			ok,
+			"warning +sink .*worker of your own",
+		},
+		{
+			func(p *tideline.Pipeline) { p.Sink.SigningSecret = "unset-here" },
+			ok,
+			"warning +sink .*TIDELINE_SECRET_UNSET_HERE",
+		},
+		{
+			func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "jsonl", Path: "out.jsonl"} },
+			ok,
+			"skipped +sink",
+		},
 	} {
 		o.Settings = good
 		c.change(&o.Settings)
@@ -46,7 +74,8 @@ func TestCheckNamesEachFaultAndCreatesNothing(t *testing.T) {
 	o.Settings = good
 	o.Settings.Metadata.Database = o.Database("byhand")
 	ddl := strings.Split(strings.TrimSuffix(o.run(ok, "check", "--ddl"), ";\n"), ";")
-	_, err := o.Spanner.CreateDatabase(t.Context(), filepath.Base(o.Settings.Metadata.Database), spannerdb.GoogleSQL, ddl...)
+	_, err := o.Spanner.CreateDatabase(t.Context(),
+		filepath.Base(o.Settings.Metadata.Database), spannerdb.GoogleSQL, ddl...)
 	require.NoError(t, err)
 	require.Contains(t, o.run(ok, "check", o.File()), "has Tideline's tables")
 
@@ -77,7 +106,8 @@ func TestMistakesOnTheCommandLineAreNamed(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, string(written), o.run(ok, "init", "-"))
 	require.Contains(t, o.run(unhealthy, "check", "pipeline.yaml"), "my-database does not exist")
-	require.NoError(t, os.WriteFile(filepath.Join(o.Dir, "typo.yaml"), []byte(strings.Replace(string(written), "  stream:", "  straem:", 1)), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(o.Dir, "typo.yaml"),
+		[]byte(strings.Replace(string(written), "  stream:", "  straem:", 1)), 0o600))
 
 	for want, args := range map[string][]string{
 		"line 8":           {"start", "typo.yaml"},

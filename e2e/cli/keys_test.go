@@ -23,7 +23,9 @@ type letter struct {
 }
 
 func (o *operator) refuse(labels ...string) {
-	o.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return slices.Contains(labels, label(c)) })
+	o.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+		return slices.Contains(labels, label(c))
+	})
 }
 
 // startWithHeldKeys holds rows 1 and 2 at their first change. Row 2's key would
@@ -64,7 +66,8 @@ func TestASkippedChangeIsADeadLetterUntilRedriven(t *testing.T) {
 	require.Equal(t, []string{"1/1", "1/2"}, []string{label(queue.Changes[0].Change), label(queue.Changes[1].Change)})
 	require.Positive(t, queue.Failures)
 	require.Contains(t, queue.Error, "north")
-	require.Regexp(t, `(?s)refused the first change \d+ time.*insert .*\{"n":"1"\}\nand 1 more`, o.run(ok, "keys", "show", o.Name, first.WorkflowID, "--limit", "1"))
+	require.Regexp(t, `(?s)refused the first change \d+ time.*insert .*\{"n":"1"\}\nand 1 more`,
+		o.run(ok, "keys", "show", o.Name, first.WorkflowID, "--limit", "1"))
 	require.NotContains(t, o.run(ok, "keys", "show", o.Name, second.ID), "\u009b")
 	o.run(notFound, "keys", "show", o.Name, "nonesuch")
 
@@ -105,7 +108,8 @@ func TestTheTemporalCLIGivesTheSameOrders(t *testing.T) {
 	until := func(what string, condition func(protocol.Status) bool) {
 		o.Until(what, func() bool {
 			var answer struct{ QueryResult []protocol.Status }
-			require.NoError(t, json.Unmarshal([]byte(o.temporal("workflow", "query", "--workflow-id", o.Name, "--name", "status", "--output", "json")), &answer))
+			require.NoError(t, json.Unmarshal([]byte(o.temporal("workflow", "query",
+				"--workflow-id", o.Name, "--name", "status", "--output", "json")), &answer))
 			return condition(answer.QueryResult[0])
 		})
 	}

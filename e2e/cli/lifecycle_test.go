@@ -26,7 +26,10 @@ func (o *operator) listed(args ...string) (s status, found bool) {
 func TestAPipelineIsStartedPausedRewoundAndDeleted(t *testing.T) {
 	o := newOperator(t)
 	// So recent that no finished partition's row is removed.
-	tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}, Start: time.Now().Add(-2 * time.Minute).Truncate(time.Second)}, "A")
+	tl := simulator.New(simulator.Config{
+		Tables: []*simulator.Table{items},
+		Start:  time.Now().Add(-2 * time.Minute).Truncate(time.Second),
+	}, "A")
 	tl.Commit(tl.At(10), items.Insert("A", item(1, 1)))
 	tl.Split(tl.At(20), "A", "B", "C")
 	tl.Merge(tl.At(30), "D", "B", "C")
@@ -41,7 +44,8 @@ func TestAPipelineIsStartedPausedRewoundAndDeleted(t *testing.T) {
 	listed, _ := o.listed()
 	require.Equal(t, protocol.Running, listed.State)
 	require.Contains(t, o.run(ok, "__complete", "status", ""), o.Name+"\n")
-	require.Regexp(t, `(?s)\nroot .*\n└─ .*\n   ├─ .*merged into .*\n   └─ .*\n      └─ \w+ +running .*merge of`, o.run(ok, "partitions", o.Name, "--all"))
+	require.Regexp(t, `(?s)\nroot .*\n└─ .*\n   ├─ .*merged into .*\n   └─ .*\n      └─ \w+ +running .*merge of`,
+		o.run(ok, "partitions", o.Name, "--all"))
 	require.Contains(t, o.run(ok, "partitions", o.Name, "--mermaid"), "p_root --> ")
 	require.Contains(t, o.run(failed, "delete", o.Name, "--yes"), "tideline stop")
 	require.Contains(t, o.run(failed, "rewind", o.Name, "--to", "1m ago"), "tideline stop")

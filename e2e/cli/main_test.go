@@ -105,7 +105,9 @@ func (o *operator) temporal(args ...string) string {
 func (o *operator) startWorker(env ...string) {
 	o.T.Helper()
 	o.StartWorker(env...)
-	o.Until("a worker polls", func() bool { return strings.Contains(o.exec(o.binary(), "check", o.File()).stdout, "workers poll") })
+	o.Until("a worker polls", func() bool {
+		return strings.Contains(o.exec(o.binary(), "check", o.File()).stdout, "workers poll")
+	})
 }
 
 type status = protocol.Status

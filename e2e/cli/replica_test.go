@@ -32,7 +32,8 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 		require.NoError(t, err)
 		return all
 	}
-	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64 NOT NULL, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
+	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64 NOT NULL, n INT64) PRIMARY KEY (id)",
+		"CREATE CHANGE STREAM changes FOR ALL")
 	commit := func(mutations ...*spanner.Mutation) time.Time {
 		at, err := db.Apply(ctx, mutations)
 		require.NoError(t, err)
@@ -47,7 +48,8 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 	o.Settings.OnBadChange = tideline.DeadLetter
 	o.startWorker()
 
-	sql("CREATE TABLE items (id bigint PRIMARY KEY, n bigint CONSTRAINT one_each UNIQUE CONSTRAINT small CHECK (n < 100))")
+	sql("CREATE TABLE items (id bigint PRIMARY KEY, " +
+		"n bigint CONSTRAINT one_each UNIQUE CONSTRAINT small CHECK (n < 100))")
 	require.Regexp(t, "FAILED +sink .*one_each", o.run(unhealthy, "check", o.File()))
 	sql("ALTER TABLE items DROP CONSTRAINT one_each")
 	require.Regexp(t, "ok +sink", o.run(ok, "check", o.File()))
@@ -55,7 +57,9 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 	afterSnapshot := commit(set(1, 2), set(3, 1))
 	commit(set(1, 3), spanner.Delete("items", spanner.Key{3}))
 	last := commit(set(2, 100))
-	o.untilStatus("the refused change is a dead letter", func(s status) bool { return s.DeadLetters == 1 && s.Watermark.After(last) })
+	o.untilStatus("the refused change is a dead letter", func(s status) bool {
+		return s.DeadLetters == 1 && s.Watermark.After(last)
+	})
 	require.Equal(t, []string{"1/3", "2/1"}, replica())
 
 	// Only a repair can bring the row's later value, since nothing reads it before the end.
@@ -67,7 +71,8 @@ func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
 	o.run(ok, "start", o.File(), "--wait")
 	require.Equal(t, []string{"1/3", "2/7"}, replica())
 
-	require.Contains(t, o.run(badInput, "rewind", o.Name, "--to", beforeSnapshot.Format(time.RFC3339Nano)), "before the snapshot")
+	require.Contains(t, o.run(badInput, "rewind", o.Name, "--to", beforeSnapshot.Format(time.RFC3339Nano)),
+		"before the snapshot")
 	before := runJSON[status](o, ok, "status", o.Name).Changes
 	o.run(ok, "rewind", o.Name, "--to", afterSnapshot.Format(time.RFC3339Nano))
 	// Ending at the oldest changes leaves nothing to cover up a row that went back.

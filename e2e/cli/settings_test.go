@@ -18,7 +18,8 @@ func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
 	cards := simulator.NewTable("cards", simulator.Key("shop", simulator.String), simulator.Key("id", simulator.Int64),
 		simulator.Col("n", simulator.Int64), simulator.Col("pin", simulator.String))
 	tl := timeline("A")
-	tl.Commit(tl.At(1), items.Insert("A", item(1, 1)), cards.Insert("A", row{"shop": "north", "id": 2, "n": 1, "pin": "secret 1"}))
+	tl.Commit(tl.At(1), items.Insert("A", item(1, 1)),
+		cards.Insert("A", row{"shop": "north", "id": 2, "n": 1, "pin": "secret 1"}))
 	tl.Commit(tl.At(2), cards.Update("A", row{"shop": "north", "id": 2, "n": 2, "pin": "secret 2"}))
 	o.Simulate(tl)
 	o.Sink.Refuse(http.StatusUnprocessableEntity, func(tideline.Change) bool { return true })
@@ -47,13 +48,18 @@ func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
 
 func TestRenamesAreHeldAgainstTheSourceAndTheLastStart(t *testing.T) {
 	o := newOperator(t)
-	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64) PRIMARY KEY (id)", "CREATE TABLE old (id INT64) PRIMARY KEY (id)",
+	db := o.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64) PRIMARY KEY (id)",
+		"CREATE TABLE old (id INT64) PRIMARY KEY (id)",
 		"CREATE CHANGE STREAM changes FOR ALL")
 	_, err := db.Apply(t.Context(), []*spanner.Mutation{spanner.Insert("old", []string{"id"}, []any{1})})
 	require.NoError(t, err)
 	o.startWorker()
 	start := func(code int, from, to string) string {
-		o.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: o.Database("target"), Rename: map[string]string{from: to}}
+		o.Settings.Sink = tideline.SinkConfig{
+			Type:     "spanner",
+			Database: o.Database("target"),
+			Rename:   map[string]string{from: to},
+		}
 		return o.run(code, "start", o.File())
 	}
 	require.Contains(t, start(badInput, "itemz", "goods"), `did you mean "items"`)

@@ -31,11 +31,13 @@ func newTailer(t *testing.T) (o *operator, start, end string) {
 
 func TestTailPrintsAStreamAndExitsAtTheEnd(t *testing.T) {
 	o, start, end := newTailer(t)
-	require.Regexp(t, `^\S+Z ┌ insert items\(shop="north", id=1\)  n=1\n\S+Z └ insert notes\(id=9\)\n\S+Z   update items\(shop="north", id=1\)  n=1 → 2\n$`,
+	require.Regexp(t, `^\S+Z ┌ insert items\(shop="north", `+
+		`id=1\)  n=1\n\S+Z └ insert notes\(id=9\)\n\S+Z   update items\(shop="north", id=1\)  n=1 → 2\n$`,
 		o.run(ok, "tail", o.Source, "CHANGES", "--start", start, "--end", end))
 
 	var labels []string
-	for line := range strings.Lines(o.run(ok, "tail", o.Source, "changes", "--start", start, "--end", "now", "--table", "items", "--json")) {
+	for line := range strings.Lines(
+		o.run(ok, "tail", o.Source, "changes", "--start", start, "--end", "now", "--table", "items", "--json")) {
 		var c tideline.Change
 		require.NoError(t, json.Unmarshal([]byte(line), &c))
 		require.Equal(t, string(c.AppendJSON(nil))+"\n", line)

@@ -67,7 +67,10 @@ func newShop(t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequen
 // inBothSettings gives each sequencing setting one of the dialects.
 func inBothSettings(t *testing.T, ofWorkflow, ofExpress spannerdb.Dialect, test func(*testing.T, *shop)) {
 	t.Parallel()
-	for sequencing, dialect := range map[tideline.Sequencing]spannerdb.Dialect{workflow: ofWorkflow, express: ofExpress} {
+	for sequencing, dialect := range map[tideline.Sequencing]spannerdb.Dialect{
+		workflow: ofWorkflow,
+		express:  ofExpress,
+	} {
 		t.Run(fmt.Sprint(sequencing, " ", dialect), func(t *testing.T) {
 			t.Parallel()
 			test(t, newShop(t, dialect, sequencing))

@@ -143,7 +143,8 @@ func TestEachCaptureTypeKeepsAbsentApartFromNULL(t *testing.T) {
 			for capture := range captured {
 				table := strings.ToLower(capture) + "_items" // at most three streams may watch one table
 				ddl = append(ddl, strings.Replace(itemsDDL[dialect], "items", table, 1),
-					fmt.Sprintf("CREATE CHANGE STREAM %s FOR %s %s (value_capture_type = '%s')", strings.ToLower(capture), table, keyword, capture))
+					fmt.Sprintf("CREATE CHANGE STREAM %s FOR %s %s (value_capture_type = '%s')",
+						strings.ToLower(capture), table, keyword, capture))
 				steps[0] = append(steps[0], spanner.Insert(table, []string{"id", "n", "note"}, []any{1, 1, "kept"}))
 				steps[1] = append(steps[1], spanner.Update(table, []string{"id", "n"}, []any{1, 2}))
 				steps[2] = append(steps[2], spanner.Update(table, []string{"id", "n"}, []any{1, spanner.NullInt64{}}))

@@ -26,7 +26,8 @@ import (
 func (s *shop) cli(verb string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(s.T.Context(), testbed.Patience)
 	defer cancel()
-	command := exec.CommandContext(ctx, s.Temporal.CLI, append([]string{"workflow", verb, "--workflow-id", "orders"}, args...)...)
+	command := exec.CommandContext(ctx, s.Temporal.CLI,
+		append([]string{"workflow", verb, "--workflow-id", "orders"}, args...)...)
 	command.Dir, command.Env = s.Dir, append(os.Environ(), s.Temporal.Env()...)
 	output, err := command.CombinedOutput()
 	return string(output), err
@@ -126,16 +127,39 @@ func TestABadPipelineFailsWithoutRetriesAndNamesTheCause(t *testing.T) {
 		file     string
 		mentions []string
 	}{
-		"unknown field":    {strings.Replace(good, `"stream"`, `"straem"`, 1), []string{"straem"}},
-		"no input":         {"null", []string{"source"}},
-		"no such database": {edited(func(p *tideline.Pipeline) { p.Source.Database += "x" }), []string{"source.database", s.Source + "x"}},
-		"no such stream":   {edited(func(p *tideline.Pipeline) { p.Source.Stream = "chnges" }), []string{"source.stream", `"chnges"`, `did you mean "changes"`}},
-		"no such table":    {edited(func(p *tideline.Pipeline) { p.Source.Tables.Include = []string{"itms"} }), []string{"source.tables", `"itms"`}},
-		"start too early":  {edited(func(p *tideline.Pipeline) { p.Source.Start.Time = start.AddDate(0, 0, -40) }), []string{"source.start", "retention"}},
-		"start in future":  {edited(func(p *tideline.Pipeline) { p.Source.Start.Time = start.AddDate(0, 0, 1) }), []string{"source.start", "future"}},
-		"end before start": {edited(func(p *tideline.Pipeline) { p.Source.End.Time = start.Add(-time.Second) }), []string{"source.end"}},
-		"unknown sink":     {edited(func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "kafka"} }), []string{"sink.type", `"kafka"`}},
-		"no such instance": {edited(func(p *tideline.Pipeline) { p.Metadata.Database = elsewhere }), []string{"metadata.database", elsewhere}},
+		"unknown field": {strings.Replace(good, `"stream"`, `"straem"`, 1), []string{"straem"}},
+		"no input":      {"null", []string{"source"}},
+		"no such database": {
+			edited(func(p *tideline.Pipeline) { p.Source.Database += "x" }),
+			[]string{"source.database", s.Source + "x"},
+		},
+		"no such stream": {
+			edited(func(p *tideline.Pipeline) { p.Source.Stream = "chnges" }),
+			[]string{"source.stream", `"chnges"`, `did you mean "changes"`},
+		},
+		"no such table": {
+			edited(func(p *tideline.Pipeline) { p.Source.Tables.Include = []string{"itms"} }),
+			[]string{"source.tables", `"itms"`},
+		},
+		"start too early": {
+			edited(func(p *tideline.Pipeline) { p.Source.Start.Time = start.AddDate(0, 0, -40) }),
+			[]string{"source.start", "retention"},
+		},
+		"start in future": {
+			edited(func(p *tideline.Pipeline) { p.Source.Start.Time = start.AddDate(0, 0, 1) }),
+			[]string{"source.start", "future"},
+		},
+		"end before start": {
+			edited(func(p *tideline.Pipeline) { p.Source.End.Time = start.Add(-time.Second) }), []string{"source.end"},
+		},
+		"unknown sink": {
+			edited(func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "kafka"} }),
+			[]string{"sink.type", `"kafka"`},
+		},
+		"no such instance": {
+			edited(func(p *tideline.Pipeline) { p.Metadata.Database = elsewhere }),
+			[]string{"metadata.database", elsewhere},
+		},
 	} {
 		wait := launch(s.Bed, name, []byte(c.file))
 		t.Run(name, func(t *testing.T) { requireRefused(t, wait(), c.mentions...) })
@@ -175,7 +199,8 @@ func TestAnExecutionThatEndedDuringItsChecksTakesNoEpoch(t *testing.T) {
 	s.UntilStatus("it runs", func(status protocol.Status) bool { return status.Epoch == 1 })
 
 	late := protocol.BeginInput{Pipeline: s.Name, Owner: "an earlier run", File: fileOf(t, s.Settings)}
-	_, err := preflight.Begin(t.Context(), supervisor.Workflows{Client: s.Client}, late, preflight.Sinks{FileRoot: s.Dir},
+	_, err := preflight.Begin(t.Context(), supervisor.Workflows{Client: s.Client},
+		late, preflight.Sinks{FileRoot: s.Dir},
 		func(context.Context, string) (*metadata.Store, error) { return s.Store(), nil })
 
 	require.ErrorIs(t, err, metadata.ErrSuperseded)

@@ -110,7 +110,8 @@ func (w *ward) untilAllSay(kind protocol.Kind, text string) protocol.Status {
 	w.Until("the worker says so", func() bool {
 		code, body := w.get("/health")
 		var statuses []protocol.Status
-		return code == http.StatusServiceUnavailable && json.Unmarshal([]byte(body), &statuses) == nil && says(kind, text)(statuses[0]) &&
+		return code == http.StatusServiceUnavailable &&
+			json.Unmarshal([]byte(body), &statuses) == nil && says(kind, text)(statuses[0]) &&
 			w.hasGauge("healthy", "", "0") && w.hasGauge("problem_age_seconds", fmt.Sprintf("kind=%q,", kind), "")
 	})
 	return s

@@ -24,7 +24,8 @@ func TestAnInputThatIsNoPipelineFailsTheStartWithItsCause(t *testing.T) {
 	w := newWard(t, tideline.SequencingExpress)
 	w.startWorker("./worker")
 	failure := func(input any) error {
-		run, err := w.Client.ExecuteWorkflow(t.Context(), client.StartWorkflowOptions{ID: w.Name, TaskQueue: w.Name}, protocol.DetectPartitions, input)
+		run, err := w.Client.ExecuteWorkflow(t.Context(),
+			client.StartWorkflowOptions{ID: w.Name, TaskQueue: w.Name}, protocol.DetectPartitions, input)
 		require.NoError(t, err)
 		w.Until("the start has failed", func() bool { return !w.IsRunning(w.Name) })
 		return run.Get(t.Context(), nil)

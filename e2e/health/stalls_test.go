@@ -16,13 +16,16 @@ import (
 
 func TestAPartitionThatFallsSilentIsNamedEverywhere(t *testing.T) {
 	t.Parallel()
-	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction} {
+	for _, sequencing := range []tideline.Sequencing{
+		tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+	} {
 		t.Run(string(sequencing), func(t *testing.T) {
 			w := newWard(t, sequencing)
 			release := w.stream.Hold("B", w.timeline.At(2))
 			w.startWorker("./worker")
 			w.Start()
-			w.untilAllSay(protocol.KindStalled, "partition "+metadata.PartitionID("B")+" waits for Spanner's next record")
+			w.untilAllSay(protocol.KindStalled,
+				"partition "+metadata.PartitionID("B")+" waits for Spanner's next record")
 			release()
 			w.untilAllAreHealthy()
 		})
@@ -35,11 +38,15 @@ func TestASinkThatIsDownHasNoRateAndFewLinesInTheLog(t *testing.T) {
 	w.startWorker("./worker")
 	w.Start()
 	w.Until("many writes have failed", func() bool { return w.Sink.Requests() >= 6 })
-	s := w.untilCommand("the outage shows", func(s protocol.Status) bool { return strings.Contains(strings.Join(s.Problems, " "), "503") })
+	s := w.untilCommand("the outage shows", func(s protocol.Status) bool {
+		return strings.Contains(strings.Join(s.Problems, " "), "503")
+	})
 	require.Zero(t, s.Rate)
 	require.EqualValues(t, 1, s.QueuedChanges)
 	require.Equal(t, 1, strings.Count(w.WorkerLogs(), "a write to the sink failed"))
-	w.Until("the gauges stay", func() bool { return w.hasGauge("lag_seconds", "", "") && w.hasGauge("held_keys", "", "0") })
+	w.Until("the gauges stay", func() bool {
+		return w.hasGauge("lag_seconds", "", "") && w.hasGauge("held_keys", "", "0")
+	})
 	w.Sink.SetRule(nil)
 	w.untilAllAreHealthy()
 	require.NotContains(t, w.WorkerLogs(), private)
@@ -74,10 +81,13 @@ func TestWithNoWorkerTheLastOrderShowsAndThenWins(t *testing.T) {
 	for _, signal := range []string{protocol.SignalResume, protocol.SignalResume, protocol.SignalPause} {
 		w.Signal(w.Name, signal)
 	}
-	require.Equal(t, protocol.Paused, w.untilCommand("no worker is left", says(protocol.KindNoWorker, "tideline-worker")).Pending)
+	require.Equal(t, protocol.Paused,
+		w.untilCommand("no worker is left", says(protocol.KindNoWorker, "tideline-worker")).Pending)
 
 	w.startWorker("./worker")
-	w.untilCommand("it is paused", func(s protocol.Status) bool { return s.State == protocol.Paused && s.Pending == "" })
+	w.untilCommand("it is paused", func(s protocol.Status) bool {
+		return s.State == protocol.Paused && s.Pending == ""
+	})
 	w.Until("a pause raises no alarm", func() bool {
 		code, _ := w.get("/health?pipeline=" + w.Name)
 		return code == http.StatusOK && w.hasGauge("running", "", "0")

@@ -44,7 +44,8 @@ func unreleasedDirectory(t *testing.T) string {
 
 func (a *album) history(workflowID, runID string) *historypb.History {
 	history := new(historypb.History)
-	events := a.Client.GetWorkflowHistory(a.T.Context(), workflowID, runID, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
+	events := a.Client.GetWorkflowHistory(a.T.Context(), workflowID,
+		runID, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT)
 	for events.HasNext() {
 		event, err := events.Next()
 		require.NoError(a.T, err)
@@ -91,10 +92,14 @@ func anonymise(path protopath.Values) error {
 	if !ok {
 		return nil
 	}
-	if queue, ok := message.Interface().(*taskqueuepb.TaskQueue); ok && queue.GetKind() == enumspb.TASK_QUEUE_KIND_STICKY {
+	if queue, ok := message.Interface().(*taskqueuepb.TaskQueue); ok &&
+		queue.GetKind() == enumspb.TASK_QUEUE_KIND_STICKY {
 		queue.Name = "sticky"
 	}
-	for _, name := range []protoreflect.Name{"identity", "stack_trace", "worker_version", "binary_checksum", "prev_auto_reset_points", "request_id", "task_id"} {
+	for _, name := range []protoreflect.Name{
+		"identity", "stack_trace", "worker_version", "binary_checksum",
+		"prev_auto_reset_points", "request_id", "task_id",
+	} {
 		if field := message.Descriptor().Fields().ByName(name); field != nil {
 			message.Clear(field)
 		}

@@ -116,10 +116,13 @@ func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
 	tl.Commit(simulator.Now, items.Insert("C", simulator.Row{"id": 3, "n": 1}))
 	a.Start()
 	key := a.UntilStatus("a key is held", func(s protocol.Status) bool { return s.HeldKeys == 1 }).Held[0].WorkflowID
-	a.Until("its workflow has tried", func() bool { return a.IsRunning(key) && mentions(a.T, a.history(key, ""), protocol.ErrorWriteFailed) })
+	a.Until("its workflow has tried", func() bool {
+		return a.IsRunning(key) && mentions(a.T, a.history(key, ""), protocol.ErrorWriteFailed)
+	})
 	a.Stop()
 	a.Until("the children have closed", func() bool {
-		return !a.IsRunning(protocol.ShardWorkflowID(a.Name, 0)) && !a.IsRunning(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard))
+		return !a.IsRunning(protocol.ShardWorkflowID(a.Name, 0)) &&
+			!a.IsRunning(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard))
 	})
 	a.keep("detector-sharded", a.history(a.Name, ""))
 	a.keep("shard-halted", a.history(protocol.ShardWorkflowID(a.Name, 0), ""))

@@ -175,7 +175,9 @@ func (br *browser) until(what string, condition func(text string) bool) {
 func (br *browser) element(selector, text string) (path string) {
 	br.t.Helper()
 	br.until(fmt.Sprintf("the page has %s %q", selector, text), func(string) bool {
-		for _, id := range command[map[string]string](br, http.MethodPost, "/execute/sync", object{"args": []string{selector, text}, "script": `
+		for _, id := range command[map[string]string](br, http.MethodPost,
+			"/execute/sync", object{"args": []string{selector, text},
+				"script": `
 			return [...document.querySelectorAll(arguments[0])]
 				.findLast(e => e.checkVisibility() && !e.disabled && e.innerText.includes(arguments[1])) ?? null;`}) {
 			path = "/element/" + id
@@ -187,7 +189,8 @@ func (br *browser) element(selector, text string) (path string) {
 
 func (br *browser) click(text string) {
 	br.t.Helper()
-	command[struct{}](br, http.MethodPost, br.element("button, [role=menuitem], [role=option], tr", text)+"/click", object{})
+	command[struct{}](br, http.MethodPost,
+		br.element("button, [role=menuitem], [role=option], tr", text)+"/click", object{})
 }
 
 // choose opens a list, and picks one of its options.

@@ -26,7 +26,8 @@ func TestProgramsFromAnArchiveRunAPipeline(t *testing.T) {
 	testbed.LongIf(t, true)
 	t.Parallel()
 	dir := t.TempDir()
-	run(t, checkout(t), ownMake, "make", "dist", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "DIST="+dir, "VERSION=v1.2.3",
+	run(t, checkout(t), ownMake, "make",
+		"dist", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "DIST="+dir, "VERSION=v1.2.3",
 		"DISTENV=") // or every dependency is compiled again
 	name := "tideline_v1.2.3_" + runtime.GOOS + "_" + runtime.GOARCH
 	sum := sha256.Sum256([]byte(read(t, filepath.Join(dir, name+".tar.gz"))))
@@ -41,7 +42,8 @@ func TestProgramsFromAnArchiveRunAPipeline(t *testing.T) {
 func TestProgramsInstalledFromACloneRunAPipeline(t *testing.T) {
 	t.Parallel()
 	clone, prefix := t.TempDir(), filepath.Join(t.TempDir(), "with space")
-	run(t, clone, nil, "git", "clone", "--quiet", "--depth=1", (&url.URL{Scheme: "file", Path: checkout(t)}).String(), ".")
+	run(t, clone, nil, "git", "clone", "--quiet",
+		"--depth=1", (&url.URL{Scheme: "file", Path: checkout(t)}).String(), ".")
 	run(t, clone, ownMake, "make", "install", "PREFIX="+prefix)
 	require.Empty(t, run(t, clone, nil, "git", "status", "--porcelain"), "a build leaves the checkout clean")
 	version := strings.TrimSpace(run(t, clone, nil, "git", "describe", "--tags", "--always"))

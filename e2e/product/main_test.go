@@ -22,7 +22,8 @@ func TestMain(m *testing.M) {
 	testbed.Main(m, testbed.Options{Temporal: devstack.TemporalOptions{UI: true}})
 }
 
-var orders = simulator.NewTable("Orders", simulator.Key("Id", simulator.Int64), simulator.Col("Status", simulator.String))
+var orders = simulator.NewTable("Orders", simulator.Key("Id", simulator.Int64),
+	simulator.Col("Status", simulator.String))
 
 // shopTimeline has six records of one change each, in four partitions: P
 // splits into A and B, which merge into C. Order 1 changes three times.
@@ -44,7 +45,9 @@ func shopTimeline() *simulator.Timeline {
 // is delivered but the three changes of order 1.
 func holdFirstOrder(b *testbed.Bed) protocol.Status {
 	b.T.Helper()
-	b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return c.Key.String() == `{"Id":"1"}` })
+	b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+		return c.Key.String() == `{"Id":"1"}`
+	})
 	b.Start()
 	return b.UntilStatus("only order 1 waits", func(s protocol.Status) bool {
 		return s.HeldKeys == 1 && s.QueuedChanges == 3 && s.Changes == 6 && len(b.Sink.Changes()) == 3

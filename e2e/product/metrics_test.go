@@ -57,15 +57,20 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 		b.Until("the gauges show the skip, and the next change held", func() bool {
 			_, body := get(addr, "/metrics")
 			s = scrape(body)
-			return of("dead_letters") == 1 && of("held_keys") == 1 && of("heartbeats_total") > 0 && of("active_partitions") == 1
+			return of("dead_letters") == 1 && of("held_keys") == 1 &&
+				of("heartbeats_total") > 0 && of("active_partitions") == 1
 		})
 
 		// A shard takes all but the root partition without the detector.
-		claimed := map[tideline.Sequencing]float64{tideline.SequencingWorkflow: 4, tideline.SequencingExpress: 1}[b.Settings.Sequencing]
+		claimed := map[tideline.Sequencing]float64{
+			tideline.SequencingWorkflow: 4,
+			tideline.SequencingExpress:  1,
+		}[b.Settings.Sequencing]
 		for name, want := range map[string]float64{
 			"records_total": 6, "changes_delivered_total": 3, "queued_changes": 2, "problems": 0,
 			"partition_splits_total": 2, "partition_merges_total": 1,
-			"partition_created_to_scheduled_seconds_count": claimed, "partition_scheduled_to_running_seconds_count": claimed,
+			"partition_created_to_scheduled_seconds_count": claimed,
+			"partition_scheduled_to_running_seconds_count": claimed,
 		} {
 			assert.Equal(t, want, of(name), name)
 		}
@@ -81,7 +86,8 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 			"partition_created_to_scheduled_seconds_sum": {1e-6, longest},
 			"partition_scheduled_to_running_seconds_sum": {1e-6, longest},
 		} {
-			assert.True(t, bounds[0] <= of(name) && of(name) <= bounds[1], "%s is %v, outside %v", name, of(name), bounds)
+			assert.True(t, bounds[0] <= of(name) && of(name) <= bounds[1], "%s is %v, outside %v",
+				name, of(name), bounds)
 		}
 		assert.GreaterOrEqual(t, s.value(`tideline_sink_errors_total{class="badChange",pipeline="`+b.Name+`"}`), 2.0)
 		assert.Zero(t, s.value(`tideline_sink_errors_total{class="transient",pipeline="`+b.Name+`"}`))
@@ -93,8 +99,10 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 		names := append(s.names(), "tideline_problem_age_seconds", "tideline_catch_up_seconds")
 		assert.Subset(t, names, alerted, "the alert rules use only metrics that exist")
 		manual := read(t, filepath.Join(root, "docs", "metrics.md"))
-		assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")), matches("`(tideline_\\w+)`", manual), "the manual lists Tideline's metrics")
-		assert.Subset(t, s.names(), matches("`((?:temporal|go|process)_\\w+)`", manual), "the manual's other metrics exist")
+		assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")),
+			matches("`(tideline_\\w+)`", manual), "the manual lists Tideline's metrics")
+		assert.Subset(t, s.names(), matches("`((?:temporal|go|process)_\\w+)`", manual),
+			"the manual's other metrics exist")
 		assert.Contains(t, s.names(), "temporal_request_total")
 	})
 }
@@ -108,8 +116,10 @@ func TestAlertRulesPassTheirTests(t *testing.T) {
 	run(t, dir, nil, "promtool", "test", "rules", "alerts_test.yaml")
 
 	rules := matches(`alert: (\w+)`, read(t, filepath.Join(dir, "alerts.yaml")))
-	require.Equal(t, rules, matches(`alertname: (\w+)`, read(t, filepath.Join(dir, "alerts_test.yaml"))), "each rule has a test")
-	require.Equal(t, rules, matches("`(Tideline\\w+)`", read(t, filepath.Join(dir, "..", "docs", "metrics.md"))), "each rule is in the manual")
+	require.Equal(t, rules, matches(`alertname: (\w+)`, read(t, filepath.Join(dir, "alerts_test.yaml"))),
+		"each rule has a test")
+	require.Equal(t, rules, matches("`(Tideline\\w+)`", read(t, filepath.Join(dir, "..", "docs", "metrics.md"))),
+		"each rule is in the manual")
 }
 
 func TestWorkerIsReadyOnlyWhileTemporalAnswers(t *testing.T) {

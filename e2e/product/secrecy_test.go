@@ -49,7 +49,8 @@ func (e evidence) find(texts ...string) (places []string) {
 		forms := []string{text, strings.ToLower(text), hex.EncodeToString([]byte(text))}
 		for offset := range 3 { // base64 depends on where in a group of three the text begins
 			whole := text[offset : offset+(len(text)-offset)/3*3]
-			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(whole)), base64.URLEncoding.EncodeToString([]byte(whole)))
+			forms = append(forms, base64.StdEncoding.EncodeToString([]byte(whole)),
+				base64.URLEncoding.EncodeToString([]byte(whole)))
 		}
 		for place, content := range e {
 			if slices.ContainsFunc(forms, func(form string) bool { return bytes.Contains(content, []byte(form)) }) {
@@ -80,7 +81,8 @@ func (e evidence) addWorkflows(b *testbed.Bed) {
 		description, err := b.Client.DescribeWorkflow(ctx, id, runID)
 		require.NoError(t, err)
 		e.addMessage(t, "description of "+kind, description.RawResponse)
-		for history := b.Client.GetWorkflowHistory(ctx, id, runID, false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
+		for history := b.Client.GetWorkflowHistory(ctx, id, runID, false,
+			enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); history.HasNext(); {
 			event, err := history.Next()
 			require.NoError(t, err)
 			e.addMessage(t, "history of "+kind, event)
@@ -133,7 +135,10 @@ func guardWebhook(b *testbed.Bed) (env []string) {
 	}))
 	b.T.Cleanup(front.Close)
 	b.Settings.Sink = tideline.SinkConfig{
-		Type: "webhook", URL: front.URL, SigningSecret: "key", SecretHeaders: map[string]string{"Authorization": "token"},
+		Type:          "webhook",
+		URL:           front.URL,
+		SigningSecret: "key",
+		SecretHeaders: map[string]string{"Authorization": "token"},
 	}
 	return []string{"TIDELINE_SECRET_KEY=" + key, "TIDELINE_SECRET_TOKEN=" + plantedToken}
 }
@@ -151,7 +156,9 @@ func TestRowDataAndSecretsStayOutOfTemporalLogsAndMetrics(t *testing.T) {
 		write("-ann", "-good")
 		write("-bob", "-bad")
 		b.Settings.Source.Snapshot, b.Settings.Source.Start = true, tideline.Moment{}
-		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return bytes.Contains(c.New, []byte("-bad")) })
+		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+			return bytes.Contains(c.New, []byte("-bad"))
+		})
 		_, addr := startMeteredWorker(b, append(guardWebhook(b), "TIDELINE_LOG_LEVEL=debug")...)
 		b.Start()
 
@@ -171,7 +178,9 @@ func TestRowDataAndSecretsStayOutOfTemporalLogsAndMetrics(t *testing.T) {
 		for _, key := range status.Held {
 			b.Signal(key.WorkflowID, protocol.SignalSkip)
 		}
-		b.UntilStatus("the rest is delivered", func(s protocol.Status) bool { return s.DeadLetters == 2 && len(b.Sink.Changes()) == 3 })
+		b.UntilStatus("the rest is delivered", func(s protocol.Status) bool {
+			return s.DeadLetters == 2 && len(b.Sink.Changes()) == 3
+		})
 		_, metrics := get(addr, "/metrics")
 		seen.add("metrics", []byte(metrics))
 		b.Stop()
@@ -190,7 +199,8 @@ func requireScanSees(b *testbed.Bed, seen evidence) {
 	require.Equal(t, []string{"log"}, seen.find("level=DEBUG"))
 	require.Equal(t, []string{"metrics"}, seen.find("tideline_sink_errors_total"))
 	require.Equal(t, []string{"queries of DetectPartitions"}, seen.find("2 keys held"), "current details")
-	require.Subset(t, seen.find(`"class":"badChange"`), []string{"history of SequenceKey", "queries of SequenceKey"}, "payloads")
+	require.Subset(t, seen.find(`"class":"badChange"`),
+		[]string{"history of SequenceKey", "queries of SequenceKey"}, "payloads")
 	if b.Settings.Sequencing == tideline.SequencingWorkflow {
 		require.Contains(t, seen.find("Stream partition "), "history of ReadPartition", "summaries")
 	}

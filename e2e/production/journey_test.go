@@ -47,7 +47,9 @@ func TestEveryChangeArrivesInOrderAndMaskedThroughAHeldTableAMaskAndALaterEnd(t 
 			testbed.LongIf(t, sequencing == tideline.SequencingWorkflow)
 			t.Parallel()
 			j := newJourney(t, sequencing)
-			j.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return c.Table == "customers" })
+			j.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+				return c.Table == "customers"
+			})
 			j.travel(func() {}, func() {
 				j.UntilStatus("the table is still held", isTableHeld)
 				j.Sink.SetRule(nil)
@@ -64,7 +66,8 @@ func newJourney(t *testing.T, sequencing tideline.Sequencing) *journey {
 	// The first round has enough customers to hold their table.
 	const partitions, manyRows, fewRows = 12, 100, 12
 	columns := []simulator.Column{
-		simulator.Key("id", simulator.Int64), simulator.Col("n", simulator.Int64), simulator.Col("token", simulator.String),
+		simulator.Key("id", simulator.Int64), simulator.Col("n", simulator.Int64),
+		simulator.Col("token", simulator.String),
 	}
 	customers := simulator.NewTable("customers", columns...)
 	orders := simulator.NewTable("orders", columns...)
@@ -84,7 +87,8 @@ func newJourney(t *testing.T, sequencing tideline.Sequencing) *journey {
 			}
 			// A plain token looks like a hash.
 			token := fmt.Sprintf("%x", sha256.Sum256([]byte(row+strconv.Itoa(n))))
-			j.timeline.Commit(j.timeline.At(second), write(tokens[id%partitions], simulator.Row{"id": id, "n": n, "token": token}))
+			j.timeline.Commit(j.timeline.At(second),
+				write(tokens[id%partitions], simulator.Row{"id": id, "n": n, "token": token}))
 			if table == customers {
 				mac := hmac.New(sha256.New, []byte(maskKey))
 				mac.Write([]byte(token))

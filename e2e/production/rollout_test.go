@@ -47,7 +47,9 @@ func TestNoNewWorkerIsReadyWhileTheOneUpgradeOfTheTablesLasts(t *testing.T) {
 	require.NoError(t, err)
 	old := b.StartProgram(path)
 	b.Start()
-	b.UntilStatus("the first change is through", func(s protocol.Status) bool { return s.Changes == 1 && s.QueuedChanges == 0 })
+	b.UntilStatus("the first change is through", func(s protocol.Status) bool {
+		return s.Changes == 1 && s.QueuedChanges == 0
+	})
 
 	front := b.ThroughFrontEnd()
 	finishUpgrade := front.HoldOperations()
@@ -63,7 +65,9 @@ func TestNoNewWorkerIsReadyWhileTheOneUpgradeOfTheTablesLasts(t *testing.T) {
 		output, _ := b.Tideline("status", b.Name) // healthy or not
 		return strings.Contains(string(output), "only workers of the earlier version")
 	})
-	b.Until("both workers have asked for it", func() bool { return len(front.Requests("UpdateDatabaseDdl")) >= len(probes) })
+	b.Until("both workers have asked for it", func() bool {
+		return len(front.Requests("UpdateDatabaseDdl")) >= len(probes)
+	})
 	require.Len(t, front.Operations(b.Metadata), 1)
 
 	finishUpgrade()
@@ -83,7 +87,8 @@ func TestNoNewWorkerIsReadyWhileTheOneUpgradeOfTheTablesLasts(t *testing.T) {
 func TestOneOfThreeWorkersAtATimeListsTheSourcesOperations(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
-	items := simulator.NewTable("items", simulator.Key("id", simulator.Int64), simulator.Col("secret", simulator.String))
+	items := simulator.NewTable("items", simulator.Key("id", simulator.Int64),
+		simulator.Col("secret", simulator.String))
 	b.Simulate(simulator.New(simulator.Config{Tables: []*simulator.Table{items}}, "A", "B", "C", "D", "E", "F"))
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"items": {"secret": tideline.MaskRedact}}
 	front := b.ThroughFrontEnd()

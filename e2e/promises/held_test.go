@@ -35,7 +35,9 @@ func TestHeldKeyBlocksOnlyItselfThroughSplitMergeAndRestart(t *testing.T) {
 		b.Start()
 
 		untilDelivered(b, 101)
-		status := b.UntilStatus("only the key is left", func(s protocol.Status) bool { return s.QueuedKeys == 1 && s.QueuedChanges == 3 })
+		status := b.UntilStatus("only the key is left", func(s protocol.Status) bool {
+			return s.QueuedKeys == 1 && s.QueuedChanges == 3
+		})
 		require.Equal(t, tl.At(2).UTC(), status.Watermark, "the watermark waits for the held change")
 		require.Contains(t, status.Held[0].Hint, "422")
 		keys, err := b.Store().Keys(t.Context(), b.Name)
@@ -88,7 +90,8 @@ func TestKeyThatKeepsFailingWhileOthersSucceedIsHeldWhateverTheClass(t *testing.
 		status := untilHeld(b, 3)
 		b.Sink.SetRule(nil)
 		for _, key := range status.Held {
-			_ = b.Client.SignalWorkflow(t.Context(), key.WorkflowID, "", protocol.SignalRetry, nil) // it may have closed
+			// it may have closed
+			_ = b.Client.SignalWorkflow(t.Context(), key.WorkflowID, "", protocol.SignalRetry, nil)
 		}
 
 		require.Zero(t, b.Complete().DeadLetters)
@@ -123,12 +126,16 @@ func TestOutagePausesReadingAndPilesUpNoWorkflows(t *testing.T) {
 
 func TestLimitsPauseReadingAndDropNothing(t *testing.T) {
 	t.Parallel()
-	for name, limits := range map[string]tideline.Limits{"limits.heldKeys": {HeldKeys: 2}, "limits.queuedBytes": {QueuedBytes: 1 << 20}} {
+	for name, limits := range map[string]tideline.Limits{
+		"limits.heldKeys":    {HeldKeys: 2},
+		"limits.queuedBytes": {QueuedBytes: 1 << 20},
+	} {
 		t.Run(name, func(t *testing.T) {
 			testbed.InBothSettings(t, func(t *testing.T, b *bed) {
 				tl := timeline("P")
 				large := strings.Repeat("x", 600<<10)
-				tl.Commit(tl.At(1), items.Insert("P", row{"id": 1, "n": 1, "note": large}, row{"id": 2, "n": 1, "note": large}))
+				tl.Commit(tl.At(1),
+					items.Insert("P", row{"id": 1, "n": 1, "note": large}, row{"id": 2, "n": 1, "note": large}))
 				b.Simulate(tl)
 				b.Settings.Limits = limits
 				b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return idOf(c) <= 2 })
@@ -143,7 +150,8 @@ func TestLimitsPauseReadingAndDropNothing(t *testing.T) {
 
 				b.Sink.SetRule(nil)
 				for _, key := range held {
-					_ = b.Client.SignalWorkflow(t.Context(), key.WorkflowID, "", protocol.SignalRetry, nil) // it may have closed
+					// it may have closed
+					_ = b.Client.SignalWorkflow(t.Context(), key.WorkflowID, "", protocol.SignalRetry, nil)
 				}
 				b.UntilWatermarkPasses(last)
 				b.RequireDeliveredOnce(tl)
@@ -189,7 +197,9 @@ func TestHotKeyComesBackFromItsWorkflowWhileStillHot(t *testing.T) {
 	b.StartWorker()
 	b.Start()
 	stopLoad := load(tl, "P", 1)
-	status := b.UntilStatus("the queue grows", func(s protocol.Status) bool { return s.HeldKeys == 1 && s.QueuedChanges > 100 })
+	status := b.UntilStatus("the queue grows", func(s protocol.Status) bool {
+		return s.HeldKeys == 1 && s.QueuedChanges > 100
+	})
 
 	b.Sink.SetRule(nil)
 	b.Until("the key's workflow closes", func() bool { return !b.IsRunning(status.Held[0].WorkflowID) })

@@ -37,7 +37,8 @@ func TestNothingIsLostWhenAQueryEndsBeforeItsPartition(t *testing.T) {
 		tl.Commit(tl.At(9), set("silent", 6, 1))
 		stream := b.Simulate(tl)
 		stream.Inject(
-			simulator.Fault{Kind: simulator.CloseOK, Partition: simulator.Root, Skip: 1}, // the first is the start's probe
+			// the first is the start's probe
+			simulator.Fault{Kind: simulator.CloseOK, Partition: simulator.Root, Skip: 1},
 			simulator.Fault{Kind: simulator.CloseOK, Partition: "window", After: 1},
 			simulator.Fault{Kind: simulator.CloseOK, Partition: "split", After: 1},
 			simulator.Fault{Kind: simulator.CloseOK, Partition: "ok", After: 2},
@@ -81,7 +82,8 @@ func TestPipelineCompletesAtItsEndAndGoesOnToALaterOne(t *testing.T) {
 		require.Len(t, b.Sink.Changes(), 4)
 		require.Equal(t, []int{1}, delivered(b, 2), "the end is inclusive")
 		require.Empty(t, stream.Queries("late"))
-		require.Equal(t, protocol.Summary{Pipeline: b.Name, Watermark: tl.At(100).Add(1).UTC(), Partitions: 4, Changes: 4}, summary)
+		require.Equal(t,
+			protocol.Summary{Pipeline: b.Name, Watermark: tl.At(100).Add(1).UTC(), Partitions: 4, Changes: 4}, summary)
 
 		b.EndAt(tl.Last())
 		b.Start()
@@ -149,7 +151,8 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 		}})
 		require.NoError(t, err)
 		require.NoError(t, store.MarkScheduled(ctx, pipeline.Term, c))
-		require.NoError(t, store.Claim(ctx, pipeline.Term, untilPartition(b, "C", "exists", func(metadata.Partition) bool { return true }).CreatedAt))
+		require.NoError(t, store.Claim(ctx, pipeline.Term,
+			untilPartition(b, "C", "exists", func(metadata.Partition) bool { return true }).CreatedAt))
 
 		b.Start()
 		b.Complete()
@@ -299,7 +302,8 @@ func TestSupersededDetectorStopsAndSaysSo(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 	_, err = db.Apply(t.Context(), []*spanner.Mutation{
-		spanner.Update("TidelinePipelines", []string{"Pipeline", "Epoch", "Owner"}, []any{b.Name, 2, "a run in another cluster"}),
+		spanner.Update("TidelinePipelines", []string{"Pipeline", "Epoch", "Owner"},
+			[]any{b.Name, 2, "a run in another cluster"}),
 	})
 	require.NoError(t, err)
 

@@ -121,19 +121,25 @@ func partitionWorkflow(b *bed, token string) string {
 
 func untilHeld(b *bed, keys int) protocol.Status {
 	b.T.Helper()
-	return b.UntilStatus(strconv.Itoa(keys)+" keys are held", func(s protocol.Status) bool { return s.HeldKeys == keys })
+	return b.UntilStatus(strconv.Itoa(keys)+" keys are held", func(s protocol.Status) bool {
+		return s.HeldKeys == keys
+	})
 }
 
 func untilProblem(b *bed, text string) protocol.Status {
 	b.T.Helper()
-	return b.UntilStatus("status says "+text, func(s protocol.Status) bool { return strings.Contains(strings.Join(s.Problems, "\n"), text) })
+	return b.UntilStatus("status says "+text, func(s protocol.Status) bool {
+		return strings.Contains(strings.Join(s.Problems, "\n"), text)
+	})
 }
 
 // afterRounds waits for the detector to have looked at the pipeline twice more.
 func afterRounds(b *bed) protocol.Status {
 	b.T.Helper()
 	now := time.Now()
-	return b.UntilStatus("two more rounds", func(s protocol.Status) bool { return s.At.After(now.Add(2 * time.Second)) })
+	return b.UntilStatus("two more rounds", func(s protocol.Status) bool {
+		return s.At.After(now.Add(2 * time.Second))
+	})
 }
 
 // quickFailover has a killed worker's work taken over soon.

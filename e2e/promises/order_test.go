@@ -27,7 +27,15 @@ func TestOrderHoldsOnEveryKindOfStreamThroughCutsAndChunks(t *testing.T) {
 				workload.Keys, workload.TableCount = 12, 1
 				tl, err := simulator.Generate(workload)
 				require.NoError(t, err)
-				b.Simulate(tl).SetChaos(simulator.Chaos{Seed: 1, Cut: 0.2, CloseOK: 0.2, CloseCancelled: 0.1, CloseOKWhenBounded: true, Slow: 0.3, Chunk: 0.3})
+				b.Simulate(tl).SetChaos(simulator.Chaos{
+					Seed:               1,
+					Cut:                0.2,
+					CloseOK:            0.2,
+					CloseCancelled:     0.1,
+					CloseOKWhenBounded: true,
+					Slow:               0.3,
+					Chunk:              0.3,
+				})
 				b.EndAt(tl.Last())
 
 				summary := b.Run()
@@ -129,7 +137,8 @@ func TestOrderHoldsWhenRestartedInTheOtherSettingWithAQueue(t *testing.T) {
 		b.Stop()
 
 		b.Settings.Sequencing = map[tideline.Sequencing]tideline.Sequencing{
-			tideline.SequencingWorkflow: tideline.SequencingExpress, tideline.SequencingExpress: tideline.SequencingWorkflow,
+			tideline.SequencingWorkflow: tideline.SequencingExpress,
+			tideline.SequencingExpress:  tideline.SequencingWorkflow,
 		}[b.Settings.Sequencing]
 		b.EndAt(tl.Commit(simulator.Now, set("A", 1, 3), set("A", 2, 2)))
 		b.Start()

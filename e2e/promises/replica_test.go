@@ -31,7 +31,11 @@ func TestTableSinkDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {
 		tl.Commit(tl.At(1), set("P", 1, 1))
 		b.Simulate(tl)
 		quickFailover(b)
-		b.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: relay.rewrite(postgres.URL), Timeout: tideline.Duration(testbed.Patience)}
+		b.Settings.Sink = tideline.SinkConfig{
+			Type:    "postgres",
+			URL:     relay.rewrite(postgres.URL),
+			Timeout: tideline.Duration(testbed.Patience),
+		}
 		first := b.StartWorker()
 		b.Start()
 		b.UntilWatermarkPasses(tl.At(1))

@@ -42,7 +42,9 @@ func goOnToALaterEnd(b *bed) {
 	goOn := stream.Hold(simulator.AnyPartition, tl.At(50))
 	untilQueried := func(times int) {
 		b.Until("every partition is being read", func() bool {
-			return !slices.ContainsFunc(partitions, func(token string) bool { return len(stream.Queries(token)) < times })
+			return !slices.ContainsFunc(partitions, func(token string) bool {
+				return len(stream.Queries(token)) < times
+			})
 		})
 	}
 	for range 3 {

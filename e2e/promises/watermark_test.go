@@ -95,7 +95,13 @@ func TestWhateverStopsProgressShowsInStatusUntilItIsMended(t *testing.T) {
 			})
 		}
 		cutWith := func(code codes.Code, message string) {
-			stream.Inject(simulator.Fault{Kind: simulator.Cut, Partition: "P", Code: code, Message: message, Times: 1000})
+			stream.Inject(simulator.Fault{
+				Kind:      simulator.Cut,
+				Partition: "P",
+				Code:      code,
+				Message:   message,
+				Times:     1000,
+			})
 			stream.Interrupt("P", simulator.Cut)
 		}
 
@@ -110,7 +116,8 @@ func TestWhateverStopsProgressShowsInStatusUntilItIsMended(t *testing.T) {
 		})
 		cutWith(codes.Unavailable, "")
 		shows("keep ending without progress", stream.Heal)
-		shows("check the metadata database", b.Simulator.Fail(simulator.Outage{Database: b.Metadata, Code: codes.PermissionDenied}))
+		shows("check the metadata database",
+			b.Simulator.Fail(simulator.Outage{Database: b.Metadata, Code: codes.PermissionDenied}))
 
 		b.RequireDelivered(tl)
 	})

@@ -51,14 +51,17 @@ func TestABackfillSurvivesAKillAndLosesToNoLaterChange(t *testing.T) {
 			lock := s.inReplica("BEGIN; LOCK TABLE items")
 			require.Contains(t, s.must("backfill", s.Name, "ITEMS", "--detach"), "items is being copied")
 			began := s.untilSurvey("a chunk is being copied", func(survey *metadata.Survey) bool {
-				tasks := slices.DeleteFunc(survey.Partitions, func(p metadata.PartitionStatus) bool { return !survey.Pipeline.IsBackfill(p) })
+				tasks := slices.DeleteFunc(survey.Partitions, func(p metadata.PartitionStatus) bool {
+					return !survey.Pipeline.IsBackfill(p)
+				})
 				return len(tasks) > 1
 			}).Notes.Backfills["items"]
 			worker.Kill()
 			require.NoError(t, lock.Close(t.Context()))
 
 			// These race with the copy's older rows, and the first two hold no name.
-			s.apply(restock("items", 50, 1), restock("items", 51, 1), put("items", 52, "newer", 0), spanner.Delete("items", spanner.Key{53}))
+			s.apply(restock("items", 50, 1), restock("items", 51, 1),
+				put("items", 52, "newer", 0), spanner.Delete("items", spanner.Key{53}))
 			stop := s.load()
 			s.StartWorker()
 			var result struct {
@@ -91,7 +94,8 @@ func TestARowThatALaterChangeHasOvertakenIsCopiedAgain(t *testing.T) {
 	s.untilStreaming()
 	s.inReplica("UPDATE items SET name = 'stale'")
 	before := s.apply(restock("items", 9, 1))
-	s.UntilWatermarkPasses(s.apply(restock("items", 1, 1), put("items", 2, "newer", 0), spanner.Delete("items", spanner.Key{3})))
+	s.UntilWatermarkPasses(
+		s.apply(restock("items", 1, 1), put("items", 2, "newer", 0), spanner.Delete("items", spanner.Key{3})))
 
 	// This is where a long backfill stands when its last chunk's turn comes.
 	p, err := s.Store().Pipeline(t.Context(), s.Name)
@@ -117,14 +121,18 @@ func TestABackfillEndsTheNeedThatStatusShows(t *testing.T) {
 	s.Settings.Source.Where = map[string]string{"items": "row.id < 10"}
 	require.Contains(t, s.must("apply", s.File()), "table items needs a backfill")
 	needs := func(status protocol.Status) bool {
-		return slices.ContainsFunc(status.Problems, func(problem string) bool { return strings.Contains(problem, "tideline backfill") })
+		return slices.ContainsFunc(status.Problems, func(problem string) bool {
+			return strings.Contains(problem, "tideline backfill")
+		})
 	}
 	s.UntilStatus("a backfill is needed", needs)
 	_, err := s.Tideline("backfill", s.Name, "items", "otters")
 	require.ErrorContains(t, err, `did you mean "others"`)
 
 	require.Contains(t, s.must("backfill", s.Name, "items"), "Copied items: 20 rows.")
-	s.untilSurvey("the need is forgotten", func(survey *metadata.Survey) bool { return len(survey.Notes.Findings)+len(survey.Notes.Backfills) == 0 })
+	s.untilSurvey("the need is forgotten", func(survey *metadata.Survey) bool {
+		return len(survey.Notes.Findings)+len(survey.Notes.Backfills) == 0
+	})
 	names, err := replica.names()
 	require.NoError(t, err)
 	require.Len(t, names, 10)

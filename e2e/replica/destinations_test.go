@@ -24,11 +24,13 @@ func shapedShop(t *testing.T, dialect spannerdb.Dialect, config tideline.SinkCon
 	s.Settings.Source.Where = map[string]string{"items": "row.id != 0 && row.stock < 100"}
 	s.Settings.Source.Mask = map[string]map[string]tideline.Mask{"items": {"name": tideline.MaskRedact}}
 	set := map[spannerdb.Dialect]string{googleSQL: "SET OPTIONS", postgreSQL: "SET"}[dialect]
-	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, "ALTER CHANGE STREAM changes "+set+" (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')"))
+	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source,
+		"ALTER CHANGE STREAM changes "+set+" (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')"))
 	s.StartWorker(env...)
 	s.Start()
 	s.untilStreaming()
-	s.UntilWatermarkPasses(s.apply(spanner.Delete("items", spanner.Key{1}), put("items", 2, "item", 5), put("items", 3, "item", 100), put("items", 7, "item", 7)))
+	s.UntilWatermarkPasses(s.apply(spanner.Delete("items", spanner.Key{1}),
+		put("items", 2, "item", 5), put("items", 3, "item", 100), put("items", 7, "item", 7)))
 	return s
 }
 
@@ -39,7 +41,13 @@ func TestAShapedSnapshotAndItsChangesReachKafkaAsDebeziumWould(t *testing.T) {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "old.items"))
 	require.NoError(t, err)
 	defer cluster.Close()
-	shapedShop(t, postgreSQL, tideline.SinkConfig{Type: "kafka", Brokers: cluster.ListenAddrs(), Format: "debezium", Connector: "old", Omit: []string{"valueSchema"}})
+	shapedShop(t, postgreSQL, tideline.SinkConfig{
+		Type:      "kafka",
+		Brokers:   cluster.ListenAddrs(),
+		Format:    "debezium",
+		Connector: "old",
+		Omit:      []string{"valueSchema"},
+	})
 
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeTopics("old.items"))
 	require.NoError(t, err)
@@ -75,9 +83,15 @@ func TestDebeziumsRecordsHaveTheCaptureTypeOfTheirOwnCommit(t *testing.T) {
 	require.NoError(t, err)
 	defer cluster.Close()
 	s := newShop(t, googleSQL, tideline.SequencingWorkflow, 1, "items")
-	s.Settings.Sink = tideline.SinkConfig{Type: "kafka", Brokers: cluster.ListenAddrs(), Format: "debezium", Connector: "old"}
+	s.Settings.Sink = tideline.SinkConfig{
+		Type:      "kafka",
+		Brokers:   cluster.ListenAddrs(),
+		Format:    "debezium",
+		Connector: "old",
+	}
 	start := s.apply(put("items", 1, "before", 1))
-	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, "ALTER CHANGE STREAM changes SET OPTIONS (value_capture_type = 'NEW_ROW')"))
+	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source,
+		"ALTER CHANGE STREAM changes SET OPTIONS (value_capture_type = 'NEW_ROW')"))
 	s.EndAt(s.apply(put("items", 1, "after", 2)))
 	s.Settings.Source.Start, s.Settings.Source.Snapshot = tideline.Moment{Time: start}, false
 	s.Run()
@@ -125,7 +139,8 @@ func TestBigQueryRefusesAStreamWithoutWholeRowsAndItsDDLMendsThat(t *testing.T) 
 	s.Start()
 	_, err = s.Result()
 	require.ErrorContains(t, err, "captures OLD_AND_NEW_VALUES")
-	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, regexp.MustCompile(`ALTER CHANGE STREAM .*?\)`).FindString(err.Error())))
+	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source,
+		regexp.MustCompile(`ALTER CHANGE STREAM .*?\)`).FindString(err.Error())))
 	s.Start()
 	s.Until("the row arrives", func() bool { return dataset.Count() == 1 })
 }

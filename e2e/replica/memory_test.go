@@ -34,7 +34,8 @@ func snapshotPeak(b *testing.B, rows int) float64 {
 	emulator, err := devstack.StartSpanner(ctx, devstack.SpannerOptions{})
 	require.NoError(b, err)
 	defer emulator.Stop()
-	source, err := emulator.CreateDatabase(ctx, "shop", googleSQL, "CREATE TABLE items (id INT64, name STRING(MAX), stock INT64) PRIMARY KEY (id)")
+	source, err := emulator.CreateDatabase(ctx, "shop", googleSQL,
+		"CREATE TABLE items (id INT64, name STRING(MAX), stock INT64) PRIMARY KEY (id)")
 	require.NoError(b, err)
 	db, err := emulator.Client(ctx, source)
 	require.NoError(b, err)
@@ -50,14 +51,24 @@ func snapshotPeak(b *testing.B, rows int) float64 {
 	defer temporal.Close()
 	path, err := testbed.Binary(ctx, "./worker")
 	require.NoError(b, err)
-	worker, err := devstack.Start(devstack.Command{Path: path, Dir: b.TempDir(), Env: slices.Concat(emulator.Env(), server.Env())})
+	worker, err := devstack.Start(devstack.Command{
+		Path: path,
+		Dir:  b.TempDir(),
+		Env:  slices.Concat(emulator.Env(), server.Env()),
+	})
 	require.NoError(b, err)
 	defer worker.Kill()
 
-	run, err := temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: "copy", TaskQueue: protocol.DefaultTaskQueue}, protocol.DetectPartitions,
+	run, err := temporal.ExecuteWorkflow(ctx,
+		client.StartWorkflowOptions{ID: "copy", TaskQueue: protocol.DefaultTaskQueue}, protocol.DetectPartitions,
 		tideline.Pipeline{
-			Source: tideline.Source{Database: source, Stream: "changes", Snapshot: true, End: tideline.Moment{Relative: true}},
-			Sink:   tideline.SinkConfig{Type: "jsonl", Path: "rows.jsonl"},
+			Source: tideline.Source{
+				Database: source,
+				Stream:   "changes",
+				Snapshot: true,
+				End:      tideline.Moment{Relative: true},
+			},
+			Sink: tideline.SinkConfig{Type: "jsonl", Path: "rows.jsonl"},
 		})
 	require.NoError(b, err)
 	var summary protocol.Summary

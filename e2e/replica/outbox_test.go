@@ -34,7 +34,12 @@ func TestTheOutboxExampleRunsOneWorkflowEvenAfterARewind(t *testing.T) {
 	path, err := testbed.Binary(t.Context(), "./examples/outbox")
 	require.NoError(t, err)
 	log := filepath.Join(s.Dir, "outbox.log")
-	program, err := devstack.Start(devstack.Command{Path: path, Args: []string{"-database", s.Source}, Env: s.Env(), LogFile: log})
+	program, err := devstack.Start(devstack.Command{
+		Path:    path,
+		Args:    []string{"-database", s.Source},
+		Env:     s.Env(),
+		LogFile: log,
+	})
 	require.NoError(t, err)
 	defer program.Kill()
 	s.Until("the order is placed", func() bool { return strings.Contains(read(log), "placed order") })
@@ -45,7 +50,8 @@ func TestTheOutboxExampleRunsOneWorkflowEvenAfterARewind(t *testing.T) {
 	s.Run()
 	receipt := "sent the receipt for order " + order + " to customer@example.com"
 	runs := func(status string) int64 {
-		count, err := s.Client.CountWorkflow(t.Context(), &workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'SendReceipt'" + status})
+		count, err := s.Client.CountWorkflow(t.Context(),
+			&workflowservice.CountWorkflowExecutionsRequest{Query: "WorkflowType = 'SendReceipt'" + status})
 		require.NoError(t, err)
 		return count.GetCount()
 	}
@@ -57,7 +63,8 @@ func TestTheOutboxExampleRunsOneWorkflowEvenAfterARewind(t *testing.T) {
 	s.Start()
 	s.Complete()
 	// The list of workflows lags, but a workflow's own record does not.
-	listed, err := s.Client.ListWorkflow(t.Context(), &workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowType = 'SendReceipt'"})
+	listed, err := s.Client.ListWorkflow(t.Context(),
+		&workflowservice.ListWorkflowExecutionsRequest{Query: "WorkflowType = 'SendReceipt'"})
 	require.NoError(t, err)
 	first := listed.GetExecutions()[len(listed.GetExecutions())-1].GetExecution()
 	latest, err := s.Client.DescribeWorkflow(t.Context(), first.GetWorkflowId(), "")

@@ -44,7 +44,8 @@ type ageing struct {
 // age starts a worker and the pipeline, and calls meanwhile between the
 // snapshot's timestamp and its expiry.
 func (s *shop) age(expiries int, meanwhile func()) {
-	upstream, err := grpc.NewClient("passthrough:///"+s.Spanner.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	upstream, err := grpc.NewClient("passthrough:///"+s.Spanner.Addr,
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(s.T, err)
 	a := &ageing{
 		database: s.Source, upstream: upstream, expiries: expiries, sessions: make(map[string]time.Time),
@@ -141,7 +142,8 @@ func (a *ageing) check(session string, options *spannerpb.TransactionOptions, ch
 		return nil
 	}
 	// As the emulator and the service word it.
-	return status.Errorf(codes.FailedPrecondition, "Read-only transaction timestamp %s has exceeded the maximum timestamp staleness", at)
+	return status.Errorf(codes.FailedPrecondition,
+		"Read-only transaction timestamp %s has exceeded the maximum timestamp staleness", at)
 }
 
 func TestATableSinkGoesOnWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
@@ -175,7 +177,9 @@ func TestAnEventSinkStopsAndNamesTheSettingWhenItsSnapshotOutlivesVersionRetenti
 	s.age(1, func() { s.apply(restock("items", 1, 1)) })
 
 	s.UntilStatus("the setting is named", func(status protocol.Status) bool {
-		return slices.ContainsFunc(status.Problems, func(p string) bool { return strings.Contains(p, "version_retention_period") })
+		return slices.ContainsFunc(status.Problems, func(p string) bool {
+			return strings.Contains(p, "version_retention_period")
+		})
 	})
 
 	require.Empty(t, s.Sink.Changes())

@@ -31,7 +31,9 @@ type shop struct {
 var columns = []string{"id", "name", "stock"}
 
 // newShop fills each table with the ids from 0, and asks for a snapshot.
-func newShop(t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequencing, rows int, tables ...string) *shop {
+func newShop(
+	t *testing.T, dialect spannerdb.Dialect, sequencing tideline.Sequencing, rows int, tables ...string,
+) *shop {
 	s := &shop{Bed: testbed.New(t, sequencing), tables: tables}
 	var ddl []string
 	for _, table := range tables {

@@ -69,7 +69,8 @@ func intoPubSub(s *shop) inbox {
 	subscriber, err := pubsub.NewSubscriptionAdminClient(ctx)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = subscriber.Close() })
-	_, err = subscriber.CreateSubscription(ctx, &pubsubpb.Subscription{Name: subscription, Topic: topic, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
+	_, err = subscriber.CreateSubscription(ctx,
+		&pubsubpb.Subscription{Name: subscription, Topic: topic, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
 	require.NoError(t, err)
 	return func(n int) (changes []tideline.Change) {
 		ctx, cancel := context.WithTimeout(ctx, testbed.Patience)
@@ -110,7 +111,8 @@ func intoPostgres(s *shop) target {
 	s.T.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return target{
 		name: func(id int, name string) error {
-			_, err := conn.Exec(ctx, "INSERT INTO items (id, name) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET name = $2", id, name)
+			_, err := conn.Exec(ctx,
+				"INSERT INTO items (id, name) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET name = $2", id, name)
 			return err
 		},
 		remove: func(id int) error {
@@ -143,10 +145,11 @@ func intoSpanner(s *shop) target {
 		remove: func(id int) error { return apply(spanner.Delete("items", spanner.Key{id})) },
 		names: func() (map[string]string, error) {
 			names := make(map[string]string)
-			return names, client.Single().Read(ctx, "items", spanner.AllKeys(), columns[:2]).Do(func(row *spanner.Row) error {
-				names[row.ColumnValue(0).GetStringValue()] = row.ColumnValue(1).GetStringValue()
-				return nil
-			})
+			return names, client.Single().Read(ctx, "items", spanner.AllKeys(), columns[:2]).
+				Do(func(row *spanner.Row) error {
+					names[row.ColumnValue(0).GetStringValue()] = row.ColumnValue(1).GetStringValue()
+					return nil
+				})
 		},
 	}
 }
@@ -156,7 +159,11 @@ func intoBigtable(s *shop) target {
 	emulate(s.T, devstack.StartBigtable)
 	s.Settings.Sink = tideline.SinkConfig{Type: "bigtable", Table: "projects/local/instances/dev/tables/shop"}
 	client, err := bigtable.NewClientWithConfig(ctx, "local", "dev",
-		bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true})
+		bigtable.ClientConfig{
+			MetricsProvider:     bigtable.NoopMetricsProvider{},
+			DisableDirectAccess: true,
+			DisableSession:      true,
+		})
 	require.NoError(s.T, err)
 	s.T.Cleanup(func() { _ = client.Close() })
 	table := client.Open("shop")

@@ -51,7 +51,9 @@ func TestTheStreamFollowsTheSnapshotWithNoGapUnderLoad(t *testing.T) {
 			at := s.untilStreaming()
 			commits := stop()
 			last := commits[len(commits)-1]
-			survey := s.untilSurvey("all is delivered", func(survey *metadata.Survey) bool { return survey.Watermark().After(last) })
+			survey := s.untilSurvey("all is delivered", func(survey *metadata.Survey) bool {
+				return survey.Watermark().After(last)
+			})
 
 			changes := received(int(survey.Changes()))
 			copied := only(changes, isSnapshot)
@@ -61,11 +63,14 @@ func TestTheStreamFollowsTheSnapshotWithNoGapUnderLoad(t *testing.T) {
 			want := slices.DeleteFunc(commits, func(commit time.Time) bool { return !commit.After(at) })
 			require.NotEmpty(t, want)
 			var got []time.Time
-			for _, change := range only(changes, func(c tideline.Change) bool { return !c.Snapshot && rowOf(c) == fmt.Sprint("items/", hot) }) {
+			for _, change := range only(changes, func(c tideline.Change) bool {
+				return !c.Snapshot && rowOf(c) == fmt.Sprint("items/", hot)
+			}) {
 				got = append(got, change.CommitTime)
 			}
 			require.True(t, slices.EqualFunc(want, got, time.Time.Equal), "committed %v, delivered %v", want, got)
-			keys := slices.Compact(slices.Sorted(slices.Values(s.Workflows("WorkflowType = '" + protocol.SequenceKey + "'"))))
+			keys := slices.Compact(
+				slices.Sorted(slices.Values(s.Workflows("WorkflowType = '" + protocol.SequenceKey + "'"))))
 			require.Less(t, len(keys), 10, "snapshot rows go in bulk, not through workflows")
 		})
 	}
@@ -104,14 +109,17 @@ func TestTheSnapshotHasTheStreamsTablesColumnsAndEncoding(t *testing.T) {
 			db := b.CreateSource(dialect, append(slices.Clip(schema.ddl),
 				"CREATE CHANGE STREAM changes FOR kinds(b, f, r, n, y, d, t, j, a, z, excluded), bare(), excluded")...)
 			insert := func(id int) time.Time {
-				at, err := db.ReadWriteTransaction(t.Context(), func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-					_, err := txn.Update(ctx, spanner.NewStatement(fmt.Sprintf(
-						"INSERT INTO kinds (id, s, b, f, r, n, y, d, t, j, a, z, unwatched, excluded) VALUES (%d, %s, NULL, 1, 1)", id, schema.values)))
-					for _, table := range []string{"bare", "unwatched", "excluded"} {
-						require.NoError(t, txn.BufferWrite([]*spanner.Mutation{spanner.Insert(table, []string{"id"}, []any{id})}))
-					}
-					return err
-				})
+				at, err := db.ReadWriteTransaction(t.Context(),
+					func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+						_, err := txn.Update(ctx, spanner.NewStatement(fmt.Sprintf(
+							"INSERT INTO kinds (id, s, b, f, r, n, y, d, t, j, a, z, unwatched, "+
+								"excluded) VALUES (%d, %s, NULL, 1, 1)", id, schema.values)))
+						for _, table := range []string{"bare", "unwatched", "excluded"} {
+							require.NoError(t,
+								txn.BufferWrite([]*spanner.Mutation{spanner.Insert(table, []string{"id"}, []any{id})}))
+						}
+						return err
+					})
 				require.NoError(t, err)
 				return at
 			}
@@ -130,7 +138,8 @@ func TestTheSnapshotHasTheStreamsTablesColumnsAndEncoding(t *testing.T) {
 				require.Equal(t, []bool{true, false}, []bool{copied.Snapshot, streamed.Snapshot})
 				require.Equal(t, string(streamed.New), string(copied.New))
 				require.Equal(t, strings.Replace(streamed.Key.String(), `"2"`, `"1"`, 1), copied.Key.String())
-				require.Equal(t, []any{streamed.Op, streamed.Partial, streamed.Columns}, []any{copied.Op, copied.Partial, copied.Columns})
+				require.Equal(t, []any{streamed.Op, streamed.Partial, streamed.Columns},
+					[]any{copied.Op, copied.Partial, copied.Columns})
 				var names []string
 				for _, column := range copied.Columns {
 					names = append(names, column.Name)
@@ -179,9 +188,11 @@ func TestACrashHalfwayRepeatsOnlyUnfinishedChunks(t *testing.T) {
 	s.Start()
 	s.untilSurvey("one table is copied and the other is stuck", func(survey *metadata.Survey) bool {
 		progress := status.Of(survey).Snapshot
-		return stalled.Load() && len(progress) == 2 && progress[0].Rows == 500 && progress[0].ChunksDone == progress[0].Chunks
+		return stalled.Load() && len(progress) == 2 && progress[0].Rows == 500 &&
+			progress[0].ChunksDone == progress[0].Chunks
 	})
-	last := s.apply(restock("items", 499, 1), spanner.Delete("items", spanner.Key{498}), restock("done", 1, 1), spanner.Delete("done", spanner.Key{2}))
+	last := s.apply(restock("items", 499, 1), spanner.Delete("items", spanner.Key{498}),
+		restock("done", 1, 1), spanner.Delete("done", spanner.Key{2}))
 
 	worker.Kill()
 	s.Sink.SetRule(nil)

@@ -19,8 +19,10 @@ func TestAnOverlapIntoAReplicaThatAnotherToolFilledConvergesAndVerifies(t *testi
 	remove := func(id int) *spanner.Mutation { return spanner.Delete("items", spanner.Key{id}) }
 
 	// Both tools deliver these. Each row's history is one that a replay could get wrong.
-	start := s.apply(put("items", 0, "renamed", 1), restock("items", 1, 1), restock("items", 2, 1), remove(3), put("items", 20, "brief", 1), remove(4))
-	s.apply(put("items", 0, "renamed again", 2), restock("items", 1, 2), remove(2), put("items", 3, "back", 2), remove(20), put("items", 21, "new", 2))
+	start := s.apply(put("items", 0, "renamed", 1), restock("items", 1, 1),
+		restock("items", 2, 1), remove(3), put("items", 20, "brief", 1), remove(4))
+	s.apply(put("items", 0, "renamed again", 2), restock("items", 1, 2), remove(2),
+		put("items", 3, "back", 2), remove(20), put("items", 21, "new", 2))
 
 	conn, err := pgx.Connect(t.Context(), s.Settings.Sink.URL)
 	require.NoError(t, err)

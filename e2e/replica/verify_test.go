@@ -104,7 +104,12 @@ func TestVerifyFindsAndRepairsExactlyTheDamageUnderLoad(t *testing.T) {
 			require.NoError(t, replica.name(1000, "planted"))
 			require.NoError(t, replica.name(30, "damaged"))
 			require.NoError(t, replica.name(hot, "damaged"))
-			damage := []string{"missing items/20", "extra items/1000", "differing items/30 name", fmt.Sprintf("differing items/%d name", hot)}
+			damage := []string{
+				"missing items/20",
+				"extra items/1000",
+				"differing items/30 name",
+				fmt.Sprintf("differing items/%d name", hot),
+			}
 			s.requireVerify(differs, damage)
 
 			for i := range damage {

@@ -34,7 +34,10 @@ func startCloud(b *testbed.Bed, keys ...string) *cloud {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(b.T, err)
 	c := &cloud{addr: listener.Addr().String(), keys: keys}
-	front, err := proxy.NewWorkflowServiceProxyServer(proxy.WorkflowServiceProxyOptions{Client: b.Client.WorkflowService(), DisableHeaderForwarding: true})
+	front, err := proxy.NewWorkflowServiceProxyServer(proxy.WorkflowServiceProxyOptions{
+		Client:                  b.Client.WorkflowService(),
+		DisableHeaderForwarding: true,
+	})
 	require.NoError(b.T, err)
 	server := grpc.NewServer(grpc.UnaryInterceptor(c.authorize))
 	workflowservice.RegisterWorkflowServiceServer(server, front)
@@ -43,7 +46,9 @@ func startCloud(b *testbed.Bed, keys ...string) *cloud {
 	return c
 }
 
-func (c *cloud) authorize(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+func (c *cloud) authorize(
+	ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (any, error) {
 	sent := metadata.ValueFromIncomingContext(ctx, "authorization")
 	i := slices.IndexFunc(c.keys, func(key string) bool { return slices.Contains(sent, "Bearer "+key) })
 	if i < 0 {

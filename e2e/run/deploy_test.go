@@ -49,7 +49,8 @@ func dashboardRules(t *testing.T) (rules []rule) {
 	require.NoError(t, json.Unmarshal([]byte(deployFile(t, "dashboard.json")), &dashboard))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			rules = append(rules, rule{Record: "panel", Expr: strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")})
+			rules = append(rules,
+				rule{Record: "panel", Expr: strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")})
 		}
 	}
 	require.NotEmpty(t, rules)
@@ -60,7 +61,8 @@ func TestTheDashboardsQueriesAreValid(t *testing.T) {
 	t.Parallel()
 	rules, err := yaml.Marshal(ruleFile{[]ruleGroup{{"dashboard", dashboardRules(t)}}})
 	require.NoError(t, err)
-	check := exec.CommandContext(t.Context(), "promtool", "check", "rules", "--lint=none", write(t, t.TempDir(), "rules.yaml", string(rules)))
+	check := exec.CommandContext(t.Context(), "promtool", "check", "rules",
+		"--lint=none", write(t, t.TempDir(), "rules.yaml", string(rules)))
 	output, err := check.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 }
@@ -111,7 +113,9 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 	tl.Commit(tl.At(2), items.Insert("P", simulator.Row{"id": 2, "n": 1}))
 	tl.Malformed(tl.At(3), "P")
 	b.Simulate(tl)
-	b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return c.Key.String() == `{"id":"2"}` })
+	b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+		return c.Key.String() == `{"id":"2"}`
+	})
 	b.StartWorker("TIDELINE_METRICS_ADDRESS=" + addr)
 	b.Start()
 	var scrape string
@@ -120,7 +124,8 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 		_, scrape = get("http://" + addr + "/metrics")
 		return len(unmet(rules, scrape)) == 0
 	})
-	require.Len(t, unmet([]rule{{Expr: "max by (shard) (tideline_lag_seconds) + tideline_lag"}}, scrape), 2, "a wrong name is seen")
+	require.Len(t, unmet([]rule{{Expr: "max by (shard) (tideline_lag_seconds) + tideline_lag"}}, scrape), 2,
+		"a wrong name is seen")
 }
 
 // The API server accepts any path and any variable, so these are tried on a worker.
@@ -130,8 +135,13 @@ func TestAWorkerAnswersTheManifestsProbesAndStopsOnSIGTERM(t *testing.T) {
 	b := testbed.New(t, tideline.SequencingExpress)
 	addr := freeAddr(t)
 	env := []string{"TEMPORAL_TLS=false"}
-	own := map[string]string{"TIDELINE_METRICS_ADDRESS": addr, "TIDELINE_TEMPORAL_API_KEY_FILE": write(t, b.Dir, "api-key", "key"), "TIDELINE_SECRETS_DIR": b.Dir}
-	for _, match := range regexp.MustCompile(`name: (TIDELINE_\w+|GOMEMLIMIT)\n +value: (.*)`).FindAllStringSubmatch(manifest, -1) {
+	own := map[string]string{
+		"TIDELINE_METRICS_ADDRESS":       addr,
+		"TIDELINE_TEMPORAL_API_KEY_FILE": write(t, b.Dir, "api-key", "key"),
+		"TIDELINE_SECRETS_DIR":           b.Dir,
+	}
+	for _, match := range regexp.MustCompile(`name: (TIDELINE_\w+|GOMEMLIMIT)\n +value: (.*)`).
+		FindAllStringSubmatch(manifest, -1) {
 		env = append(env, match[1]+"="+cmp.Or(own[match[1]], match[2]))
 		delete(own, match[1])
 	}

@@ -25,7 +25,8 @@ func TestADumpWithRolesAndAProtoBundleRunsOnTheEmulator(t *testing.T) {
 	dump, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.Join([]string{
 		"CREATE ROLE reader;",
 		"CREATE PROTO BUNDLE (google.protobuf.Duration);",
-		"CREATE TABLE notes (id UUID DEFAULT (NEW_UUID()), note STRING(MAX), keep google.protobuf.Duration) PRIMARY KEY (id);",
+		"CREATE TABLE notes (id UUID DEFAULT (NEW_UUID()), " +
+			"note STRING(MAX), keep google.protobuf.Duration) PRIMARY KEY (id);",
 		"GRANT SELECT ON TABLE notes TO ROLE reader;",
 	}, "\r\n"))
 	require.NoError(t, err)

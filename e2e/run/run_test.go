@@ -34,7 +34,13 @@ func launch(b *testbed.Bed, env []string, args ...string) *command {
 	path, err := testbed.Binary(b.T.Context(), "./starter")
 	require.NoError(b.T, err)
 	c := &command{b: b, log: filepath.Join(b.T.TempDir(), "output")}
-	c.Process, err = devstack.Start(devstack.Command{Path: path, Args: args, Env: append(b.Env(), env...), Dir: b.Dir, LogFile: c.log})
+	c.Process, err = devstack.Start(devstack.Command{
+		Path:    path,
+		Args:    args,
+		Env:     append(b.Env(), env...),
+		Dir:     b.Dir,
+		LogFile: c.log,
+	})
 	require.NoError(b.T, err)
 	b.T.Cleanup(func() {
 		c.Kill()
@@ -131,20 +137,24 @@ func TestRunUsesTheGivenTemporalAndResumesAfterAKill(t *testing.T) {
 func TestANewcomerGetsFromTheirDDLToAFirstChange(t *testing.T) {
 	t.Parallel()
 	for dialect, ddl := range map[string]string{
-		"googlesql":  "-- the shop's; tables\nCREATE TABLE notes (id INT64, note STRING(MAX)) PRIMARY KEY (id);\nCREATE INDEX by_note ON notes(note);",
-		"postgresql": "CREATE TABLE notes (id bigint PRIMARY KEY, note varchar);\nCREATE CHANGE STREAM everything FOR ALL;\n",
+		"googlesql": "-- the shop's; tables\nCREATE TABLE notes (id INT64, " +
+			"note STRING(MAX)) PRIMARY KEY (id);\nCREATE INDEX by_note ON notes(note);",
+		"postgresql": "CREATE TABLE notes (id bigint PRIMARY KEY, " +
+			"note varchar);\nCREATE CHANGE STREAM everything FOR ALL;\n",
 	} {
 		t.Run(dialect, func(t *testing.T) {
 			t.Parallel()
 			b := testbed.New(t, tideline.SequencingWorkflow)
 			launch(b, nil, "init", "shop.yaml").exits(0, "tideline run shop.yaml --emulator")
 			require.Contains(t, read(t, filepath.Join(b.Dir, "shop.yaml")), "\nsequencing: workflow\n")
-			c := launch(b, nil, "run", "shop.yaml", "--emulator", write(b.T, b.Dir, "schema.sql", ddl), "--dialect", dialect)
+			c := launch(b, nil, "run", "shop.yaml",
+				"--emulator", write(b.T, b.Dir, "schema.sql", ddl), "--dialect", dialect)
 			url := c.says(`curl (\S+) -d`)
 			send := func(sql string) (int, string) {
 				return answer(http.Post(url, "application/x-www-form-urlencoded", strings.NewReader(sql)))
 			}
-			status, body := send("INSERT INTO notes (id, note) VALUES (1, 'a; b');\nINSERT INTO nothing (id) VALUES (1)")
+			status, body := send(
+				"INSERT INTO notes (id, note) VALUES (1, 'a; b');\nINSERT INTO nothing (id) VALUES (1)")
 			require.Equal(t, http.StatusBadRequest, status)
 			require.Regexp(t, `(?s)^line 2: .*nothing.*Ran 1 statement, and changed 1 row`, body)
 			b.Until("the change is in the file", func() bool {
@@ -167,8 +177,10 @@ func TestRunRefusesBadInputAndSaysWhy(t *testing.T) {
 		"neither googlesql nor postgresql": {"--emulator", "missing.sql", "--dialect", "mysql"},
 		"give the emulator a file":         {"--dialect", "postgresql"},
 		"holds no statement":               {"--emulator", write(b.T, b.Dir, "empty.sql", "-- nothing\n")},
-		"line 3: .*TABEL":                  {"--emulator", write(b.T, b.Dir, "bad.sql", "CREATE TABLE a (id INT64) PRIMARY KEY (id);\n\nCREATE TABEL b")},
-		"did not start: .*" + b.Source:     nil,
+		"line 3: .*TABEL": {
+			"--emulator", write(b.T, b.Dir, "bad.sql", "CREATE TABLE a (id INT64) PRIMARY KEY (id);\n\nCREATE TABEL b"),
+		},
+		"did not start: .*" + b.Source: nil,
 	} {
 		launch(b, nil, append([]string{"run", file}, args...)...).exits(2, cause)
 	}

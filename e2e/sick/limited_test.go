@@ -33,7 +33,9 @@ func TestRateLimitHoldsNoKey(t *testing.T) {
 		w.commit(items, id, id, 1)
 		time.Sleep(20 * time.Millisecond)
 	}
-	w.Until("all is delivered, or a key is held", func() bool { return len(w.Sink.Changes()) == 200 || len(w.keyWorkflows()) > 0 })
+	w.Until("all is delivered, or a key is held", func() bool {
+		return len(w.Sink.Changes()) == 200 || len(w.keyWorkflows()) > 0
+	})
 
 	require.Empty(t, w.keyWorkflows())
 	w.requireAllDelivered()

@@ -51,7 +51,8 @@ func newWard(b *testbed.Bed, partitions int) *ward {
 	for i := range partitions {
 		w.partitions = append(w.partitions, "P"+strconv.Itoa(i))
 	}
-	w.timeline = simulator.New(simulator.Config{Tables: []*simulator.Table{items, orders}, GroupChildren: true}, w.partitions...)
+	w.timeline = simulator.New(simulator.Config{Tables: []*simulator.Table{items, orders}, GroupChildren: true},
+		w.partitions...)
 	w.stream = b.Simulate(w.timeline)
 	return w
 }
@@ -163,7 +164,9 @@ func (w *ward) keyWorkflows() []string {
 
 func (w *ward) untilProblem(text string) protocol.Status {
 	w.T.Helper()
-	return w.UntilStatus("status says "+text, func(s protocol.Status) bool { return strings.Contains(strings.Join(s.Problems, "\n"), text) })
+	return w.UntilStatus("status says "+text, func(s protocol.Status) bool {
+		return strings.Contains(strings.Join(s.Problems, "\n"), text)
+	})
 }
 
 // afterRounds waits for the detector to have looked at the pipeline twice more.

@@ -30,7 +30,9 @@ func (w *ward) holdItems() {
 	w.open()
 	w.untilDelivered(1)
 
-	r := w.untilReport("the table is held", func(r report) bool { return len(r.HeldTables) > 0 && r.QueuedChanges == tableRows+10 })
+	r := w.untilReport("the table is held", func(r report) bool {
+		return len(r.HeldTables) > 0 && r.QueuedChanges == tableRows+10
+	})
 	require.False(w.T, r.Healthy)
 	require.Len(w.T, r.HeldTables, 1)
 	require.Equal(w.T, items.Name, r.HeldTables[0].Table)
@@ -47,7 +49,9 @@ func TestRefusedTableIsHeldAsOneThingThroughARestartUntilTheSinkTakesIt(t *testi
 	w.commit(orders, 1, 1, 2)
 	w.Start()
 	w.untilDelivered(2)
-	w.untilReport("the table is still held", func(r report) bool { return len(r.HeldTables) == 1 && r.QueuedChanges == tableRows+20 })
+	w.untilReport("the table is still held", func(r report) bool {
+		return len(r.HeldTables) == 1 && r.QueuedChanges == tableRows+20
+	})
 
 	before := w.Sink.Requests()
 	w.Sink.SetRule(nil)
@@ -79,7 +83,9 @@ func TestSinkThatRefusesEverythingDoesNotHaveTheStreamBuried(t *testing.T) {
 	w.commit(items, 1, rows, 1)
 	w.open()
 
-	w.UntilStatus("burying has stopped", func(s protocol.Status) bool { return len(s.Problems) > 0 || s.DeadLetters > mostBuried })
+	w.UntilStatus("burying has stopped", func(s protocol.Status) bool {
+		return len(s.Problems) > 0 || s.DeadLetters > mostBuried
+	})
 	require.LessOrEqual(t, w.afterRounds().DeadLetters, int64(mostBuried))
 	w.untilProblem("400")
 
@@ -118,7 +124,9 @@ const sickKeys, allKeys = 120, 360
 // refuseManyKeys has the sink refuse every third row of a table.
 func (w *ward) refuseManyKeys() {
 	w.T.Helper()
-	w.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return idOf(c)%(allKeys/sickKeys) == 0 })
+	w.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+		return idOf(c)%(allKeys/sickKeys) == 0
+	})
 	w.commit(items, 1, allKeys, 1)
 	w.open()
 	w.untilDelivered(allKeys - sickKeys)
@@ -128,7 +136,9 @@ func TestManyHeldKeysAreReleasedInBulk(t *testing.T) {
 	w := inExpress(t, 1)
 	w.refuseManyKeys()
 	w.commit(items, 1, allKeys, 2)
-	w.UntilStatus("the keys are held", func(s protocol.Status) bool { return s.HeldKeys == sickKeys && s.QueuedChanges == 2*sickKeys })
+	w.UntilStatus("the keys are held", func(s protocol.Status) bool {
+		return s.HeldKeys == sickKeys && s.QueuedChanges == 2*sickKeys
+	})
 	w.untilDelivered(2 * (allKeys - sickKeys))
 
 	before := w.Sink.Requests()
@@ -145,7 +155,9 @@ func TestManyBadChangesAreBuriedInBulk(t *testing.T) {
 	w.Settings.OnBadChange = tideline.DeadLetter
 	w.refuseManyKeys()
 
-	w.UntilStatus("they are buried", func(s protocol.Status) bool { return s.DeadLetters == sickKeys && s.QueuedChanges == 0 })
+	w.UntilStatus("they are buried", func(s protocol.Status) bool {
+		return s.DeadLetters == sickKeys && s.QueuedChanges == 0
+	})
 
 	require.Less(t, len(w.keyWorkflows()), sickKeys/4)
 	audit := testbed.NewAudit(w.timeline.Changes(), w.Sink.Changes())

@@ -23,7 +23,8 @@ func TestEveryCommandReportsATableThatTheStreamNoLongerWatches(t *testing.T) {
 	b.StartWorker()
 	b.Settings.Source.Tables.Include = []string{"Jobs", "Invoice"}
 	check := b.says("check", b.File())
-	require.Contains(t, check, `FAILED filters source.tables.include: stream changes does not watch "Invoice"; did you mean "Invoices"?`)
+	require.Contains(t, check,
+		`FAILED filters source.tables.include: stream changes does not watch "Invoice"; did you mean "Invoices"?`)
 	require.Contains(t, check, "ok position")
 
 	b.Settings.Source.Tables.Include = []string{"Jobs", "Invoices"}
@@ -47,7 +48,9 @@ func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
 	b.UntilWatermarkPasses(b.apply(put("Jobs", 1), put("Orders", 1), put("Orders", 2), put("Remade", 1)))
 
 	b.ddl("ALTER TABLE Jobs ADD COLUMN Rank INT64 DEFAULT (5)", "DROP TABLE Remade", b.createTable("Remade"))
-	b.untilStatusSays("table Jobs needs a backfill, since column Rank was added with a default; run `tideline backfill "+b.Name+" Jobs`",
+	b.untilStatusSays(
+		"table Jobs needs a backfill, since column Rank was added with a default; run `tideline backfill "+
+			b.Name+" Jobs`",
 		"table Remade needs a backfill, since it was dropped and made again")
 	b.Settings.Source.Where = map[string]string{"Orders": "row.Id == 2"}
 	b.Stop()
@@ -75,7 +78,8 @@ func TestMaskedDataDoesNotLeaveUnderANewName(t *testing.T) {
 	b.Settings.Source.Mask["Orders"]["Contact"] = tideline.MaskHash
 	b.Start()
 	b.UntilWatermarkPasses(written)
-	require.Equal(t, []string{`update {"Id":"1"} {"Contact":"` + hashOf(plain) + `"} {"Contact":null}`}, b.received()[1:])
+	require.Equal(t, []string{`update {"Id":"1"} {"Contact":"` + hashOf(plain) + `"} {"Contact":null}`},
+		b.received()[1:])
 }
 
 func TestANewColumnOfATableWithAMaskReachesNoReplicaUntilTheFilePassesIt(t *testing.T) {
@@ -88,7 +92,8 @@ func TestANewColumnOfATableWithAMaskReachesNoReplicaUntilTheFilePassesIt(t *test
 	b.Start()
 	b.UntilWatermarkPasses(b.apply(put("Orders", 1)))
 	write := func(id int) {
-		b.UntilWatermarkPasses(b.apply(spanner.InsertOrUpdate("Orders", []string{"Id", "State", "TaxId"}, []any{id, "NEW", plain})))
+		b.UntilWatermarkPasses(
+			b.apply(spanner.InsertOrUpdate("Orders", []string{"Id", "State", "TaxId"}, []any{id, "NEW", plain})))
 	}
 	const hasTaxID = "SELECT column_name FROM information_schema.columns WHERE column_name = 'TaxId'"
 
@@ -155,7 +160,8 @@ func TestAStreamedDefaultIsDeliveredAndANewRetentionCounts(t *testing.T) {
 	b.Start()
 	b.UntilWatermarkPasses(tl.Last())
 
-	b.ddl("ALTER CHANGE STREAM changes SET OPTIONS (retention_period = '2d')", "ALTER TABLE Jobs ADD COLUMN Rank INT64 DEFAULT (5)")
+	b.ddl("ALTER CHANGE STREAM changes SET OPTIONS (retention_period = '2d')",
+		"ALTER TABLE Jobs ADD COLUMN Rank INT64 DEFAULT (5)")
 	tl.Alter(simulator.Now, after)
 	b.UntilWatermarkPasses(tl.FillDefault(simulator.Now, after, "Rank", 5, func(simulator.Row) string { return "P" }))
 	require.Equal(t, [][]string{{"5"}}, b.query(replica, "SELECT Rank FROM Jobs"))

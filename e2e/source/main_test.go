@@ -27,7 +27,9 @@ import (
 
 const maskKey = "the key of the tests' masks"
 
-var sequencings = []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction}
+var sequencings = []tideline.Sequencing{
+	tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+}
 
 func TestMain(m *testing.M) {
 	if err := os.Setenv("TIDELINE_SECRET_MASK_KEY", maskKey); err != nil {
@@ -52,7 +54,9 @@ type bed struct {
 var columns = []string{"Id", "State", "ItemCount", "Email"}
 
 // newBed creates the tables, and a stream with the clause, such as "FOR ALL".
-func newBed(t *testing.T, sequencing tideline.Sequencing, dialect spannerdb.Dialect, clause string, tables ...string) *bed {
+func newBed(
+	t *testing.T, sequencing tideline.Sequencing, dialect spannerdb.Dialect, clause string, tables ...string,
+) *bed {
 	b := &bed{Bed: testbed.New(t, sequencing), dialect: dialect}
 	var ddl []string
 	for _, table := range tables {
@@ -68,9 +72,11 @@ func newBed(t *testing.T, sequencing tideline.Sequencing, dialect spannerdb.Dial
 
 func (b *bed) createTable(name string) string {
 	if b.dialect == spannerdb.PostgreSQL {
-		return `CREATE TABLE "` + name + `" ("Id" bigint PRIMARY KEY, "State" varchar, "ItemCount" bigint, "Email" varchar)`
+		return `CREATE TABLE "` + name +
+			`" ("Id" bigint PRIMARY KEY, "State" varchar, "ItemCount" bigint, "Email" varchar)`
 	}
-	return "CREATE TABLE " + name + " (Id INT64, State STRING(MAX), ItemCount INT64, Email STRING(MAX)) PRIMARY KEY (Id)"
+	return "CREATE TABLE " + name +
+		" (Id INT64, State STRING(MAX), ItemCount INT64, Email STRING(MAX)) PRIMARY KEY (Id)"
 }
 
 func (b *bed) ddl(statements ...string) {

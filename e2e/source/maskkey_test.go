@@ -48,13 +48,16 @@ func TestAnotherMaskKeyIsRefusedUntilApplyRotatesIt(t *testing.T) {
 				b.apply(put("Orders", id+1, "PAID", 1, plain))
 			}
 			b.UntilWatermarkPasses(b.apply(put("Orders", 11, "PAID", 1, plain)))
-			require.Equal(t, [][]string{{hashOf(plain), "12"}}, hashes(), "the worker with the right key has done it all")
+			require.Equal(t, [][]string{{hashOf(plain), "12"}}, hashes(),
+				"the worker with the right key has done it all")
 
 			require.NoError(t, right.Stop())
 			out, err := b.TidelineWith(withNextKey, "apply", b.File())
 			require.NoError(t, err)
 			require.Contains(t, string(out), "~ mask key")
-			b.Until("all is hashed anew", func() bool { return fmt.Sprint(hashes()) == fmt.Sprint([][]string{{nextHash, "12"}}) })
+			b.Until("all is hashed anew", func() bool {
+				return fmt.Sprint(hashes()) == fmt.Sprint([][]string{{nextHash, "12"}})
+			})
 			require.NotContains(t, b.says("status", b.Name), refusal)
 			require.NotContains(t, b.metadata()+b.WorkerLogs(), nextKey)
 		})

@@ -29,7 +29,8 @@ func (b *bed) histories() string {
 		require.NoError(b.T, err)
 		for _, run := range page.GetExecutions() {
 			id := run.GetExecution()
-			for events := b.Client.GetWorkflowHistory(b.T.Context(), id.GetWorkflowId(), id.GetRunId(), false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+			for events := b.Client.GetWorkflowHistory(b.T.Context(), id.GetWorkflowId(),
+				id.GetRunId(), false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 				event, err := events.Next()
 				require.NoError(b.T, err)
 				encoded, err := proto.Marshal(event)
@@ -69,7 +70,8 @@ func TestAMaskedValueIsNowhereEvenWhileTheFilterFailsOnItsRow(t *testing.T) {
 	for _, sequencing := range sequencings {
 		t.Run(string(sequencing), func(t *testing.T) {
 			t.Parallel()
-			b := newBed(t, sequencing, spannerdb.GoogleSQL, "FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")
+			b := newBed(t, sequencing, spannerdb.GoogleSQL,
+				"FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")
 			config := &b.Settings.Source
 			config.Start.Time = b.apply(put("Orders", 1, "PAID", 1, plain+"1"))
 			config.Snapshot = true
@@ -96,16 +98,21 @@ func TestAMaskedValueIsNowhereEvenWhileTheFilterFailsOnItsRow(t *testing.T) {
 			got := b.received()
 			require.Len(t, got, 4)
 			require.Subset(t, got, []string{
-				`insert {"Id":"1"} ` + email("1") + " ", `update {"Id":"1"} ` + email("2") + " " + email("1"), `insert {"Id":"2"} ` + email("3") + " ",
+				`insert {"Id":"1"} ` + email("1") + " ", `update {"Id":"1"} ` + email("2") + " " + email("1"),
+				`insert {"Id":"2"} ` + email("3") + " ",
 			})
 			require.Contains(t, got[3], `delete {"Id":"2"}`)
 
 			histories := b.histories()
 			require.Contains(t, histories, b.Source, "the search sees payloads")
 			for place, text := range map[string]string{
-				"Temporal": histories, "the metadata": held + b.metadata(), "the log": b.WorkerLogs(), "the sink": strings.Join(got, ""),
+				"Temporal":     histories,
+				"the metadata": held + b.metadata(),
+				"the log":      b.WorkerLogs(),
+				"the sink":     strings.Join(got, ""),
 			} {
-				require.False(t, strings.Contains(text, plain) || strings.Contains(text, maskKey), "a plain value or the key is in %s", place)
+				require.False(t, strings.Contains(text, plain) || strings.Contains(text, maskKey),
+					"a plain value or the key is in %s", place)
 			}
 		})
 	}

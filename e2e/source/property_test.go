@@ -53,7 +53,12 @@ func (d dice) condition(depth int) condition {
 
 // write returns a mutation of a row, and whether the row exists afterwards.
 func (d dice) write(table string, id int, exists bool) (*spanner.Mutation, bool) {
-	values := []any{id, pick[any](d, "PAID", "OPEN", "LOST", nil), pick[any](d, 0, 1, 2, nil), pick[any](d, "a@example.com", "b@example.com", nil)}
+	values := []any{
+		id,
+		pick[any](d, "PAID", "OPEN", "LOST", nil),
+		pick[any](d, 0, 1, 2, nil),
+		pick[any](d, "a@example.com", "b@example.com", nil),
+	}
 	switch n := d.IntN(6); {
 	case !exists || n == 0:
 		return spanner.Replace(table, columns, values), true
@@ -92,7 +97,9 @@ func (b *bed) shapeTables(d dice, tables []string) map[string]string {
 	for _, table := range tables {
 		c := d.condition(d.IntN(3))
 		config.Where[table], predicates[table] = c.cel, c.sql
-		config.Mask[table] = map[string]tideline.Mask{pick(d, "ItemCount", "Email"): pick(d, tideline.MaskRedact, tideline.MaskHash)}
+		config.Mask[table] = map[string]tideline.Mask{
+			pick(d, "ItemCount", "Email"): pick(d, tideline.MaskRedact, tideline.MaskHash),
+		}
 		if d.IntN(3) == 0 {
 			config.Columns[table] = tideline.Filter{Exclude: []string{"State"}}
 		}
@@ -106,7 +113,8 @@ func (b *bed) requireShaped(replica *spanner.Client, table, predicate string) (m
 	if _, excluded := config.Columns[table]; excluded {
 		delivered = slices.DeleteFunc(delivered, func(column string) bool { return column == "State" })
 	}
-	sql := "SELECT <" + strings.Join(delivered, ">, <") + "> FROM " + b.dialect.Quote(table) + " WHERE " + predicate + " ORDER BY 1"
+	sql := "SELECT <" + strings.Join(delivered, ">, <") + "> FROM " +
+		b.dialect.Quote(table) + " WHERE " + predicate + " ORDER BY 1"
 	for _, column := range columns {
 		sql = strings.ReplaceAll(sql, "<"+column+">", b.dialect.Quote(column))
 	}
@@ -141,7 +149,8 @@ func TestForAnyStreamSnapshotAndShapeTheReplicaIsTheShapedSource(t *testing.T) {
 				t.Parallel()
 				t.Logf("-seed %d", *seed)
 				d := dice{rand.New(rand.NewPCG(*seed, uint64(2*i+j)))}
-				b := newBed(t, sequencing, dialect, "FOR ALL OPTIONS (value_capture_type = '"+pick(d, "NEW_ROW", "NEW_ROW_AND_OLD_VALUES")+"')", tables...)
+				b := newBed(t, sequencing, dialect, "FOR ALL OPTIONS (value_capture_type = '"+
+					pick(d, "NEW_ROW", "NEW_ROW_AND_OLD_VALUES")+"')", tables...)
 				replica := b.intoSpanner()
 				b.Settings.Sink.Naming = pick(d, "", tideline.NamingSnakeCase, tideline.NamingLower)
 				b.Settings.Sink.SoftDelete = pick(d, false, true)

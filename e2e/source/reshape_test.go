@@ -39,7 +39,9 @@ func TestNewMasksAndFiltersHoldForWhatIsStoredAlready(t *testing.T) {
 			b.EndAt(b.apply(spanner.Update("Orders", []string{"Id", "Email"}, []any{1, token("4")})))
 			b.StartWorker()
 			b.Start()
-			b.UntilStatus("all is held", func(s protocol.Status) bool { return s.HeldKeys == 3 && s.QueuedChanges == 4 })
+			b.UntilStatus("all is held", func(s protocol.Status) bool {
+				return s.HeldKeys == 3 && s.QueuedChanges == 4
+			})
 			keys, err := b.Store().Keys(t.Context(), b.Name)
 			require.NoError(t, err)
 			ids := make(map[string]string)
@@ -90,7 +92,9 @@ func TestAHeldTableGetsANewMaskThoughItsDetectorWasTerminated(t *testing.T) {
 	b.StartWorker()
 	b.StartWorker()
 	b.Start()
-	b.UntilStatus("the table is held", func(s protocol.Status) bool { return len(s.HeldTables) == 1 && s.QueuedChanges == rows })
+	b.UntilStatus("the table is held", func(s protocol.Status) bool {
+		return len(s.HeldTables) == 1 && s.QueuedChanges == rows
+	})
 
 	require.NoError(t, b.Client.TerminateWorkflow(t.Context(), b.Name, "", "to add a mask"))
 	b.Settings.Source.Mask = masks(map[string]tideline.Mask{"Email": tideline.MaskHash})
@@ -122,7 +126,9 @@ func TestWhatTheSecondReleaseQueuedIsHashedOnceWhetherBeforeItsMaskOrAfter(t *te
 	b.Start()
 	b.apply(put("Orders", 2, "PAID", 1, token("2")))
 	last := b.apply(spanner.Delete("Orders", spanner.Key{2}))
-	b.UntilStatus("a hashed row is held", func(s protocol.Status) bool { return s.HeldKeys == 2 && s.QueuedChanges == 3 })
+	b.UntilStatus("a hashed row is held", func(s protocol.Status) bool {
+		return s.HeldKeys == 2 && s.QueuedChanges == 3
+	})
 
 	released.Kill()
 	b.Sink.SetRule(nil)
@@ -145,7 +151,8 @@ func TestAReplicaIsRidOfWhatANewMaskOrFilterKeepsBack(t *testing.T) {
 			b.Settings.Sink.SoftDelete = true
 			b.StartWorker()
 			b.Start()
-			b.apply(put("Orders", 1, "PAID", 1, token("1")), put("Orders", 2, "OPEN", 1, token("2")), put("Orders", 3, "PAID", 1, token("3")))
+			b.apply(put("Orders", 1, "PAID", 1, token("1")),
+				put("Orders", 2, "OPEN", 1, token("2")), put("Orders", 3, "PAID", 1, token("3")))
 			b.UntilWatermarkPasses(b.apply(spanner.Delete("Orders", spanner.Key{3})))
 
 			config := &b.Settings.Source
@@ -153,7 +160,9 @@ func TestAReplicaIsRidOfWhatANewMaskOrFilterKeepsBack(t *testing.T) {
 			config.Columns = map[string]tideline.Filter{"Orders": {Exclude: []string{"ItemCount"}}}
 			config.Where = map[string]string{"Orders": "row.State == 'PAID'"}
 			require.Contains(t, b.must("apply", b.File()), "The backfill of Orders has begun")
-			want := [][]string{{hashOf(token("1")), "NULL", "true"}, {"NULL", "NULL", "false"}, {"NULL", "NULL", "false"}}
+			want := [][]string{
+				{hashOf(token("1")), "NULL", "true"}, {"NULL", "NULL", "false"}, {"NULL", "NULL", "false"},
+			}
 			b.Until("live rows are masked, and deleted ones erased", func() bool {
 				rows := b.query(replica, "SELECT Email, ItemCount, tideline_deleted_at IS NULL FROM Orders ORDER BY Id")
 				return slices.EqualFunc(rows, want, slices.Equal)

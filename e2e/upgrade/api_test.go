@@ -18,18 +18,22 @@ const modulePath = "github.com/tideline-cdc/tideline"
 // publicAPI reads the compiler's export data, which the build cache has already.
 func publicAPI(t *testing.T, root string) *apidiff.Module {
 	var public []string
-	for pkg := range strings.FieldsSeq(succeed(t, root, "go", "list", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...").stdout) {
+	for pkg := range strings.FieldsSeq(succeed(t, root, "go", "list", "-f",
+		`{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, "./...").stdout) {
 		if !strings.Contains(pkg, "/internal/") {
 			public = append(public, pkg)
 		}
 	}
 	exports := make(map[string]string)
-	listing := succeed(t, root, "go", append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...)
+	listing := succeed(t, root,
+		"go", append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...)
 	for line := range strings.Lines(listing.stdout) {
 		pkg, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		exports[pkg] = file
 	}
-	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(pkg string) (io.ReadCloser, error) { return os.Open(exports[pkg]) })
+	compiled := importer.ForCompiler(token.NewFileSet(), "gc", func(pkg string) (io.ReadCloser, error) {
+		return os.Open(exports[pkg])
+	})
 	module := &apidiff.Module{Path: modulePath}
 	for _, path := range public {
 		pkg, err := compiled.Import(path)

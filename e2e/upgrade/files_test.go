@@ -44,7 +44,9 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 	released, checkout := roots(t)
 	own := filepath.Join(checkout, "e2e", "upgrade", "testdata")
 	files := []string{filepath.Join(released, "internal", "pipelinefile", "template.yaml")}
-	for _, pattern := range []string{released + "/examples/pipelines/*", released + "/examples/*/pipeline.yaml", own + "/files/*"} {
+	for _, pattern := range []string{
+		released + "/examples/pipelines/*", released + "/examples/*/pipeline.yaml", own + "/files/*",
+	} {
 		matches, err := filepath.Glob(pattern)
 		require.NoError(t, err)
 		require.NotEmpty(t, matches, pattern)
@@ -57,7 +59,8 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 	require.NoError(t, err)
 	overlayFile := filepath.Join(t.TempDir(), "overlay.json")
 	require.NoError(t, os.WriteFile(overlayFile, overlay, 0o600))
-	output := succeed(t, released, "go", append([]string{"run", "-overlay", overlayFile, "./parse"}, files...)...).stdout
+	output := succeed(t, released,
+		"go", append([]string{"run", "-overlay", overlayFile, "./parse"}, files...)...).stdout
 	meanings := strings.Split(strings.TrimSpace(output), "\n")
 	require.Len(t, meanings, len(files))
 

@@ -38,13 +38,21 @@ func compareSessions(t *testing.T, story func(*session)) {
 	var steps [][]string
 	for i, version := range []build{release, today} {
 		t.Run([]string{"release", "today"}[i], func(t *testing.T) {
-			s := &session{Bed: testbed.New(t, tideline.SequencingWorkflow), cli: version.program(t, "./starter"), recording: i == 0, steps: steps}
-			s.source = s.CreateSource(spannerdb.GoogleSQL, "CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
+			s := &session{
+				Bed:       testbed.New(t, tideline.SequencingWorkflow),
+				cli:       version.program(t, "./starter"),
+				recording: i == 0,
+				steps:     steps,
+			}
+			s.source = s.CreateSource(spannerdb.GoogleSQL,
+				"CREATE TABLE items (id INT64, n INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM changes FOR ALL")
 			var err error
 			s.metrics, err = devstack.FreeAddr()
 			require.NoError(t, err)
 			version.startWorker(s.Bed, "TIDELINE_METRICS_ADDRESS="+s.metrics)
-			s.Until("a worker polls", func() bool { return strings.Contains(s.tideline("check", s.File()).stdout, "workers poll") })
+			s.Until("a worker polls", func() bool {
+				return strings.Contains(s.tideline("check", s.File()).stdout, "workers poll")
+			})
 			story(s)
 			steps = s.steps
 		})
@@ -60,7 +68,8 @@ func (s *session) tideline(args ...string) result {
 }
 
 func (s *session) set(db *spanner.Client, id, n int) time.Time {
-	at, err := db.Apply(s.T.Context(), []*spanner.Mutation{spanner.InsertOrUpdate("items", []string{"id", "n"}, []any{id, n})})
+	at, err := db.Apply(s.T.Context(),
+		[]*spanner.Mutation{spanner.InsertOrUpdate("items", []string{"id", "n"}, []any{id, n})})
 	require.NoError(s.T, err)
 	return at
 }
@@ -92,7 +101,9 @@ func (s *session) facts(args []string) []string {
 	if args[0] == "list" && r.code == done { // the other pipelines are other tests'
 		var listed []json.RawMessage
 		require.NoError(s.T, json.Unmarshal([]byte(r.stdout), &listed))
-		i := slices.IndexFunc(listed, func(p json.RawMessage) bool { return strings.Contains(string(p), `"pipeline":"`+s.Name+`"`) })
+		i := slices.IndexFunc(listed, func(p json.RawMessage) bool {
+			return strings.Contains(string(p), `"pipeline":"`+s.Name+`"`)
+		})
 		r.stdout = ""
 		if i >= 0 {
 			r.stdout = "[" + string(listed[i]) + "]"
@@ -204,7 +215,9 @@ func (s *session) mendDeadLetters() {
 	require.Len(s.T, id, 1)
 	s.look(done, "dead-letters", "show", s.Name, fmt.Sprint(id[0]))
 	s.look(notFound, "dead-letters", "show", s.Name, "nothing")
-	s.UntilStatus("item 1 is held again", func(status protocol.Status) bool { return status.HeldKeys == 1 && status.DeadLetters == 1 })
+	s.UntilStatus("item 1 is held again", func(status protocol.Status) bool {
+		return status.HeldKeys == 1 && status.DeadLetters == 1
+	})
 	s.do(done, "dead-letters", "redrive", s.Name, "--all")
 	s.do(done, "keys", "skip", s.Name, "--all")
 	s.do(badInput, "dead-letters", "purge", s.Name, "--all")

@@ -63,14 +63,18 @@ func TestAStreamWithAHeldKeyAndADeadLetterGoesOnAfterAnUpgrade(t *testing.T) {
 		tl.Commit(tl.At(1), items.Insert("P", item(1, 1), item(2, 1), item(3, 1), item(4, 1)))
 		tl.Split(tl.At(2), "P", "A", "B")
 		for n, second := range []float64{3, 4, 7, 8} {
-			tl.Commit(tl.At(second), items.Update("A", item(1, n+2)), items.Update("A", item(2, n+2)), items.Update("B", item(3, n+2)))
+			tl.Commit(tl.At(second), items.Update("A", item(1, n+2)),
+				items.Update("A", item(2, n+2)), items.Update("B", item(3, n+2)))
 		}
 		tl.Merge(tl.At(9), "C", "A", "B")
-		tl.Commit(tl.At(10), items.Update("C", item(1, 6)), items.Update("C", item(2, 6)), items.Update("C", item(3, 6)))
+		tl.Commit(tl.At(10), items.Update("C", item(1, 6)),
+			items.Update("C", item(2, 6)), items.Update("C", item(3, 6)))
 		stream := b.Simulate(tl)
 		b.EndAt(tl.Last())
 		goOn := stream.Hold(simulator.AnyPartition, tl.At(6))
-		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return isItem(1)(c) || isItem(4)(c) })
+		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
+			return isItem(1)(c) || isItem(4)(c)
+		})
 
 		old := released.startWorker(b)
 		b.Start()
@@ -86,9 +90,10 @@ func TestAStreamWithAHeldKeyAndADeadLetterGoesOnAfterAnUpgrade(t *testing.T) {
 
 		upgrade(b, old)
 		goOn()
-		after := b.UntilStatus("later changes queue behind the held ones, and the others pass", func(s protocol.Status) bool {
-			return len(s.Held) == 1 && s.QueuedChanges == 6 && len(b.Sink.Changes()) >= 12
-		})
+		after := b.UntilStatus(
+			"later changes queue behind the held ones, and the others pass", func(s protocol.Status) bool {
+				return len(s.Held) == 1 && s.QueuedChanges == 6 && len(b.Sink.Changes()) >= 12
+			})
 		require.Equal(t, held.WorkflowID, after.Held[0].WorkflowID)
 		b.Sink.Refuse(http.StatusUnprocessableEntity, isItem(1))
 		today.order(b, "dead-letters", "redrive", b.Name, "--all")
@@ -127,7 +132,8 @@ func TestAHeldTableGoesOnAfterAnUpgrade(t *testing.T) {
 		b.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool { return c.Table == items.Name })
 		untilHeld := func(commits, delivered int) {
 			b.UntilStatus(fmt.Sprint("the table is held with ", commits, " commits"), func(s protocol.Status) bool {
-				return len(s.HeldTables) == 1 && s.QueuedChanges == int64(commits*rows) && len(b.Sink.Changes()) == delivered
+				return len(s.HeldTables) == 1 && s.QueuedChanges == int64(commits*rows) &&
+					len(b.Sink.Changes()) == delivered
 			})
 		}
 
@@ -178,9 +184,10 @@ func TestASnapshotUnderWayFinishesAfterAnUpgrade(t *testing.T) {
 
 		old := released.startWorker(b)
 		b.Start()
-		held := b.UntilStatus("one table is copied but for a held row, and the other is not", func(s protocol.Status) bool {
-			return len(s.Held) == 1 && len(s.Snapshot) > 0 && len(b.Sink.Changes()) >= rows-1
-		}).Held[0]
+		held := b.UntilStatus(
+			"one table is copied but for a held row, and the other is not", func(s protocol.Status) bool {
+				return len(s.Held) == 1 && len(s.Snapshot) > 0 && len(b.Sink.Changes()) >= rows-1
+			}).Held[0]
 		old.Kill()
 		require.False(t, slices.ContainsFunc(b.Sink.Changes(), isLate))
 

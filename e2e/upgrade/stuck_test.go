@@ -34,7 +34,9 @@ func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
 
 		old := released.startWorker(b)
 		b.Start()
-		b.UntilStatus("the watermark has left A behind", func(s protocol.Status) bool { return s.Watermark.After(tl.At(20 * minute)) })
+		b.UntilStatus("the watermark has left A behind", func(s protocol.Status) bool {
+			return s.Watermark.After(tl.At(20 * minute))
+		})
 		db, err := b.Spanner.Client(t.Context(), b.Metadata)
 		require.NoError(t, err)
 		defer db.Close()
@@ -43,7 +45,9 @@ func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
 		stuck := b.UntilStatus("only C is left", func(s protocol.Status) bool {
 			return s.Partitions.Waiting+s.Partitions.Running == 1 && s.QueuedChanges == 0 && len(b.Sink.Changes()) == 3
 		})
-		b.UntilStatus("three rounds have passed", func(s protocol.Status) bool { return s.At.Sub(stuck.At) > 3*time.Second })
+		b.UntilStatus("three rounds have passed", func(s protocol.Status) bool {
+			return s.At.Sub(stuck.At) > 3*time.Second
+		})
 		require.Len(t, b.Sink.Changes(), 3, "the release is stuck")
 
 		upgrade(b, old)

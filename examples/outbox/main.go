@@ -19,7 +19,8 @@ import (
 )
 
 func main() {
-	database := flag.String("database", "projects/my-project/instances/main/databases/shop", "source.database of the pipeline")
+	database := flag.String("database", "projects/my-project/instances/main/databases/shop",
+		"source.database of the pipeline")
 	flag.Parse()
 	if err := run(context.Background(), *database); err != nil {
 		log.Fatal(err)

@@ -98,7 +98,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetVersionTemplate("tideline {{.Version}}\n")
 	flags := root.PersistentFlags()
 	flags.BoolVar(&a.json, "json", false, "print JSON")
-	flags.StringVar(&a.taskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue), "the workers' task queue (TIDELINE_TASK_QUEUE)")
+	flags.StringVar(&a.taskQueue, "task-queue", cmp.Or(os.Getenv("TIDELINE_TASK_QUEUE"), protocol.DefaultTaskQueue),
+		"the workers' task queue (TIDELINE_TASK_QUEUE)")
 	flags.StringVar(&a.metadata, "metadata", "", "the metadata `database`, for a pipeline that Temporal has forgotten")
 	flags.StringVar(&a.endpoint, "spanner-endpoint", os.Getenv(spannerdb.EndpointVariable), spannerdb.EndpointUsage)
 	flags.DurationVar(&a.timeout, "timeout", 2*time.Minute, "how long to wait for an order to take effect")
@@ -110,9 +111,11 @@ func (a *app) rootCommand() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
-	group("Run", a.initCommand(), a.runCommand(), a.checkCommand(), a.applyCommand(), a.startCommand(), a.pauseCommand(), a.resumeCommand(), a.stopCommand(), a.deleteCommand())
+	group("Run", a.initCommand(), a.runCommand(), a.checkCommand(), a.applyCommand(),
+		a.startCommand(), a.pauseCommand(), a.resumeCommand(), a.stopCommand(), a.deleteCommand())
 	group("Look", a.tailCommand(), a.listCommand(), a.statusCommand(), a.partitionsCommand(), a.verifyCommand())
-	group("Mend", a.keysCommand(), a.transactionCommand(), a.deadLettersCommand(), a.backfillCommand(), a.rewindCommand())
+	group("Mend", a.keysCommand(), a.transactionCommand(),
+		a.deadLettersCommand(), a.backfillCommand(), a.rewindCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {

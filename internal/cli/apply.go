@@ -75,8 +75,10 @@ func (a *app) applyCommand() *cobra.Command {
 	var name string
 	ap := &applier{app: a}
 	command := &cobra.Command{
-		Use: "apply FILE", Short: "Create, change or start a pipeline, so that it matches a file", Args: arguments(1, 1),
-		Long: applyHelp, Example: applyExample,
+		Use:   "apply FILE",
+		Short: "Create, change or start a pipeline, so that it matches a file",
+		Args:  arguments(1, 1),
+		Long:  applyHelp, Example: applyExample,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			ap.settings, err = a.readPipeline(args[0], name)
 			if err != nil {
@@ -87,7 +89,8 @@ func (a *app) applyCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&name, "name", "", nameUsage)
 	command.Flags().BoolVar(&ap.dryRun, "dry-run", false, "only print what would change")
-	command.Flags().BoolVar(&ap.move, "move", false, "allow a new destination, which gets the changes from the present position on")
+	command.Flags().BoolVar(&ap.move, "move", false,
+		"allow a new destination, which gets the changes from the present position on")
 	return command
 }
 
@@ -144,8 +147,10 @@ func (ap *applier) findStored(ctx context.Context) error {
 		switch {
 		case codeOf(err) == exitNotFound, errors.Is(err, metadata.ErrNoSchema):
 		case err == nil && candidate != database:
-			return failf(exitBadInput, "metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
-				"under another --name, with source.start at this one's watermark, and then delete this one", name, candidate)
+			return failf(exitBadInput,
+				"metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
+					"under another --name, with source.start at this one's watermark, and then delete this one",
+				name, candidate)
 		default:
 			return err
 		}
@@ -195,19 +200,26 @@ func (ap *applier) compare() error {
 	if ap.rotation != nil {
 		ap.plan.Differences = append(ap.plan.Differences, difference{Field: keyDifference})
 	}
-	newStart := !now.Start.IsZero() && slices.ContainsFunc(ap.plan.Differences, func(d difference) bool { return d.Field == "source.start" })
+	newStart := !now.Start.IsZero() &&
+		slices.ContainsFunc(ap.plan.Differences, func(d difference) bool { return d.Field == "source.start" })
 	switch {
 	case was.Database != now.Database || was.Stream != now.Stream:
-		return failf(exitBadInput, "the source cannot change: the position of %s is in stream %s of %s. Start a pipeline for the new source "+
-			"under another --name, or run `tideline stop %[1]s` and `tideline delete %[1]s` first", p.name, was.Stream, was.Database)
+		return failf(exitBadInput,
+			"the source cannot change: the position of %s is in stream %s of %s. Start a pipeline for the new source "+
+				"under another --name, or run `tideline stop %[1]s` and `tideline delete %[1]s` first",
+			p.name, was.Stream, was.Database)
 	case newStart && p.detector.open():
-		return failf(exitBadInput, "source.start counts only for a new pipeline. To read from an earlier time, run `tideline stop %s` and "+
-			"`tideline rewind %[1]s --to TIME`, and apply the file then", p.name)
+		return failf(exitBadInput,
+			"source.start counts only for a new pipeline. To read from an earlier time, run `tideline stop %s` and "+
+				"`tideline rewind %[1]s --to TIME`, and apply the file then", p.name)
 	case now.Snapshot && !was.Snapshot && stored.SnapshotAt.IsZero() && p.detector.open():
-		return failf(exitBadInput, "source.snapshot counts only for a new pipeline. Leave it out, and copy the existing rows with `tideline backfill %s TABLE...`", p.name)
+		return failf(exitBadInput, "source.snapshot counts only for a new pipeline. "+
+			"Leave it out, and copy the existing rows with `tideline backfill %s TABLE...`", p.name)
 	case stored.Identity != ap.in.Identity && !ap.move:
-		return failf(exitBadInput, "%s delivers to %s, and the file names another destination, %s. With --move it goes on there from its present "+
-			"position; with another --name, both are served", p.name, builtin.Destination(stored.Settings.Sink), builtin.Destination(ap.settings.Sink))
+		return failf(exitBadInput, "%s delivers to %s, and the file names another destination, "+
+			"%s. With --move it goes on there from its present "+
+			"position; with another --name, both are served", p.name,
+			builtin.Destination(stored.Settings.Sink), builtin.Destination(ap.settings.Sink))
 	case stored.Identity != ap.in.Identity:
 		ap.plan.Action = actionMove
 	case len(ap.plan.Differences) > 0:
@@ -218,7 +230,8 @@ func (ap *applier) compare() error {
 		ap.plan.Action = actionNone
 	}
 	if newStart {
-		ap.in.Warnings = append(ap.in.Warnings, "source.start is ignored, since the pipeline has a position; `tideline rewind` moves that")
+		ap.in.Warnings = append(ap.in.Warnings,
+			"source.start is ignored, since the pipeline has a position; `tideline rewind` moves that")
 	}
 	return nil
 }
@@ -264,7 +277,8 @@ func (ap *applier) carryOut(ctx context.Context) error {
 		undone = ap.beginAs(ctx, old, state)
 	}
 	if undone != nil {
-		return fmt.Errorf("%w\n%s is stopped, since it could not go back to its earlier settings either: %w", err, p.name, undone)
+		return fmt.Errorf("%w\n%s is stopped, since it could not go back to its earlier settings either: %w",
+			err, p.name, undone)
 	}
 	return fmt.Errorf("%w\n%s is %s as before, with its earlier settings", err, p.name, p.state)
 }
@@ -305,16 +319,23 @@ func (ap *applier) render() string {
 		lines = append(lines, "The backfill of "+strings.Join(ap.plan.Copying, ", ")+" has begun already.")
 	}
 	name := ap.plan.Pipeline
-	done := map[action]string{actionCreate: "Created", actionStart: "Started", actionChange: "Changed", actionMove: "Moved"}
+	done := map[action]string{
+		actionCreate: "Created",
+		actionStart:  "Started",
+		actionChange: "Changed",
+		actionMove:   "Moved",
+	}
 	switch {
 	case ap.plan.Action == actionNone:
 		lines = append(lines, fmt.Sprintf("Nothing differs, and %s is %s.", name, ap.stored.state))
 	case ap.dryRun:
 		lines = append(lines, fmt.Sprintf("Without --dry-run, this would %s %s.", ap.plan.Action, name))
 	case ap.stored.state == protocol.Paused:
-		lines = append(lines, fmt.Sprintf("%s %s. It stays paused until `tideline resume %[2]s`.", done[ap.plan.Action], name))
+		lines = append(lines,
+			fmt.Sprintf("%s %s. It stays paused until `tideline resume %[2]s`.", done[ap.plan.Action], name))
 	default:
-		lines = append(lines, fmt.Sprintf("%s %s. Follow it with `tideline status %[2]s --watch`.", done[ap.plan.Action], name))
+		lines = append(lines,
+			fmt.Sprintf("%s %s. Follow it with `tideline status %[2]s --watch`.", done[ap.plan.Action], name))
 	}
 	if ap.plan.Action == actionMove {
 		lines = append(lines, ap.fillingThePast())
@@ -326,11 +347,13 @@ func (ap *applier) render() string {
 }
 
 func (ap *applier) fillingThePast() string {
-	text := fmt.Sprintf("%s gets the changes from about %s on.", builtin.Destination(ap.settings.Sink), formatTime(ap.stored.survey.Watermark()))
+	text := fmt.Sprintf("%s gets the changes from about %s on.",
+		builtin.Destination(ap.settings.Sink), formatTime(ap.stored.survey.Watermark()))
 	if builtin.IsTable(ap.settings.Sink.Type) {
 		return text + fmt.Sprintf("\nTo fill in the rows from before, run `tideline backfill %s TABLE...`;\n"+
 			"if it began as a copy of the old one, `tideline verify %[1]s --repair` is enough.", ap.plan.Pipeline)
 	}
-	return text + fmt.Sprintf("\nFor earlier changes that the stream retains, stop it and run `tideline rewind %s --to TIME`;\n"+
-		"for the rows as they are now, see `tideline backfill --help`.", ap.plan.Pipeline)
+	return text +
+		fmt.Sprintf("\nFor earlier changes that the stream retains, stop it and run `tideline rewind %s --to TIME`;\n"+
+			"for the rows as they are now, see `tideline backfill --help`.", ap.plan.Pipeline)
 }

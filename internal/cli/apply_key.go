@@ -18,7 +18,8 @@ func (ap *applier) planRotation(ctx context.Context) (err error) {
 	if p.survey == nil {
 		return nil
 	}
-	ap.rotation, err = reshape.PlanRotation(ctx, p.store, p.survey.Pipeline, ap.in.Settings.Source, ap.in.Source.Shape())
+	ap.rotation, err = reshape.PlanRotation(ctx, p.store,
+		p.survey.Pipeline, ap.in.Settings.Source, ap.in.Source.Shape())
 	if _, keyless := errors.AsType[reshape.KeyError](err); keyless {
 		return nil
 	}

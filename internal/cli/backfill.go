@@ -56,19 +56,23 @@ type tableCopy struct {
 func (a *app) backfillCommand() *cobra.Command {
 	b := &backfill{app: a}
 	command := a.pipelineCommand(&cobra.Command{
-		Use: "backfill NAME TABLE...", Short: "Copy tables' rows while the stream goes on", Args: arguments(2, unlimited),
-		Long: backfillHelp, Example: backfillExample,
+		Use:   "backfill NAME TABLE...",
+		Short: "Copy tables' rows while the stream goes on",
+		Args:  arguments(2, unlimited),
+		Long:  backfillHelp, Example: backfillExample,
 	}, b.run)
 	command.Flags().BoolVar(&b.detach, "detach", false, "begin the copy, and do not wait for it")
-	command.Flags().BoolVar(&b.unordered, "unordered", false, "allow an event sink, which gets the rows out of order with their changes")
+	command.Flags().BoolVar(&b.unordered, "unordered", false,
+		"allow an event sink, which gets the rows out of order with their changes")
 	return command
 }
 
 func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err error) {
 	settings := p.survey.Pipeline.Settings
 	if driver, _ := builtin.Find(settings.Sink); !driver.Replica && !driver.Sorts && !b.unordered {
-		return failf(exitBadInput, "a %s sink keeps no version of a row, so a copied row may reach it after a newer change of that row. "+
-			"If its consumer goes by commitTime, add --unordered", settings.Sink.Type)
+		return failf(exitBadInput,
+			"a %s sink keeps no version of a row, so a copied row may reach it after a newer change of that row. "+
+				"If its consumer goes by commitTime, add --unordered", settings.Sink.Type)
 	}
 	if err := p.requireCopying(); err != nil {
 		return err
@@ -98,7 +102,8 @@ func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err er
 
 func (p *pipeline) requireCopying() error {
 	if p.state != protocol.Running {
-		return fmt.Errorf("%s is %s, and only a running pipeline copies tables; a backfill that has begun goes on once it runs", p.name, p.state)
+		return fmt.Errorf("%s is %s, and only a running pipeline copies tables; "+
+			"a backfill that has begun goes on once it runs", p.name, p.state)
 	}
 	return nil
 }
@@ -187,10 +192,12 @@ func (b *backfill) render() string {
 		if c.Done {
 			lines = append(lines, fmt.Sprintf("Copied %s: %s.", table, quantity(c.Rows, "row")))
 		} else {
-			lines = append(lines, fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))
+			lines = append(lines,
+				fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))
 		}
 		if c.Surplus {
-			lines = append(lines, fmt.Sprintf("The sink may have rows that are gone from it; `tideline verify %s --table %s --repair` removes them.", b.p.name, safe(c.Table)))
+			lines = append(lines, fmt.Sprintf("The sink may have rows that are gone from it; "+
+				"`tideline verify %s --table %s --repair` removes them.", b.p.name, safe(c.Table)))
 		}
 	}
 	return strings.Join(lines, "\n")

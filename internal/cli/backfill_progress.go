@@ -82,7 +82,8 @@ func renderCopying(rows, total int64, rate float64) string {
 	text := fmt.Sprintf("Copying: %s of %s (%d%%)", number(rows), quantity(total, "row"), 100*rows/total)
 	if rate > 0 {
 		left := time.Duration(float64(total-rows) / rate * float64(time.Second))
-		text += fmt.Sprintf(", %s a second, about %s left", number(int64(rate)), formatDuration(left.Round(time.Second)))
+		text += fmt.Sprintf(", %s a second, about %s left",
+			number(int64(rate)), formatDuration(left.Round(time.Second)))
 	}
 	return text
 }

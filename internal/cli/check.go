@@ -99,7 +99,9 @@ func (c *checker) run(ctx context.Context) error {
 		result, detail := c.testSink(ctx, in, checkFailed)
 		c.add("sink", result, "%s", detail)
 	}
-	failures := len(slices.DeleteFunc(slices.Clone(c.results), func(r checkResult) bool { return r.Result != checkFailed }))
+	failures := len(slices.DeleteFunc(slices.Clone(c.results), func(r checkResult) bool {
+		return r.Result != checkFailed
+	}))
 	result := struct {
 		OK     bool          `json:"ok"`
 		Checks []checkResult `json:"checks"`
@@ -132,7 +134,8 @@ func renderCheck(r checkResult, p palette) string {
 	case checkFailed:
 		label = p.bad(strings.ToUpper(label))
 	}
-	return fmt.Sprintf("%s  %-8s  %s", label, r.Check, strings.ReplaceAll(safeLines(r.Detail), "\n", "\n"+strings.Repeat(" ", 17)))
+	return fmt.Sprintf("%s  %-8s  %s",
+		label, r.Check, strings.ReplaceAll(safeLines(r.Detail), "\n", "\n"+strings.Repeat(" ", 17)))
 }
 
 func (c *checker) checkTemporal(ctx context.Context) {
@@ -143,7 +146,8 @@ func (c *checker) checkTemporal(ctx context.Context) {
 		c.add("worker", checkSkipped, "needs Temporal")
 		return
 	case d.open():
-		c.add("temporal", checkWarning, "%s is running; `tideline apply FILE` gives it the settings of this file", d.name())
+		c.add("temporal", checkWarning, "%s is running; `tideline apply FILE` gives it the settings of this file",
+			d.name())
 	default:
 		c.add("temporal", checkOK, "it answers, and the name %s is not running", c.settings.Name)
 	}
@@ -151,12 +155,17 @@ func (c *checker) checkTemporal(ctx context.Context) {
 	for _, queue := range []struct {
 		name string
 		kind enumspb.TaskQueueType
-	}{{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW}, {c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY}, {reads, enumspb.TASK_QUEUE_TYPE_ACTIVITY}} {
+	}{
+		{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW},
+		{c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY},
+		{reads, enumspb.TASK_QUEUE_TYPE_ACTIVITY},
+	} {
 		if hasPollers, err := c.hasPollers(ctx, queue.name, queue.kind); err != nil {
 			c.add("worker", checkFailed, "%v", err)
 			return
 		} else if !hasPollers {
-			c.add("worker", checkFailed, "no worker polls task queue %q; start `tideline-worker --task-queue %s`", queue.name, c.taskQueue)
+			c.add("worker", checkFailed, "no worker polls task queue %q; start `tideline-worker --task-queue %s`",
+				queue.name, c.taskQueue)
 			return
 		}
 	}
@@ -213,7 +222,8 @@ func (c *checker) checkStream(ctx context.Context) *preflight.Inspection {
 		c.add("stream", checkFailed, "%v", err)
 		return nil
 	}
-	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, formatDuration(time.Duration(in.Retention)))
+	c.add("stream", checkOK, "%s of %s, with a retention of %s",
+		in.Settings.Source.Stream, in.Settings.Source.Database, formatDuration(time.Duration(in.Retention)))
 	return in
 }
 
@@ -222,7 +232,8 @@ func (c *checker) checkTables(ctx context.Context, in *preflight.Inspection) {
 	defer cancel()
 	switch tables, err := in.Source.Tables(ctx); {
 	case err != nil:
-		c.add("tables", checkWarning, "%v\nA snapshot, a table sink and `keys find` need to read the watched tables.", preflight.Explain("source.database", in.Settings.Source.Database, err))
+		c.add("tables", checkWarning, "%v\nA snapshot, a table sink and `keys find` need to read the watched tables.",
+			preflight.Explain("source.database", in.Settings.Source.Database, err))
 	case len(tables) == 0:
 		c.add("tables", checkWarning, "no table would be delivered; check the stream's FOR clause and source.tables")
 	default:
@@ -237,7 +248,8 @@ func (c *checker) checkFilters(ctx context.Context, in *preflight.Inspection, st
 	defer cancel()
 	var stored *metadata.Pipeline
 	if store != nil {
-		if found, err := store.Pipeline(ctx, c.settings.Name); err == nil && in.Recall(ctx, store, c.settings.Name) == nil {
+		if found, err := store.Pipeline(ctx, c.settings.Name); err == nil &&
+			in.Recall(ctx, store, c.settings.Name) == nil {
 			stored = found
 		}
 	}
@@ -245,7 +257,8 @@ func (c *checker) checkFilters(ctx context.Context, in *preflight.Inspection, st
 		c.add("filters", checkFailed, "%v", err)
 	} else if err := in.CheckMaskKey(); err != nil {
 		c.add("filters", checkWarning, "%v\nIt is not set in this shell; `tideline verify` needs it too.", err)
-	} else if len(drift.Names(c.settings)) > 0 && !slices.ContainsFunc(in.Findings, func(f drift.Finding) bool { return f.Kind == drift.Missing }) {
+	} else if len(drift.Names(c.settings)) > 0 &&
+		!slices.ContainsFunc(in.Findings, func(f drift.Finding) bool { return f.Kind == drift.Missing }) {
 		c.add("filters", checkOK, "the file's names, conditions and masks fit the source's schema")
 	}
 }
@@ -268,7 +281,8 @@ func (c *checker) checkPosition(ctx context.Context, in *preflight.Inspection, s
 	case err != nil:
 		c.add("position", checkFailed, "%v", err)
 	case stored != nil:
-		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored", formatTime(stored.Watermark))
+		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored",
+			formatTime(stored.Watermark))
 	case origin.Snapshot:
 		c.add("position", checkOK, "a new pipeline, with a snapshot at %s", formatTime(origin.Start))
 	default:
@@ -277,14 +291,18 @@ func (c *checker) checkPosition(ctx context.Context, in *preflight.Inspection, s
 }
 
 // testSink tries a pipeline's sink from this process. unreachable is the grade of one that is down.
-func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachable checkGrade) (result checkGrade, detail string) {
+func (a *app) testSink(
+	ctx context.Context, in *preflight.Inspection, unreachable checkGrade,
+) (result checkGrade, detail string) {
 	config := in.Settings.Sink
 	if result, detail := untestable(in.Settings); result != checkOK {
 		return result, detail
 	}
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
-	err := preflight.Sinks{Temporal: sink.Temporal{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue}}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
+	err := preflight.Sinks{
+		Temporal: sink.Temporal{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue},
+	}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
 	if err == nil {
 		return checkOK, builtin.Destination(config)
 	}
@@ -310,9 +328,11 @@ func untestable(settings tideline.Pipeline) (checkGrade, string) {
 	driver, builtIn := builtin.Find(config)
 	if !builtIn {
 		if len(config.Options) == 0 && preflight.Misspelt(config.Type) != "" {
-			return checkFailed, fmt.Sprintf("sink.type: unknown sink %q%s", config.Type, preflight.Misspelt(config.Type))
+			return checkFailed, fmt.Sprintf("sink.type: unknown sink %q%s",
+				config.Type, preflight.Misspelt(config.Type))
 		}
-		return checkWarning, fmt.Sprintf("%q is not built in (%s); it starts only on a worker of your own that registers it",
+		return checkWarning, fmt.Sprintf(
+			"%q is not built in (%s); it starts only on a worker of your own that registers it",
 			config.Type, strings.Join(builtin.Types(), ", "))
 	}
 	if err := driver.Keeps(settings.Sequencing); err != nil {

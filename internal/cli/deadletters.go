@@ -30,7 +30,15 @@ type letterView struct {
 }
 
 func viewLetter(l metadata.DeadLetter) letterView {
-	return letterView{ID: l.ID, Table: l.Table, Key: json.RawMessage(l.KeyJSON), CommitTime: l.CommitTime, Reason: l.Reason, Error: l.Error, CreatedAt: l.CreatedAt}
+	return letterView{
+		ID:         l.ID,
+		Table:      l.Table,
+		Key:        json.RawMessage(l.KeyJSON),
+		CommitTime: l.CommitTime,
+		Reason:     l.Reason,
+		Error:      l.Error,
+		CreatedAt:  l.CreatedAt,
+	}
 }
 
 func (a *app) deadLettersCommand() *cobra.Command {
@@ -50,7 +58,8 @@ func (a *app) letters(ctx context.Context, p *pipeline, ids []string) ([]letterV
 	if err != nil || len(ids) == 0 {
 		return views, p.explain(err)
 	}
-	return choose(views, func(l letterView) string { return l.ID }, ids, "dead letter", fmt.Sprintf("`tideline dead-letters %s` lists them", p.name))
+	return choose(views, func(l letterView) string { return l.ID }, ids,
+		"dead letter", fmt.Sprintf("`tideline dead-letters %s` lists them", p.name))
 }
 
 func (a *app) lettersListCommand(command *cobra.Command) *cobra.Command {
@@ -71,7 +80,8 @@ func renderLetters(pipeline string, letters []letterView) string {
 	var b strings.Builder
 	for _, l := range letters {
 		fmt.Fprintf(&b, "%s  %s %s, committed %s, %s\n  %s\n",
-			shortID(l.ID), safe(l.Table), safe(string(l.Key)), formatTime(l.CommitTime), safe(string(l.Reason)), safe(clip(strings.TrimSpace(l.Error))))
+			shortID(l.ID), safe(l.Table), safe(string(l.Key)), formatTime(l.CommitTime),
+			safe(string(l.Reason)), safe(clip(strings.TrimSpace(l.Error))))
 	}
 	fmt.Fprintf(&b, "\n`tideline dead-letters show %s ID` prints the change; `redrive` queues it again.", pipeline)
 	return b.String()
@@ -85,7 +95,11 @@ func clip(text string) string {
 }
 
 func (a *app) showCommand() *cobra.Command {
-	return a.pipelineCommand(&cobra.Command{Use: "show NAME ID", Short: "Show a dead letter with its whole change and error", Args: arguments(2, 2)},
+	return a.pipelineCommand(&cobra.Command{
+		Use:   "show NAME ID",
+		Short: "Show a dead letter with its whole change and error",
+		Args:  arguments(2, 2),
+	},
 		func(ctx context.Context, p *pipeline, ids []string) error {
 			letters, err := a.letters(ctx, p, ids)
 			if err != nil {
@@ -104,8 +118,10 @@ func (a *app) showCommand() *cobra.Command {
 				return err
 			}
 			return a.print(l, columns(
-				[]string{"ID", l.ID}, []string{"Row", l.Table + " " + string(l.Key)}, []string{"Committed", formatTime(l.CommitTime)},
-				[]string{"Set aside", fmt.Sprintf("%s (%s)", formatTime(l.CreatedAt), l.Reason)}, []string{"Error", strings.TrimSpace(l.Error)},
+				[]string{"ID", l.ID}, []string{"Row", l.Table + " " + string(l.Key)},
+				[]string{"Committed", formatTime(l.CommitTime)},
+				[]string{"Set aside", fmt.Sprintf("%s (%s)", formatTime(l.CreatedAt), l.Reason)},
+				[]string{"Error", strings.TrimSpace(l.Error)},
 			)+"\n"+change.String())
 		})
 }
@@ -119,7 +135,9 @@ type letterResult struct {
 
 // eachLetter removes dead letters one commit at a time, so a failure leaves the
 // rest as they were.
-func (a *app) eachLetter(ctx context.Context, p *pipeline, letters []letterView, remove func(ctx context.Context, id string) error) (letterResult, error) {
+func (a *app) eachLetter(
+	ctx context.Context, p *pipeline, letters []letterView, remove func(ctx context.Context, id string) error,
+) (letterResult, error) {
 	result := letterResult{p.name, p.state, []string{}}
 	for _, letter := range letters {
 		call, cancel := a.bounded(ctx)
@@ -174,7 +192,8 @@ func (a *app) redrive(ctx context.Context, p *pipeline, ids []string) error {
 
 func (a *app) purgeCommand() *cobra.Command {
 	var all, yes bool
-	command := idsOrAll(&cobra.Command{Use: "purge NAME ID...", Short: "Delete dead letters for good"}, &all, "purge every dead letter")
+	command := idsOrAll(&cobra.Command{Use: "purge NAME ID...", Short: "Delete dead letters for good"}, &all,
+		"purge every dead letter")
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return a.pipelineCommand(command, func(ctx context.Context, p *pipeline, ids []string) error {
 		letters, err := a.letters(ctx, p, ids)
@@ -185,7 +204,9 @@ func (a *app) purgeCommand() *cobra.Command {
 		if err := a.consent(ctx, yes || len(letters) == 0, consequence, "Purge?"); err != nil {
 			return err
 		}
-		result, err := a.eachLetter(ctx, p, letters, func(ctx context.Context, id string) error { return p.store.Purge(ctx, p.name, id) })
+		result, err := a.eachLetter(ctx, p, letters, func(ctx context.Context, id string) error {
+			return p.store.Purge(ctx, p.name, id)
+		})
 		if err != nil {
 			return err
 		}

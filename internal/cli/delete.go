@@ -26,7 +26,8 @@ func (a *app) deleteCommand() *cobra.Command {
 	var yes bool
 	command := a.namedCommand(&cobra.Command{
 		Use: "delete NAME", Short: "Forget a stopped pipeline's position, queues and dead letters",
-		Long: "Remove all that the metadata database holds for a stopped pipeline. The source and\nthe sink are left as they are.",
+		Long: "Remove all that the metadata database holds for a stopped pipeline. " +
+			"The source and\nthe sink are left as they are.",
 	}, func(ctx context.Context, name string, _ []string) error { return a.delete(ctx, name, yes) })
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
@@ -47,7 +48,8 @@ func (a *app) delete(ctx context.Context, name string, yes bool) error {
 	}
 	status := status.Of(p.survey)
 	lost := deletion{p.name, status.QueuedChanges, status.DeadLetters}
-	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.", p.name, formatTime(status.Watermark), lost.losses())
+	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.",
+		p.name, formatTime(status.Watermark), lost.losses())
 	if err := a.consent(ctx, yes, consequence, "Delete it?"); err != nil {
 		return err
 	}
@@ -87,7 +89,10 @@ func (a *app) forgetFailedStarts(ctx context.Context, last detector) error {
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	for _, d := range failed {
-		request := &workflowservice.DeleteWorkflowExecutionRequest{Namespace: a.namespace, WorkflowExecution: d.info.GetExecution()}
+		request := &workflowservice.DeleteWorkflowExecutionRequest{
+			Namespace:         a.namespace,
+			WorkflowExecution: d.info.GetExecution(),
+		}
 		if _, err := a.client.WorkflowService().DeleteWorkflowExecution(ctx, request); err != nil && !isMissing(err) {
 			return fmt.Errorf("remove a failed start of %s from Temporal: %w", d.name(), err)
 		}

@@ -34,7 +34,8 @@ func (d detector) queue() string { return d.info.GetTaskQueue() }
 
 func (d detector) open() bool {
 	status := d.info.GetStatus()
-	return status == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING || status == enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
+	return status == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING ||
+		status == enumspb.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 }
 
 func (d detector) neverBegan() bool { return d.known() && !d.open() && d.database() == "" }
@@ -69,9 +70,13 @@ func (a *app) describe(ctx context.Context, name string) (detector, error) {
 		return detector{}, fmt.Errorf("ask Temporal about %s: %w", name, err)
 	}
 	description := response.RawResponse
-	d := detector{info: description.GetWorkflowExecutionInfo(), stopping: description.GetWorkflowExtendedInfo().GetCancelRequested()}
+	d := detector{
+		info:     description.GetWorkflowExecutionInfo(),
+		stopping: description.GetWorkflowExtendedInfo().GetCancelRequested(),
+	}
 	if kind := d.info.GetType().GetName(); kind != protocol.DetectPartitions {
-		return detector{}, failf(exitBadInput, "%s is not a pipeline: that workflow ID belongs to a workflow of type %q", name, kind)
+		return detector{}, failf(exitBadInput,
+			"%s is not a pipeline: that workflow ID belongs to a workflow of type %q", name, kind)
 	}
 	for _, activity := range description.GetPendingActivities() {
 		d.retrying = activity.GetLastFailure().GetMessage()
@@ -127,7 +132,8 @@ func (a *app) inputDatabase(ctx context.Context, d detector) string {
 	}
 	first, err := history.Next()
 	var file json.RawMessage
-	if err != nil || converter.GetDefaultDataConverter().FromPayloads(first.GetWorkflowExecutionStartedEventAttributes().GetInput(), &file) != nil {
+	if err != nil || converter.GetDefaultDataConverter().
+		FromPayloads(first.GetWorkflowExecutionStartedEventAttributes().GetInput(), &file) != nil {
 		return ""
 	}
 	settings, _ := pipelinefile.Parse(file)

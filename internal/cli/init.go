@@ -14,7 +14,8 @@ import (
 func (a *app) initCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "init [FILE]", Short: "Write a commented pipeline file", Args: arguments(0, 1),
-		Long:    "Write a commented pipeline file to FILE (default pipeline.yaml), or to standard\noutput for -. An existing file is never replaced.",
+		Long: "Write a commented pipeline file to FILE (default pipeline.yaml), " +
+			"or to standard\noutput for -. An existing file is never replaced.",
 		Example: "  tideline init orders.yaml",
 		RunE: func(_ *cobra.Command, args []string) error {
 			return a.writeTemplate(append(args, "pipeline.yaml")[0])

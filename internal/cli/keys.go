@@ -46,8 +46,11 @@ type keyView struct {
 
 func viewKey(pipeline string, key metadata.Key) keyView {
 	view := keyView{
-		ID: key.Hash, WorkflowID: supervisor.KeyWorkflowID(pipeline, key.KeyStatus), Table: key.Table, Key: json.RawMessage(key.KeyJSON),
-		State: keyIdle, Queued: key.Depth(), Oldest: key.Oldest,
+		ID:         key.Hash,
+		WorkflowID: supervisor.KeyWorkflowID(pipeline, key.KeyStatus),
+		Table:      key.Table,
+		Key:        json.RawMessage(key.KeyJSON),
+		State:      keyIdle, Queued: key.Depth(), Oldest: key.Oldest,
 		Failures: key.Failures, FailedAt: key.FailedAt.Time, Class: key.ErrorClass, Hint: key.Hint, Error: key.Error,
 	}
 	if key.IsTable() {
@@ -66,7 +69,8 @@ func viewKey(pipeline string, key metadata.Key) keyView {
 }
 
 func (a *app) keysCommand() *cobra.Command {
-	return listing("keys", "List held keys; show, find, retry or skip one", a.keysListCommand, a.showKeyCommand(), a.findCommand(), a.retryCommand(), a.skipCommand())
+	return listing("keys", "List held keys; show, find, retry or skip one", a.keysListCommand,
+		a.showKeyCommand(), a.findCommand(), a.retryCommand(), a.skipCommand())
 }
 
 func (a *app) keysListCommand(command *cobra.Command) *cobra.Command {
@@ -94,11 +98,14 @@ func (a *app) keysListCommand(command *cobra.Command) *cobra.Command {
 func advice(pipeline string, views []keyView) string {
 	switch i := slices.IndexFunc(views, func(v keyView) bool { return v.Class == metadata.TableRefused }); {
 	case i >= 0:
-		return fmt.Sprintf("\nThe sink takes nothing of table %s. Fix the cause, and it goes on by itself;\n`tideline keys retry %s --table %[1]s` tries at once.", safe(views[i].Table), pipeline)
+		return fmt.Sprintf("\nThe sink takes nothing of table %s. Fix the cause, and it goes on by itself;\n"+
+			"`tideline keys retry %s --table %[1]s` tries at once.", safe(views[i].Table), pipeline)
 	case slices.ContainsFunc(views, func(v keyView) bool { return v.Class != "" && v.Class != tideline.Transient }):
-		return fmt.Sprintf("\nFix the cause and run `tideline keys retry %s %s`,\nor set the change aside with `tideline keys skip %[1]s %[2]s`.", pipeline, exampleID(views))
+		return fmt.Sprintf("\nFix the cause and run `tideline keys retry %s %s`,\n"+
+			"or set the change aside with `tideline keys skip %[1]s %[2]s`.", pipeline, exampleID(views))
 	case slices.ContainsFunc(views, func(v keyView) bool { return v.Class == tideline.Transient }):
-		return "\nThis may be an outage of the sink, after which keys go on by themselves.\nSkip a change only if the sink takes other rows and keeps failing on this one."
+		return "\nThis may be an outage of the sink, after which keys go on by themselves.\n" +
+			"Skip a change only if the sink takes other rows and keeps failing on this one."
 	default:
 		return ""
 	}
@@ -118,7 +125,9 @@ func (a *app) queuedKeys(ctx context.Context, p *pipeline) ([]metadata.Key, erro
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	keys, err := p.store.Keys(ctx, p.name)
-	slices.SortFunc(keys, func(a, b metadata.Key) int { return cmp.Or(a.Oldest.Compare(b.Oldest), cmp.Compare(a.Hash, b.Hash)) })
+	slices.SortFunc(keys, func(a, b metadata.Key) int {
+		return cmp.Or(a.Oldest.Compare(b.Oldest), cmp.Compare(a.Hash, b.Hash))
+	})
 	return keys, p.explain(err)
 }
 
@@ -131,7 +140,8 @@ func renderKeys(keys []keyView, now time.Time, p palette) string {
 			state = fmt.Sprintf("%s after %s", state, quantity(key.Failures, "failure"))
 		}
 		if key.Queued > 0 {
-			state += fmt.Sprintf("; %s queued, the oldest for %s", quantity(key.Queued, "change"), formatDuration(now.Sub(key.Oldest)))
+			state += fmt.Sprintf("; %s queued, the oldest for %s",
+				quantity(key.Queued, "change"), formatDuration(now.Sub(key.Oldest)))
 		} else {
 			state += "; nothing is queued"
 		}
@@ -143,7 +153,8 @@ func renderKeys(keys []keyView, now time.Time, p palette) string {
 			rows = append(rows, []string{"  Error", own})
 		}
 		rows = append(rows, []string{"  Workflow", key.WorkflowID})
-		blocks = append(blocks, fmt.Sprintf("%s  %s\n%s", p.bold(shortID(key.ID)), nameRow(key.Table, key.Key), columns(rows...)))
+		blocks = append(blocks,
+			fmt.Sprintf("%s  %s\n%s", p.bold(shortID(key.ID)), nameRow(key.Table, key.Key), columns(rows...)))
 	}
 	return strings.Join(blocks, "\n")
 }

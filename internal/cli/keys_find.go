@@ -25,10 +25,14 @@ import (
 
 func (a *app) findCommand() *cobra.Command {
 	return a.pipelineCommand(&cobra.Command{
-		Use: "find NAME TABLE KEY...", Short: "Find a row's workflow and queue by its primary key", Args: arguments(3, unlimited),
+		Use:   "find NAME TABLE KEY...",
+		Short: "Find a row's workflow and queue by its primary key",
+		Args:  arguments(3, unlimited),
 		Long: "Find a row's workflow and queue. Give the key as values in the primary key's order,\n" +
-			"as COLUMN=VALUE pairs, or as one JSON object, which can also hold NULL. BYTES are\nin base64. Put -- before a negative number.",
-		Example: "  tideline keys find shop Orders 7 1001\n  tideline keys find shop Orders CustomerId=7 OrderId=1001\n" +
+			"as COLUMN=VALUE pairs, or as one JSON object, which can also hold NULL. " +
+			"BYTES are\nin base64. Put -- before a negative number.",
+		Example: "  tideline keys find shop Orders 7 1001\n" +
+			"  tideline keys find shop Orders CustomerId=7 OrderId=1001\n" +
 			`  tideline keys find shop Orders '{"CustomerId":"7","OrderId":null}'`,
 	}, a.find)
 }
@@ -91,7 +95,8 @@ func indexOfName(names []string, name string) int {
 func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 	given, err := keyValues(table.PrimaryKey, args)
 	if err != nil {
-		return rowcodec.Change{}, fmt.Errorf("the primary key of %s is (%s): %w", table.Name, strings.Join(table.PrimaryKey, ", "), err)
+		return rowcodec.Change{}, fmt.Errorf("the primary key of %s is (%s): %w",
+			table.Name, strings.Join(table.PrimaryKey, ", "), err)
 	}
 	object := map[string]json.RawMessage{}
 	for _, column := range table.KeyColumns() {
@@ -100,7 +105,8 @@ func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 		} else {
 			object[column.Name], err = encodeKeyValue(column.Type, *text)
 			if err != nil {
-				return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s", column.Name, *text, column.Type)
+				return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s",
+					column.Name, *text, column.Type)
 			}
 		}
 	}
@@ -112,7 +118,8 @@ func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 	if err != nil {
 		return rowcodec.Change{}, err
 	}
-	changes, err := new(rowcodec.Encoder).Append(nil, layout, &rowcodec.Header{Op: tideline.Delete}, rowcodec.Mod{Keys: keys})
+	changes, err := new(rowcodec.Encoder).Append(nil, layout,
+		&rowcodec.Header{Op: tideline.Delete}, rowcodec.Mod{Keys: keys})
 	if err != nil {
 		return rowcodec.Change{}, err
 	}

@@ -55,7 +55,8 @@ func (a *app) retryCommand() *cobra.Command {
 		Use: "retry NAME ID...", Short: "Try a key's oldest change, or a held table, again now",
 		Long: "Try a key's oldest change again now, and show the result. It exits with 3 if the\n" +
 			"sink still refuses it. ID is from `tideline keys`, or is the key's workflow ID.",
-		Example: "  tideline keys retry orders 3f9a1c\n  tideline keys retry orders --table Invoices\n  tideline keys retry orders --all",
+		Example: "  tideline keys retry orders 3f9a1c\n" +
+			"  tideline keys retry orders --table Invoices\n  tideline keys retry orders --all",
 	})
 	command.Flags().StringVar(&table, "table", "", "release this held `table`, and retry its held keys")
 	command.MarkFlagsMutuallyExclusive("table", "all")
@@ -79,38 +80,47 @@ func (a *app) skipCommand() *cobra.Command {
 
 func (a *app) keyOrderCommand(signal string, table *string, command *cobra.Command) *cobra.Command {
 	var all bool
-	return a.pipelineCommand(idsOrAll(command, &all, signal+" every held key"), func(ctx context.Context, p *pipeline, ids []string) error {
-		if p.state != protocol.Running {
-			return fmt.Errorf("cannot %s a key of %s: it is %s, and only a running pipeline has key workflows", signal, p.name, p.state)
-		}
-		keys, err := a.chooseKeys(ctx, p, signal, ids, all, *table)
-		if err != nil {
-			return err
-		}
-		orders, err := a.prepareOrders(ctx, p, signal, keys)
-		if err == nil && signal == protocol.SignalRetry && len(orders) > 0 && (len(ids) == 0 || slices.ContainsFunc(keys, isOfHeldTable)) {
-			err = a.retryInBulk(ctx, p, orders)
-		}
-		if err != nil {
-			return err
-		}
-		pending := fmt.Sprintf("The order to %s may still take effect; `tideline keys %s` shows where the keys stand.", signal, p.name)
-		if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) { return a.sendOrders(ctx, p, signal, orders) }); err != nil {
-			return err
-		}
-		if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == effectFailed }) {
-			return errUnhealthy
-		}
-		return nil
-	})
+	return a.pipelineCommand(idsOrAll(command, &all, signal+" every held key"),
+		func(ctx context.Context, p *pipeline, ids []string) error {
+			if p.state != protocol.Running {
+				return fmt.Errorf("cannot %s a key of %s: it is %s, and only a running pipeline has key workflows",
+					signal, p.name, p.state)
+			}
+			keys, err := a.chooseKeys(ctx, p, signal, ids, all, *table)
+			if err != nil {
+				return err
+			}
+			orders, err := a.prepareOrders(ctx, p, signal, keys)
+			if err == nil && signal == protocol.SignalRetry && len(orders) > 0 &&
+				(len(ids) == 0 || slices.ContainsFunc(keys, isOfHeldTable)) {
+				err = a.retryInBulk(ctx, p, orders)
+			}
+			if err != nil {
+				return err
+			}
+			pending := fmt.Sprintf(
+				"The order to %s may still take effect; `tideline keys %s` shows where the keys stand.",
+				signal, p.name)
+			if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
+				return a.sendOrders(ctx, p, signal, orders)
+			}); err != nil {
+				return err
+			}
+			if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == effectFailed }) {
+				return errUnhealthy
+			}
+			return nil
+		})
 }
 
 func isOfHeldTable(key metadata.Key) bool { return key.ErrorClass == metadata.TableRefused }
 
-func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []string, all bool, table string) ([]metadata.Key, error) {
+func (a *app) chooseKeys(
+	ctx context.Context, p *pipeline, signal string, ids []string, all bool, table string,
+) ([]metadata.Key, error) {
 	keys, err := a.queuedKeys(ctx, p)
 	if err != nil {
 		return nil, err
@@ -119,9 +129,13 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	hint := fmt.Sprintf("`tideline keys %s` lists them", p.name)
 	switch {
 	case all: // not those that merely fail, which in an outage is every key
-		return slices.DeleteFunc(keys, func(key metadata.Key) bool { return !key.Held && (skipping || !isOfHeldTable(key)) }), nil
+		return slices.DeleteFunc(keys, func(key metadata.Key) bool {
+			return !key.Held && (skipping || !isOfHeldTable(key))
+		}), nil
 	case table != "":
-		keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) || !strings.EqualFold(key.Table, table) })
+		keys = slices.DeleteFunc(keys, func(key metadata.Key) bool {
+			return !isTroubled(key) || !strings.EqualFold(key.Table, table)
+		})
 		if len(keys) == 0 {
 			return nil, failf(exitNotFound, "neither table %q nor any of its keys is held; %s", table, hint)
 		}
@@ -133,7 +147,8 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) })
 	keys, err = choose(keys, func(key metadata.Key) string { return key.Hash }, ids, "held or failing key", hint)
 	if i := slices.IndexFunc(keys, metadata.Key.IsTable); i >= 0 && skipping {
-		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; to set its changes aside, exclude it in source.tables", shortID(keys[i].Hash), keys[i].Table)
+		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; "+
+			"to set its changes aside, exclude it in source.tables", shortID(keys[i].Hash), keys[i].Table)
 	}
 	return keys, err
 }
@@ -178,7 +193,9 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 			order.heardBy = time.Now().Add(2 * session.OrderDelay)
 		}
 	}
-	if err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) { n.RetryAt = p.survey.At }); err != nil {
+	if err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) {
+		n.RetryAt = p.survey.At
+	}); err != nil {
 		return p.explain(err)
 	}
 	if !p.survey.Pipeline.IsSharded() { // a key of a table that is still held would not be tried
@@ -239,7 +256,8 @@ func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *ke
 	if now.Head == order.before.Head {
 		if !order.sent {
 			order.before = now
-		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) && now.ErrorClass != "" && time.Now().After(order.heardBy) {
+		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) &&
+			now.ErrorClass != "" && time.Now().After(order.heardBy) {
 			order.Result, order.Error = effectFailed, now.Error
 		}
 		return nil

@@ -42,7 +42,8 @@ func (a *app) showKeyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.print(view, renderKeys([]keyView{view.keyView}, p.survey.At, paletteOf(a.stdout))+renderWaiting(view)+advice(p.name, []keyView{view.keyView}))
+		return a.print(view, renderKeys([]keyView{view.keyView}, p.survey.At, paletteOf(a.stdout))+
+			renderWaiting(view)+advice(p.name, []keyView{view.keyView}))
 	})
 	command.Flags().Int64Var(&limit, "limit", 20, "the most changes to print")
 	return command
@@ -81,7 +82,8 @@ func (a *app) readQueue(ctx context.Context, p *pipeline, id string, limit int64
 func renderWaiting(view queueView) string {
 	var b strings.Builder
 	if !view.FailedAt.IsZero() {
-		fmt.Fprintf(&b, "\nThe sink has refused the first change %s, last at %s.\n", quantity(view.Failures, "time"), formatTime(view.FailedAt))
+		fmt.Fprintf(&b, "\nThe sink has refused the first change %s, last at %s.\n",
+			quantity(view.Failures, "time"), formatTime(view.FailedAt))
 	}
 	rows := [][]string{{"COMMITTED", "OP", "KEY", "VALUES"}}
 	for _, waiting := range view.Changes {

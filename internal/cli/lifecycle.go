@@ -31,7 +31,8 @@ func (a *app) stopCommand() *cobra.Command {
 		Long: "Stop a pipeline by cancelling its workflow. Its position, queues and dead letters\n" +
 			"are kept, and `tideline start` goes on from there.",
 	}, func(ctx context.Context, name string, _ []string) error { return a.stop(ctx, name, force) })
-	command.Flags().BoolVar(&force, "force", false, "terminate the workflow, which needs no worker; event sinks may get some changes twice")
+	command.Flags().BoolVar(&force, "force", false,
+		"terminate the workflow, which needs no worker; event sinks may get some changes twice")
 	return command
 }
 
@@ -71,7 +72,8 @@ func (a *app) halt(ctx context.Context, d detector, force bool) (err error) {
 	if err != nil && !isMissing(err) {
 		return fmt.Errorf("stop %s: %w", name, err)
 	}
-	pending := fmt.Sprintf("%s stops once a worker takes the request. `tideline stop %[1]s --force` needs no worker.", name)
+	pending := fmt.Sprintf("%s stops once a worker takes the request. `tideline stop %[1]s --force` needs no worker.",
+		name)
 	return a.await(ctx, d.queue(), pending, func() (bool, error) {
 		latest, err := a.describe(ctx, name)
 		return !latest.open() || latest.info.GetFirstRunId() != d.info.GetFirstRunId(), err
@@ -135,9 +137,12 @@ func (p *pipeline) requireStopped(verb string) error {
 	}
 	const lately = 30 * time.Second
 	leased := func(lease int64, at time.Time) bool { return lease != 0 && p.survey.At.Sub(at) < lately }
-	if slices.ContainsFunc(p.survey.Partitions, func(row metadata.PartitionStatus) bool { return leased(row.Lease, row.CheckpointAt.Time) }) ||
-		slices.ContainsFunc(p.survey.Shards, func(shard metadata.Shard) bool { return leased(shard.Lease, shard.CheckpointAt) }) {
-		return fmt.Errorf("cannot %s %s: this Temporal namespace does not know it, but it is being read; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE", verb, p.name)
+	if slices.ContainsFunc(p.survey.Partitions,
+		func(row metadata.PartitionStatus) bool { return leased(row.Lease, row.CheckpointAt.Time) }) ||
+		slices.ContainsFunc(p.survey.Shards,
+			func(shard metadata.Shard) bool { return leased(shard.Lease, shard.CheckpointAt) }) {
+		return fmt.Errorf("cannot %s %s: this Temporal namespace does not know it, "+
+			"but it is being read; check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE", verb, p.name)
 	}
 	return nil
 }

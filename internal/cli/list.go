@@ -20,7 +20,8 @@ import (
 func (a *app) listCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "list", Short: "List the pipelines", Args: arguments(0, 0),
-		Long: "List the pipelines that Temporal remembers, and the others in their metadata\ndatabases. With --metadata, list those of that database.",
+		Long: "List the pipelines that Temporal remembers, and the others in their metadata\n" +
+			"databases. With --metadata, list those of that database.",
 		RunE: func(command *cobra.Command, _ []string) error {
 			reports, err := a.list(command.Context())
 			if err != nil {
@@ -118,7 +119,8 @@ func renderList(reports []*statusReport) string {
 		row := []string{r.Pipeline, string(r.State), "-", "-", "-", "-", "-"}
 		if !r.At.IsZero() {
 			kind, _, _ := strings.Cut(r.Sink, " ")
-			copy(row[2:], []string{formatDuration(time.Duration(r.Lag)), number(r.HeldKeys), number(r.DeadLetters), kind})
+			copy(row[2:],
+				[]string{formatDuration(time.Duration(r.Lag)), number(r.HeldKeys), number(r.DeadLetters), kind})
 		}
 		if r.Healthy {
 			row[6] = "ok"

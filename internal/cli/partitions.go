@@ -35,7 +35,10 @@ type lineage []partitionView
 
 func (a *app) partitionsCommand() *cobra.Command {
 	var all, mermaid bool
-	command := a.pipelineCommand(&cobra.Command{Use: "partitions NAME", Short: "Draw how the stream's partitions split and merged"},
+	command := a.pipelineCommand(&cobra.Command{
+		Use:   "partitions NAME",
+		Short: "Draw how the stream's partitions split and merged",
+	},
 		func(ctx context.Context, p *pipeline, _ []string) error {
 			if mermaid && a.json {
 				return failf(exitBadInput, "choose one of --mermaid and --json")
@@ -71,8 +74,11 @@ func lineageOf(pipeline string, stored []metadata.PlacedPartition) lineage {
 	for _, p := range stored {
 		view := partitionView{
 			ID: p.ID, Token: p.PartitionToken.String, WorkflowID: p.WorkflowID(pipeline), State: p.State,
-			Parents: metadata.PartitionIDs(p.ParentTokens), Start: p.StartTimestamp, Watermark: p.Watermark, Changes: p.Changes,
-			Hint: p.Hint, Error: p.Error,
+			Parents:   metadata.PartitionIDs(p.ParentTokens),
+			Start:     p.StartTimestamp,
+			Watermark: p.Watermark,
+			Changes:   p.Changes,
+			Hint:      p.Hint, Error: p.Error,
 		}
 		switch {
 		case p.SnapshotTable != "":
@@ -152,7 +158,10 @@ func (l lineage) tree(now time.Time) string {
 		if p.State != metadata.Finished {
 			lag = formatDuration(now.Sub(p.Watermark))
 		}
-		rows = append(rows, []string{branch + shortID(p.ID), strings.ToLower(string(p.State)), formatTime(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID])})
+		rows = append(rows, []string{
+			branch + shortID(p.ID), strings.ToLower(string(p.State)),
+			formatTime(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID]),
+		})
 		for i, child := range children[p.ID] {
 			if i < len(children[p.ID])-1 {
 				draw(child, trunk+"├─ ", trunk+"│  ")
@@ -192,7 +201,8 @@ func (l lineage) mermaid() string {
 	parents := l.drawnParents()
 	for _, p := range l {
 		state := strings.ToLower(string(p.State))
-		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n", p.ID, shortID(p.ID), state, quantity(p.Changes, "change"), state)
+		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n",
+			p.ID, shortID(p.ID), state, quantity(p.Changes, "change"), state)
 		for _, parent := range parents[p.ID] {
 			fmt.Fprintf(&b, "  p_%s --> p_%s\n", parent, p.ID)
 		}

@@ -33,7 +33,9 @@ type pipeline struct {
 
 // pipelineCommand makes a command whose first argument names a stored pipeline.
 // Unless the command says otherwise, that is its only argument.
-func (a *app) pipelineCommand(command *cobra.Command, run func(ctx context.Context, p *pipeline, args []string) error) *cobra.Command {
+func (a *app) pipelineCommand(
+	command *cobra.Command, run func(ctx context.Context, p *pipeline, args []string) error,
+) *cobra.Command {
 	return a.namedCommand(command, func(ctx context.Context, name string, args []string) error {
 		p, err := a.openPipeline(ctx, name)
 		if err != nil {
@@ -44,12 +46,16 @@ func (a *app) pipelineCommand(command *cobra.Command, run func(ctx context.Conte
 }
 
 // namedCommand is pipelineCommand for a command that looks the name up itself.
-func (a *app) namedCommand(command *cobra.Command, run func(ctx context.Context, name string, args []string) error) *cobra.Command {
+func (a *app) namedCommand(
+	command *cobra.Command, run func(ctx context.Context, name string, args []string) error,
+) *cobra.Command {
 	if command.Args == nil {
 		command.Args = arguments(1, 1)
 	}
 	command.ValidArgsFunction = a.completeName
-	command.RunE = func(command *cobra.Command, args []string) error { return run(command.Context(), args[0], args[1:]) }
+	command.RunE = func(command *cobra.Command, args []string) error {
+		return run(command.Context(), args[0], args[1:])
+	}
 	return command
 }
 
@@ -70,7 +76,9 @@ func arguments(least, most int) cobra.PositionalArgs {
 	}
 }
 
-func (a *app) completeName(command *cobra.Command, args []string, _ string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+func (a *app) completeName(
+	command *cobra.Command, args []string, _ string,
+) (names []cobra.Completion, _ cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		a.timeout = queryTimeout // a person is waiting at the prompt
 		// A shell has nowhere to show an error.
@@ -111,9 +119,11 @@ func (a *app) load(ctx context.Context, p *pipeline) error {
 	}
 	switch {
 	case !p.detector.known() && a.metadata == "":
-		return failf(exitNotFound, "no pipeline is named %s; `tideline list` shows those that Temporal remembers, and --metadata finds older ones", p.name)
+		return failf(exitNotFound, "no pipeline is named %s; "+
+			"`tideline list` shows those that Temporal remembers, and --metadata finds older ones", p.name)
 	case p.detector.known() && p.detector.database() == "":
-		return failf(exitNotFound, "%s has not begun, so nothing is stored for it; `tideline status %[1]s` says why", p.name)
+		return failf(exitNotFound, "%s has not begun, so nothing is stored for it; `tideline status %[1]s` says why",
+			p.name)
 	default:
 		return err
 	}

@@ -25,7 +25,10 @@ func TestOutsideTextCannotSteerATerminal(t *testing.T) {
 	require.Equal(t, `"é\u001b[2J\n\u009b\u202e\u007f"`+"\n", encoded.String())
 
 	r := &statusReport{Errors: []string{hostile}, Status: protocol.Status{
-		Problems: []string{hostile}, HeldKeys: 1, Held: []protocol.HeldKey{{Table: hostile, Hint: hostile}}, Snapshot: []protocol.TableProgress{{Table: hostile}},
+		Problems: []string{hostile},
+		HeldKeys: 1,
+		Held:     []protocol.HeldKey{{Table: hostile, Hint: hostile}},
+		Snapshot: []protocol.TableProgress{{Table: hostile}},
 	}}
 	raw := json.RawMessage(hostile)
 	for _, text := range []string{
@@ -41,19 +44,27 @@ func TestOutsideTextCannotSteerATerminal(t *testing.T) {
 
 func TestStatusLeadsWithItsVerdictAndHasBarsOnlyOnATerminal(t *testing.T) {
 	r := &statusReport{Rate: new(12.5), Status: protocol.Status{
-		Pipeline: "orders", Healthy: true, State: protocol.Running, At: noon, Lag: tideline.Duration(90 * time.Second), Changes: 1234567,
+		Pipeline: "orders",
+		Healthy:  true,
+		State:    protocol.Running,
+		At:       noon,
+		Lag:      tideline.Duration(90 * time.Second),
+		Changes:  1234567,
 		Snapshot: []protocol.TableProgress{{Table: "Orders", Rows: 5000, Chunks: 4, ChunksDone: 1}},
 	}}
 	plain := renderStatus(r, style{})
-	require.Regexp(t, `(?s)^orders is running and healthy\n.*Lag +1m30s\n.*1,234,567 \(12.5 a second delivered\).*Orders  1 of 4 chunks  5,000 rows`, plain)
+	require.Regexp(t, `(?s)^orders is running and healthy\n.*Lag +1m30s\n.*1,234,567 `+
+		`\(12.5 a second delivered\).*Orders  1 of 4 chunks  5,000 rows`, plain)
 	require.NotContains(t, plain, "\x1b")
-	require.Regexp(t, "(?s)\x1b\\[1;32mrunning.*Orders +25% \\|█{5} {15}\\|  1 of 4", renderStatus(r, style{true, true}))
+	require.Regexp(t, "(?s)\x1b\\[1;32mrunning.*Orders +25% \\|█{5} {15}\\|  1 of 4",
+		renderStatus(r, style{true, true}))
 	require.Equal(t, "   0% |"+strings.Repeat(" ", 20)+"|", bar(0, 0))
 	require.Equal(t, " 100% |"+strings.Repeat("█", 20)+"|", bar(4, 4))
 
 	r.HeldKeys = 2
 	r.Judge()
-	require.Regexp(t, "^orders is running and needs attention\n\nHeld: .* 2 keys; `tideline keys orders`", renderStatus(r, style{}))
+	require.Regexp(t,
+		"^orders is running and needs attention\n\nHeld: .* 2 keys; `tideline keys orders`", renderStatus(r, style{}))
 }
 
 func TestAFrameCountsWrappedRowsAndNeverScrolls(t *testing.T) {
@@ -66,12 +77,16 @@ func TestAFrameCountsWrappedRowsAndNeverScrolls(t *testing.T) {
 }
 
 func TestAMergedPartitionIsDrawnOnceWithBothParents(t *testing.T) {
-	l := lineage{{ID: "root"}, {ID: "old", Parents: []string{"root"}}, {ID: "older", Parents: []string{"old"}}, {ID: "a", Parents: []string{"older"}},
+	l := lineage{{ID: "root"},
+		{ID: "old", Parents: []string{"root"}},
+		{ID: "older", Parents: []string{"old"}},
+		{ID: "a", Parents: []string{"older"}},
 		{ID: "b", Parents: []string{"a"}}, {ID: "c", Parents: []string{"a"}}, {ID: "d", Parents: []string{"b", "c"}}}
 	for i := range l {
 		l[i].State = metadata.Finished
 	}
-	require.Regexp(t, `\nolder .*\n└─ a .*\n   ├─ b .*\n   │  └─ d .*merge of b \+ c\n   └─ c .*merged into d\n$`, l.recent().tree(noon))
+	require.Regexp(t, `\nolder .*\n└─ a .*\n   ├─ b .*\n   │  └─ d .*merge of b \+ c\n   └─ c .*merged into d\n$`,
+		l.recent().tree(noon))
 	require.Contains(t, l.mermaid(), "  p_b --> p_d\n  p_c --> p_d\n")
 }
 
@@ -80,7 +95,9 @@ func TestATypedKeyIsSpelledAsTheStreamSpellsIt(t *testing.T) {
 		{Name: "n", Type: tideline.TypeNumeric}, {Name: "at", Type: tideline.TypeTimestamp},
 	}}
 	for _, args := range [][]string{
-		{"2026-12-01T13:00:00.50+01:00", "01.50"}, {"N=1.5", "at=2026-12-01T12:00:00.5Z"}, {`{"n":1.5,"at":"2026-12-01T12:00:00.5Z"}`},
+		{"2026-12-01T13:00:00.50+01:00", "01.50"},
+		{"N=1.5", "at=2026-12-01T12:00:00.5Z"},
+		{`{"n":1.5,"at":"2026-12-01T12:00:00.5Z"}`},
 	} {
 		row, err := parseRow(table, args)
 		require.NoError(t, err)
@@ -114,20 +131,32 @@ func TestSkippingIsNotAdvisedInAnOutage(t *testing.T) {
 }
 
 func TestACopySaysHowLongItStillTakes(t *testing.T) {
-	require.Equal(t, "Copying: 250,000 of 1,000,000 rows (25%), 5,000 a second, about 2m30s left", renderCopying(250_000, 1_000_000, 5000))
-	require.Equal(t, "Copying: 12 of 12 rows (100%)", renderCopying(12, 10, 0), "the table has shrunk since it was read")
+	require.Equal(t, "Copying: 250,000 of 1,000,000 rows (25%), 5,000 a second, about 2m30s left",
+		renderCopying(250_000, 1_000_000, 5000))
+	require.Equal(t, "Copying: 12 of 12 rows (100%)",
+		renderCopying(12, 10, 0), "the table has shrunk since it was read")
 	require.Equal(t, "Copying: 7 rows", renderCopying(7, 0, 1))
 }
 
 func TestDifferencesNameEachSettingAndShowNoToken(t *testing.T) {
-	stored := tideline.Pipeline{Name: "old", Shards: 2, Sequencing: tideline.SequencingWorkflow, Sink: tideline.SinkConfig{URL: "https://h/?token=a"}}
-	wanted := tideline.Pipeline{Name: "new", Sequencing: tideline.SequencingExpress, Sink: tideline.SinkConfig{URL: "https://h/?token=b"}}
+	stored := tideline.Pipeline{
+		Name:       "old",
+		Shards:     2,
+		Sequencing: tideline.SequencingWorkflow,
+		Sink:       tideline.SinkConfig{URL: "https://h/?token=a"},
+	}
+	wanted := tideline.Pipeline{
+		Name:       "new",
+		Sequencing: tideline.SequencingExpress,
+		Sink:       tideline.SinkConfig{URL: "https://h/?token=b"},
+	}
 	wanted.Source.Where = map[string]string{"Orders": "row.N > 1"}
 	var lines []string
 	for _, d := range differences(stored, wanted) {
 		lines = append(lines, d.String())
 	}
 	require.Equal(t, []string{
-		`~ sequencing: "workflow" -> "express"`, "- shards: 2", "~ sink.url (its value is not shown)", `+ source.where.Orders: "row.N > 1"`,
+		`~ sequencing: "workflow" -> "express"`, "- shards: 2",
+		"~ sink.url (its value is not shown)", `+ source.where.Orders: "row.N > 1"`,
 	}, lines)
 }

@@ -65,7 +65,8 @@ func (a *app) rewind(ctx context.Context, p *pipeline, moment tideline.Moment) e
 		Pipeline  string    `json:"pipeline"`
 		From      time.Time `json:"from"`
 		Watermark time.Time `json:"watermark"`
-	}{p.name, from, to}, fmt.Sprintf("Rewound %s by %s, to %s. Run `tideline start FILE` to read from there.", p.name, formatDuration(from.Sub(to)), formatTime(to)))
+	}{p.name, from, to}, fmt.Sprintf("Rewound %s by %s, to %s. Run `tideline start FILE` to read from there.",
+		p.name, formatDuration(from.Sub(to)), formatTime(to)))
 }
 
 func checkRewind(survey *metadata.Survey, to time.Time) error {
@@ -74,11 +75,13 @@ func checkRewind(survey *metadata.Survey, to time.Time) error {
 	case slices.ContainsFunc(survey.Partitions, metadata.PartitionStatus.IsUnfinishedSnapshot):
 		return fmt.Errorf("cannot rewind %s: its snapshot is not finished; start it and let it finish", p.Pipeline)
 	case to.After(survey.Watermark()):
-		return failf(exitBadInput, "--to: %s is after the watermark, %s, so changes would be skipped", formatTime(to), formatTime(survey.Watermark()))
+		return failf(exitBadInput, "--to: %s is after the watermark, %s, so changes would be skipped",
+			formatTime(to), formatTime(survey.Watermark()))
 	// The snapshot left no version for a row deleted before it, so an older
 	// insert would revive that row until its delete was read again.
 	case builtin.IsTable(p.Settings.Sink.Type) && to.Before(p.SnapshotAt):
-		return failf(exitBadInput, "--to: %s is before the snapshot, and older changes could revive deleted rows in a table sink; the earliest time is %s",
+		return failf(exitBadInput, "--to: %s is before the snapshot, "+
+			"and older changes could revive deleted rows in a table sink; the earliest time is %s",
 			formatTime(to), p.SnapshotAt.UTC().Format(time.RFC3339Nano))
 	default:
 		return nil

@@ -79,8 +79,10 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.schema, "emulator", "", "start the Spanner emulator, with the DDL in this `file`")
 	flags.StringVar(&f.dialect, "dialect", "googlesql", "of the emulator's database: googlesql or postgresql")
 	flags.StringVar(&f.descriptors, "proto-descriptors", "", "the `file` of descriptors for the DDL's proto bundle")
-	flags.StringVar(&f.state, "state", ".tideline", "the `directory` for the local Temporal server's state and the worker's log")
-	flags.StringVar(&f.metricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"), "host:port for the worker's metrics and probes (TIDELINE_METRICS_ADDRESS)")
+	flags.StringVar(&f.state, "state", ".tideline",
+		"the `directory` for the local Temporal server's state and the worker's log")
+	flags.StringVar(&f.metricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"),
+		"host:port for the worker's metrics and probes (TIDELINE_METRICS_ADDRESS)")
 	return command
 }
 
@@ -122,7 +124,8 @@ func (f *foreground) prepare(ctx context.Context) error {
 	if err := f.directLog(); err != nil {
 		return err
 	}
-	w, err := worker.Start(ctx, worker.Config{Temporal: options, TaskQueue: f.taskQueue, MetricsAddress: f.metricsAddress})
+	w, err := worker.Start(ctx,
+		worker.Config{Temporal: options, TaskQueue: f.taskQueue, MetricsAddress: f.metricsAddress})
 	if err != nil {
 		return err
 	}
@@ -197,7 +200,8 @@ func (f *foreground) claimState(file string) (string, error) {
 	if locked, err := lock.TryLock(); err != nil {
 		return "", err
 	} else if !locked {
-		return "", fmt.Errorf("another `tideline run` is running %s, with its state in %s", f.settings.Name, filepath.Dir(path))
+		return "", fmt.Errorf("another `tideline run` is running %s, with its state in %s",
+			f.settings.Name, filepath.Dir(path))
 	}
 	f.atEnd(func() { _ = lock.Close() })
 	return path, nil
@@ -265,9 +269,11 @@ func (f *foreground) announce() error {
 	if e.Emulator != "" {
 		variables += " SPANNER_EMULATOR_HOST=" + e.Emulator
 	}
-	text := fmt.Sprintf("\nThe Temporal UI is at\n  %s\nFor `tideline status` and the other commands, in another terminal:\n  export %s\n", e.UI, variables)
+	text := fmt.Sprintf("\nThe Temporal UI is at\n  %s\nFor `tideline status` and the other commands, "+
+		"in another terminal:\n  export %s\n", e.UI, variables)
 	if e.Emulator != "" {
-		text += fmt.Sprintf("Write to the emulator with any Spanner client, or send it SQL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
+		text += fmt.Sprintf(
+			"Write to the emulator with any Spanner client, or send it SQL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
 	}
 	return f.print(e, text+"Ctrl-C stops everything.")
 }

@@ -28,7 +28,10 @@ const maxScriptBytes = 10 << 20
 
 const protocCommand = "`protoc --include_imports --descriptor_set_out=FILE`"
 
-var emulatorDialects = map[string]spannerdb.Dialect{"googlesql": spannerdb.GoogleSQL, "postgresql": spannerdb.PostgreSQL}
+var emulatorDialects = map[string]spannerdb.Dialect{
+	"googlesql":  spannerdb.GoogleSQL,
+	"postgresql": spannerdb.PostgreSQL,
+}
 
 // startEmulator makes the databases that the file names, and points this process at them.
 func (f *foreground) startEmulator(ctx context.Context) error {

@@ -27,7 +27,8 @@ func choose[T any](items []T, idOf func(T) string, prefixes []string, noun, hint
 		case 1:
 			chosen[idOf(matches[0])] = true
 		default:
-			return nil, failf(exitBadInput, "%q is the start of %s; give more of it", prefix, quantity(len(matches), noun))
+			return nil, failf(exitBadInput, "%q is the start of %s; give more of it",
+				prefix, quantity(len(matches), noun))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !chosen[idOf(item)] }), nil

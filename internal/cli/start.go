@@ -86,14 +86,17 @@ func (a *app) start(ctx context.Context, settings tideline.Pipeline, follow bool
 }
 
 // begin starts a pipeline running or paused, and returns once a worker has checked it.
-func (a *app) begin(ctx context.Context, settings tideline.Pipeline, state protocol.State) (warnings []string, err error) {
+func (a *app) begin(
+	ctx context.Context, settings tideline.Pipeline, state protocol.State,
+) (warnings []string, err error) {
 	name := settings.Name
 	if err := a.submit(ctx, settings, state); err != nil {
 		return nil, err
 	}
 	var d detector
 	var told string
-	pending := fmt.Sprintf("%s is submitted, and begins once a worker has checked it. `tideline stop %[1]s` withdraws it.", name)
+	pending := fmt.Sprintf(
+		"%s is submitted, and begins once a worker has checked it. `tideline stop %[1]s` withdraws it.", name)
 	err = a.await(ctx, a.taskQueue, pending, func() (_ bool, err error) {
 		d, err = a.describe(ctx, name)
 		if d.retrying != "" && d.retrying != told && d.database() == "" {
@@ -125,7 +128,8 @@ func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state prot
 		WorkflowExecutionErrorWhenAlreadyStarted: true,
 	}
 	if state == protocol.Paused {
-		_, err = a.client.SignalWithStartWorkflow(ctx, settings.Name, protocol.SignalPause, nil, options, protocol.DetectPartitions, settings)
+		_, err = a.client.SignalWithStartWorkflow(ctx, settings.Name,
+			protocol.SignalPause, nil, options, protocol.DetectPartitions, settings)
 	} else {
 		_, err = a.client.ExecuteWorkflow(ctx, options, protocol.DetectPartitions, settings)
 	}
@@ -153,7 +157,8 @@ func (a *app) follow(ctx context.Context, name string) error {
 				return fmt.Errorf("%s did not complete: %w", name, err)
 			}
 			return a.print(summary, fmt.Sprintf("Completed %s: %s, %s, watermark %s.",
-				name, quantity(summary.Changes, "change"), quantity(summary.DeadLetters, "dead letter"), formatTime(summary.Watermark)))
+				name, quantity(summary.Changes, "change"),
+				quantity(summary.DeadLetters, "dead letter"), formatTime(summary.Watermark)))
 		}
 		screen.show(r)
 		if err := wait.Sleep(ctx, watchInterval); err != nil {

@@ -97,7 +97,11 @@ func (a *app) gatherStatus(ctx context.Context, name string) (*statusReport, err
 		return nil, err
 	}
 	p := &pipeline{name: name, detector: d}
-	r := &statusReport{Status: protocol.Status{Pipeline: name, State: protocol.Stopped}, TaskQueue: d.queue(), detector: d}
+	r := &statusReport{
+		Status:    protocol.Status{Pipeline: name, State: protocol.Stopped},
+		TaskQueue: d.queue(),
+		detector:  d,
+	}
 	switch err := a.load(ctx, p); {
 	case err == nil:
 		r.addStored(p)
@@ -112,7 +116,8 @@ func (a *app) gatherStatus(ctx context.Context, name string) (*statusReport, err
 	if d.open() {
 		a.addLive(ctx, r, p)
 	} else if status := d.info.GetStatus(); status == enumspb.WORKFLOW_EXECUTION_STATUS_FAILED ||
-		status == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED || status == enumspb.WORKFLOW_EXECUTION_STATUS_TIMED_OUT {
+		status == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED ||
+		status == enumspb.WORKFLOW_EXECUTION_STATUS_TIMED_OUT {
 		_, err := a.outcome(ctx, d)
 		r.addProblem(protocol.KindDetector, fmt.Sprintf("the last start ended badly: %v", err))
 	}
@@ -137,10 +142,12 @@ func (r *statusReport) addStored(p *pipeline) {
 		r.Rate = &r.Status.Rate
 	}
 	if r.State == protocol.Completed && r.QueuedChanges > 0 {
-		r.addProblem(protocol.KindBacklog, fmt.Sprintf("changes were queued after it completed; `tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
+		r.addProblem(protocol.KindBacklog, fmt.Sprintf("changes were queued after it completed; "+
+			"`tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
 	}
 	for _, worker := range slices.Sorted(maps.Keys(notes.Sinks)) {
-		if trouble := notes.Sinks[worker]; !trouble.Slowed && (r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
+		if trouble := notes.Sinks[worker]; !trouble.Slowed &&
+			(r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
 			r.addError(trouble.Problem)
 		}
 	}
@@ -155,7 +162,8 @@ func (r *statusReport) addStored(p *pipeline) {
 }
 
 func (r *statusReport) addError(problem metadata.Problem) {
-	if text := problem.Error; text != "" && text != problem.Hint && len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
+	if text := problem.Error; text != "" && text != problem.Hint &&
+		len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
 		r.Errors = append(r.Errors, text)
 	}
 }
@@ -212,7 +220,8 @@ func (a *app) addPending(ctx context.Context, r *statusReport, d detector) {
 	defer cancel()
 	if d.stopping {
 		r.Pending = protocol.Stopped
-	} else if last, err := (supervisor.Workflows{Client: a.client}).LastOrder(ctx, a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
+	} else if last, err := (supervisor.Workflows{Client: a.client}).LastOrder(ctx,
+		a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
 		r.Pending = last
 	}
 	if r.Pending == r.State {

@@ -26,7 +26,12 @@ func styleOf(f *os.File) style { return style{paletteOf(f), canRedraw(f)} }
 
 // renderStatus puts the verdict first, then what to do, then the figures.
 func renderStatus(r *statusReport, s style) string {
-	sections := []string{verdict(r, s.palette) + "\n", renderProblems(r, s.palette), renderFigures(r), renderSnapshot(r.Snapshot, s.bars)}
+	sections := []string{
+		verdict(r, s.palette) + "\n",
+		renderProblems(r, s.palette),
+		renderFigures(r),
+		renderSnapshot(r.Snapshot, s.bars),
+	}
 	var b strings.Builder
 	for _, section := range sections {
 		if section != "" && b.Len() > 0 {
@@ -71,7 +76,8 @@ func renderProblems(r *statusReport, p palette) string {
 		fmt.Fprintf(&b, "%s the watermark waits for %s; `tideline keys %s` shows the rows and errors\n",
 			p.bad("Held:"), quantity(r.HeldKeys, "key"), r.Pipeline)
 		for _, key := range r.Held[:min(len(r.Held), listedErrors)] {
-			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", shortID(path.Base(key.WorkflowID)), safe(key.Table), quantity(key.Queued, "change"), formatDuration(r.At.Sub(key.Oldest)), safe(key.Hint))
+			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", shortID(path.Base(key.WorkflowID)), safe(key.Table),
+				quantity(key.Queued, "change"), formatDuration(r.At.Sub(key.Oldest)), safe(key.Hint))
 		}
 	}
 	for _, notice := range r.Notices {
@@ -102,7 +108,8 @@ func renderFigures(r *statusReport) string {
 	}
 	rows := [][]string{{"Watermark", formatTime(r.Watermark)}, {"Lag", lag}}
 	if r.Consistent != nil && *r.Consistent {
-		rows = append(rows, []string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
+		rows = append(rows,
+			[]string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
 	} else if r.Consistent != nil {
 		rows = append(rows, []string{"Consistent", "not yet"})
 	}
@@ -115,8 +122,16 @@ func renderFigures(r *statusReport) string {
 	}
 	rows = append(rows,
 		[]string{"Changes", changes},
-		[]string{"Partitions", fmt.Sprintf("%s running, %s waiting, %s finished", number(r.Partitions.Running), number(r.Partitions.Waiting), number(r.Partitions.Finished))},
-		[]string{"Queued", fmt.Sprintf("%s in %s, %s held", quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys))},
+		[]string{
+			"Partitions",
+			fmt.Sprintf("%s running, %s waiting, %s finished",
+				number(r.Partitions.Running), number(r.Partitions.Waiting), number(r.Partitions.Finished)),
+		},
+		[]string{
+			"Queued",
+			fmt.Sprintf("%s in %s, %s held",
+				quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys)),
+		},
 		[]string{"Dead letters", letters},
 		[]string{"Sequencing", string(r.Sequencing)})
 	if r.Source != "" {
@@ -135,7 +150,8 @@ func renderSnapshot(tables []protocol.TableProgress, bars bool) string {
 		if bars {
 			row = append(row, bar(t.ChunksDone, t.Chunks))
 		}
-		rows = append(rows, append(row, fmt.Sprintf("%s of %s", number(t.ChunksDone), quantity(t.Chunks, "chunk")), quantity(t.Rows, "row")))
+		rows = append(rows, append(row,
+			fmt.Sprintf("%s of %s", number(t.ChunksDone), quantity(t.Chunks, "chunk")), quantity(t.Rows, "row")))
 	}
 	return "Snapshot\n" + columns(rows...)
 }
@@ -157,7 +173,8 @@ func renderLine(r *statusReport) string {
 	text := verdict(r, false)
 	if !r.At.IsZero() {
 		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", formatTime(r.At), text,
-			formatDuration(time.Duration(r.Lag)), quantity(r.Changes, "change"), quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
+			formatDuration(time.Duration(r.Lag)), quantity(r.Changes, "change"),
+			quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
 	}
 	var done, all int
 	for _, t := range r.Snapshot {

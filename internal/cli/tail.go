@@ -29,7 +29,8 @@ func (a *app) tailCommand() *cobra.Command {
 		Long: "Print each change of a stream once, in commit order. It needs no Temporal, worker,\n" +
 			"metadata or file. DATABASE is projects/P/instances/I/databases/D.",
 		Example: "  tideline tail projects/p/instances/i/databases/shop changes\n" +
-			"  tideline tail projects/p/instances/i/databases/shop changes --table Orders --start '1h ago' --end now --json",
+			"  tideline tail projects/p/instances/i/databases/shop " +
+			"changes --table Orders --start '1h ago' --end now --json",
 		Args: arguments(2, 2), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			config.Database, config.Stream = args[0], args[1]
@@ -50,7 +51,8 @@ func (a *app) tailCommand() *cobra.Command {
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&start, "start", "now", "the first commit `time` to print: a time with its zone, or a span such as '2h ago'")
+	flags.StringVar(&start, "start", "now",
+		"the first commit `time` to print: a time with its zone, or a span such as '2h ago'")
 	flags.StringVar(&end, "end", "", "the last commit `time` to print; without it, tail runs until it is stopped")
 	flags.StringSliceVar(&config.Tables.Include, "table", nil, "print only this `table`; may be repeated")
 	flags.StringVar(&config.Role, "role", "", "the database `role` to read as")
@@ -87,7 +89,8 @@ func (a *app) tail(interrupted context.Context, config tideline.Source) error {
 	case interrupted.Err() != nil && options.End.IsZero(): // the only way to end it
 		return nil
 	case changestream.IsExpired(err):
-		return failf(exitBadInput, "stream %s does not have those changes; a start must be after its creation, and within its retention period: %w", config.Stream, err)
+		return failf(exitBadInput, "stream %s does not have those changes; "+
+			"a start must be after its creation, and within its retention period: %w", config.Stream, err)
 	default:
 		return err
 	}
@@ -100,11 +103,13 @@ func (a *app) planTail(ctx context.Context, db *source.Database, config tideline
 	stream, err := db.Stream(ctx)
 	switch {
 	case errors.Is(err, source.ErrNoStream):
-		return o, failf(exitBadInput, "%s has no change stream %q%s", config.Database, config.Stream, alternatives(config.Stream, stream.Others))
+		return o, failf(exitBadInput, "%s has no change stream %q%s",
+			config.Database, config.Stream, alternatives(config.Stream, stream.Others))
 	case err != nil:
 		return o, explainSource(config, err)
 	case stream.PerPlacement:
-		return o, failf(exitBadInput, "stream %s has per_placement_tvf set, and Tideline cannot read such a stream", stream.Name)
+		return o, failf(exitBadInput, "stream %s has per_placement_tvf set, and Tideline cannot read such a stream",
+			stream.Name)
 	}
 	if err := checkWatched(ctx, db, config); err != nil {
 		return o, err
@@ -114,14 +119,20 @@ func (a *app) planTail(ctx context.Context, db *source.Database, config tideline
 		return o, explainSource(config, err)
 	}
 	o = tail.Options{
-		Now: db.Now, Start: config.Start.Resolve(now).UTC(), End: config.End.Resolve(now).UTC(), TrustCounts: len(stream.Omits) == 0,
-		Print: newTailPrinter(a.stdout, a.json, paletteOf(a.stdout)).print, Warn: func(text string) { a.notef("%s", text) },
+		Now:         db.Now,
+		Start:       config.Start.Resolve(now).UTC(),
+		End:         config.End.Resolve(now).UTC(),
+		TrustCounts: len(stream.Omits) == 0,
+		Print:       newTailPrinter(a.stdout, a.json, paletteOf(a.stdout)).print,
+		Warn:        func(text string) { a.notef("%s", text) },
 	}
 	switch {
 	case o.Start.After(now):
-		return o, failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s", formatTime(o.Start), formatTime(now))
+		return o, failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s",
+			formatTime(o.Start), formatTime(now))
 	case !o.End.IsZero() && o.End.Before(o.Start):
-		return o, failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start", formatTime(o.End), formatTime(o.Start))
+		return o, failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start",
+			formatTime(o.End), formatTime(o.Start))
 	}
 	// Only the schema's own spelling of the name reaches SQL.
 	config.Stream = stream.Name
@@ -142,7 +153,8 @@ func checkWatched(ctx context.Context, db *source.Database, config tideline.Sour
 	tables := slices.Sorted(maps.Keys(origin.Watched))
 	for _, name := range config.Tables.Include {
 		if !slices.ContainsFunc(tables, func(table string) bool { return strings.EqualFold(table, name) }) {
-			return failf(exitBadInput, "--table: stream %s does not watch %q%s", config.Stream, name, alternatives(name, tables))
+			return failf(exitBadInput, "--table: stream %s does not watch %q%s",
+				config.Stream, name, alternatives(name, tables))
 		}
 	}
 	return nil
@@ -164,9 +176,11 @@ func explainSource(config tideline.Source, err error) error {
 	case codes.OK:
 		return nil
 	case codes.NotFound, codes.InvalidArgument:
-		return failf(exitBadInput, "%s was not found; check its project, instance and name (%s)", config.Database, spanner.ErrDesc(err))
+		return failf(exitBadInput, "%s was not found; check its project, instance and name (%s)",
+			config.Database, spanner.ErrDesc(err))
 	case codes.PermissionDenied, codes.Unauthenticated:
-		return failf(exitBadInput, "no access to %s; grant it, or check the credentials and --role (%s)", config.Database, spanner.ErrDesc(err))
+		return failf(exitBadInput, "no access to %s; grant it, or check the credentials and --role (%s)",
+			config.Database, spanner.ErrDesc(err))
 	default:
 		return fmt.Errorf("cannot reach %s: %w", config.Database, err)
 	}

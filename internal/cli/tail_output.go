@@ -90,7 +90,8 @@ func (p *tailPrinter) writeText(c *tideline.Change, bracket string) {
 		op, values = p.palette.bad(string(c.Op)), c.Old
 	case tideline.Update:
 	}
-	fmt.Fprintf(&p.lines, "%s %s %s %s(", c.CommitTime.UTC().Format(tailTime), bracket, op, p.palette.bold(safe(c.Table)))
+	fmt.Fprintf(&p.lines, "%s %s %s %s(",
+		c.CommitTime.UTC().Format(tailTime), bracket, op, p.palette.bold(safe(c.Table)))
 	for i, part := range c.Key {
 		if i > 0 {
 			p.lines.WriteString(", ")
@@ -127,7 +128,8 @@ func shown(of tideline.Type, value json.RawMessage) string {
 		return "NULL"
 	}
 	switch of {
-	case tideline.TypeInt64, tideline.TypeNumeric, tideline.TypePGNumeric, tideline.TypeEnum, tideline.TypeDate, tideline.TypeTimestamp:
+	case tideline.TypeInt64, tideline.TypeNumeric, tideline.TypePGNumeric,
+		tideline.TypeEnum, tideline.TypeDate, tideline.TypeTimestamp:
 		value = bytes.Trim(value, `"`)
 	default:
 	}

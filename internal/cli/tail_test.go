@@ -18,7 +18,9 @@ func orderChange(op tideline.Op, id, newValues, oldValues string) rowcodec.Chang
 	c := tideline.Change{
 		Table: "Orders", Op: op, Key: tideline.Key{{Column: key, Value: []byte(`"` + id + `"`)}},
 		CommitTime: time.Date(2026, 12, 1, 9, 30, 0, 123456000, time.UTC),
-		Columns:    []tideline.Column{key, {Name: "Total", Type: tideline.TypeNumeric}, {Name: "Note", Type: tideline.TypeString}},
+		Columns: []tideline.Column{
+			key, {Name: "Total", Type: tideline.TypeNumeric}, {Name: "Note", Type: tideline.TypeString},
+		},
 	}
 	if newValues != "" {
 		c.New = tideline.Values(newValues)

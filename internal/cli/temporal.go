@@ -46,7 +46,8 @@ func (a *app) temporal(ctx context.Context) (client.Client, error) {
 	defer cancel()
 	c, err := client.DialContext(ctx, options)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach Temporal at %s; check TEMPORAL_ADDRESS, or run `temporal server start-dev`\n%w",
+		return nil, fmt.Errorf(
+			"cannot reach Temporal at %s; check TEMPORAL_ADDRESS, or run `temporal server start-dev`\n%w",
 			cmp.Or(options.HostPort, client.DefaultHostPort), err)
 	}
 	a.client, a.namespace = c, cmp.Or(options.Namespace, client.DefaultNamespace)

@@ -55,17 +55,20 @@ func stoppedAt(survey *metadata.Survey) (id string) {
 func (a *app) rule(ctx context.Context, p *pipeline, ruling metadata.Ruling) error {
 	switch id := stoppedAt(p.survey); {
 	case !p.survey.Pipeline.IsTransactional():
-		return failf(exitBadInput, "%s has `sequencing: %s`, which has no line to stop; see `tideline keys %[1]s`", p.name, p.survey.Pipeline.Settings.Sequencing)
+		return failf(exitBadInput, "%s has `sequencing: %s`, which has no line to stop; see `tideline keys %[1]s`",
+			p.name, p.survey.Pipeline.Settings.Sequencing)
 	case p.state != protocol.Running:
 		return fmt.Errorf("%s is %s; only a running pipeline can get past a transaction", p.name, p.state)
 	case id == "":
 		return failf(exitNotFound, "no transaction stops the line of %s", p.name)
 	case id != ruling.Transaction:
-		return failf(exitNotFound, "the line of %s is stopped at transaction %s, not at %q", p.name, id, ruling.Transaction)
+		return failf(exitNotFound, "the line of %s is stopped at transaction %s, not at %q",
+			p.name, id, ruling.Transaction)
 	}
 	call, cancel := a.bounded(ctx)
 	defer cancel()
-	if err := p.store.UpdateNotes(call, p.survey.Pipeline.Term, func(n *metadata.Notes) { n.Ruling = ruling }); err != nil {
+	if err := p.store.UpdateNotes(call, p.survey.Pipeline.Term,
+		func(n *metadata.Notes) { n.Ruling = ruling }); err != nil {
 		return p.explain(err)
 	}
 	pending := fmt.Sprintf("The order stands; `tideline status %s` shows why the line is still stopped.", p.name)
@@ -84,5 +87,6 @@ func (a *app) rule(ctx context.Context, p *pipeline, ruling metadata.Ruling) err
 		Pipeline    string `json:"pipeline"`
 		Transaction string `json:"transaction"`
 		Result      string `json:"result"`
-	}{p.name, ruling.Transaction, result}, fmt.Sprintf("Transaction %s %s, and the line goes on.", safe(ruling.Transaction), text))
+	}{p.name, ruling.Transaction, result},
+		fmt.Sprintf("Transaction %s %s, and the line goes on.", safe(ruling.Transaction), text))
 }

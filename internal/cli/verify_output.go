@@ -132,7 +132,13 @@ func (o *verifyOutput) verdict(s verify.Summary) string {
 	for _, c := range []struct {
 		n    int64
 		what string
-	}{{s.Missing, "missing"}, {s.Extra, "extra"}, {s.Differing, "differing"}, {s.Repaired, "repaired"}, {s.Unchecked, "not checked"}} {
+	}{
+		{s.Missing, "missing"},
+		{s.Extra, "extra"},
+		{s.Differing, "differing"},
+		{s.Repaired, "repaired"},
+		{s.Unchecked, "not checked"},
+	} {
 		if c.n > 0 {
 			counts = append(counts, number(c.n)+" "+c.what)
 		}

@@ -82,10 +82,11 @@ func (d *Database) Execute(ctx context.Context, script string) (Result, error) {
 func (d *Database) run(ctx context.Context, sql string) (result Result, err error) {
 	switch {
 	case dml.MatchString(sql):
-		_, err = d.client.ReadWriteTransaction(ctx, func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
-			result, err = collect(txn.Query(ctx, spanner.NewStatement(sql)))
-			return err
-		})
+		_, err = d.client.ReadWriteTransaction(ctx,
+			func(ctx context.Context, txn *spanner.ReadWriteTransaction) (err error) {
+				result, err = collect(txn.Query(ctx, spanner.NewStatement(sql)))
+				return err
+			})
 	case query.MatchString(sql):
 		result, err = collect(d.client.Single().Query(ctx, spanner.NewStatement(sql)))
 	case protoBundle.MatchString(sql) && len(d.Descriptors) == 0:
@@ -97,7 +98,8 @@ func (d *Database) run(ctx context.Context, sql string) (result Result, err erro
 	}
 	if err != nil {
 		// The line number tells the statement, which a syntax error quotes whole.
-		return result, errors.New(strings.Replace(ownWords(err), "Error parsing Spanner DDL statement: "+sql+" : ", "", 1))
+		return result, errors.New(
+			strings.Replace(ownWords(err), "Error parsing Spanner DDL statement: "+sql+" : ", "", 1))
 	}
 	return result, nil
 }

@@ -25,8 +25,10 @@ var (
 	psqlCommand = regexp.MustCompile(`^(\\[^\n]*\s*)+`)
 
 	// foreign statements are not sent. They are for a client, or for a real instance.
-	foreign = keywords(`START BATCH|RUN BATCH|BEGIN|START TRANSACTION|COMMIT|SET|SHOW|USE|ANALYZE|REINDEX|GRANT|REVOKE|` +
-		`COMMENT ON|CREATE (?:DATABASE|EXTENSION)|(?:CREATE|ALTER|DROP) (?:ROLE|LOCALITY GROUP|PLACEMENT|STATISTICS)`)
+	foreign = keywords(
+		`START BATCH|RUN BATCH|BEGIN|START TRANSACTION|COMMIT|SET|SHOW|USE|ANALYZE|REINDEX|GRANT|REVOKE|` +
+			`COMMENT ON|CREATE (?:DATABASE|EXTENSION)|(?:CREATE|ALTER|DROP) ` +
+			`(?:ROLE|LOCALITY GROUP|PLACEMENT|STATISTICS)`)
 	// rowless statements make nothing that holds rows, so a pipeline can do without them.
 	rowless = keywords(`SELECT|ALTER DATABASE|(?:CREATE(?: OR REPLACE)?|ALTER|DROP)(?: UNIQUE)?(?: NULL_FILTERED)? ` +
 		`(?:(?:SEARCH |VECTOR )?INDEX|VIEW|PROPERTY GRAPH|MODEL|FUNCTION|SCHEMA|SEQUENCE|CHANGE STREAM)`)

@@ -28,7 +28,10 @@ func emptyDatabase(t *testing.T, dialect spannerdb.Dialect) *Database {
 }
 
 func TestADumpOfARealDatabaseLoadsAndKeepsWhatTheEmulatorHas(t *testing.T) {
-	for name, dialect := range map[string]spannerdb.Dialect{"googlesql": spannerdb.GoogleSQL, "postgresql": spannerdb.PostgreSQL} {
+	for name, dialect := range map[string]spannerdb.Dialect{
+		"googlesql":  spannerdb.GoogleSQL,
+		"postgresql": spannerdb.PostgreSQL,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := emptyDatabase(t, dialect)
@@ -119,7 +122,8 @@ func TestAScriptOfMigrationsLoadsWithItsOwnDescriptors(t *testing.T) {
 }
 
 func FuzzSimplifyingEnds(f *testing.F) {
-	f.Add("CREATE TABLE a (id UUID DEFAULT (f(1)), t TOKENLIST, CHECK (f(id))) PRIMARY KEY (id), OPTIONS (a = 1)", "Function not found: f")
+	f.Add("CREATE TABLE a (id UUID DEFAULT (f(1)), t TOKENLIST, CHECK (f(id))) PRIMARY KEY (id), OPTIONS (a = 1)",
+		"Function not found: f")
 	f.Fuzz(func(t *testing.T, sql, refusal string) {
 		for dialect := range tokens {
 			for text, steps := sql, 0; ; steps++ {

@@ -61,7 +61,8 @@ func TestAProcessDiesWithAKilledParent(t *testing.T) {
 		require.NoError(t, p.Wait())
 		return
 	}
-	parent, child := startParent(t, Command{Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"}, Env: []string{role + "=1"}})
+	parent, child := startParent(t,
+		Command{Path: os.Args[0], Args: []string{"-test.run=^" + t.Name() + "$"}, Env: []string{role + "=1"}})
 	awaitState(t, child, "RS")
 	parent.Kill()
 	awaitState(t, child, "Z")

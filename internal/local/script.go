@@ -9,9 +9,11 @@ import (
 
 // tokens match what can hide a semicolon, and the semicolon.
 var tokens = map[spannerdb.Dialect]*regexp.Regexp{
-	spannerdb.GoogleSQL: regexp.MustCompile(`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
-		"`(?:\\\\.|[^`\\\\])*`" + `|(?:--|#)[^\n]*|/\*.*?\*/|;`),
-	spannerdb.PostgreSQL: regexp.MustCompile(`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
+	spannerdb.GoogleSQL: regexp.MustCompile(
+		`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
+			"`(?:\\\\.|[^`\\\\])*`" + `|(?:--|#)[^\n]*|/\*.*?\*/|;`),
+	spannerdb.PostgreSQL: regexp.MustCompile(
+		`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
 }
 
 var comment = regexp.MustCompile(`^(--|#|/\*)`)
@@ -55,5 +57,7 @@ func statements(script string, dialect spannerdb.Dialect) (all []statement) {
 // blank puts underscores in place of a statement's strings and quoted names. A pattern
 // then matches only its syntax, at the same offsets, and \w+ matches any name or value.
 func blank(sql string, dialect spannerdb.Dialect) string {
-	return tokens[dialect].ReplaceAllStringFunc(sql, func(token string) string { return strings.Repeat("_", len(token)) })
+	return tokens[dialect].ReplaceAllStringFunc(sql, func(token string) string {
+		return strings.Repeat("_", len(token))
+	})
 }

@@ -12,7 +12,8 @@ import (
 func TestOnlyABareSemicolonEndsAStatement(t *testing.T) {
 	require.Equal(t, []statement{
 		{`A ';\';' ";" ` + "`;`", 2}, {"B '''it's;\n--''' \"\"\";\"\"\"", 4}, {"C   D", 7},
-	}, statements("-- it's;\nA ';\\';' \";\" `;`; /* ;\n*/ ;\nB '''it's;\n--''' \"\"\";\"\"\";\r\n# ;\nC /**/ D", spannerdb.GoogleSQL))
+	}, statements("-- it's;\nA ';\\';' \";\" `;`; /* ;\n*/ ;\nB '''it's;\n--''' \"\"\";\"\"\";\r\n# ;\nC /**/ D",
+		spannerdb.GoogleSQL))
 	require.Equal(t, []statement{{`A '\' ''';' "#;"`, 1}, {`B $$;$$ E'\';' # 1`, 2}},
 		statements("A '\\' ''';' \"#;\"; -- ;\nB $$;$$ E'\\';' # 1;\n", spannerdb.PostgreSQL))
 }

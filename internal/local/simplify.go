@@ -38,8 +38,9 @@ var rewrites = []rewrite{
 	{pattern: pattern(`^CREATE TABLE\b.*\)( WITH\s*\([^()]*\))`), note: "left out a table's options"},
 	{pattern: pattern(`^CREATE [\w\s]*\bINDEX\b.*( OPTIONS\s*\([^()]*\))$`), note: "left out an index's options"},
 	{
-		pattern: pattern(`((?:,\s*)?\bINTERLEAVE IN [\w.]+(?: ON DELETE NO ACTION)?)\s*(?:,|\bTTL INTERVAL\b|\bWHERE\b|$)`),
-		note:    "left out INTERLEAVE IN, which the emulator has only with PARENT",
+		pattern: pattern(
+			`((?:,\s*)?\bINTERLEAVE IN [\w.]+(?: ON DELETE NO ACTION)?)\s*(?:,|\bTTL INTERVAL\b|\bWHERE\b|$)`),
+		note: "left out INTERLEAVE IN, which the emulator has only with PARENT",
 	},
 	{
 		pattern: pattern(`(,\s*(?:CONSTRAINT \w+ )?FOREIGN KEY\s*\([^()]*\)[^()]*\([^()]*\)[\w\s]*\bNOT ENFORCED)\b`),

@@ -41,7 +41,8 @@ func (o SpannerOptions) flags() []string {
 	flags := []string{"--override_max_databases_per_instance=10000"}
 	if o.ChurnEvery > 0 {
 		every := o.ChurnEvery.String()
-		flags = append(flags, "--change_stream_churning_interval="+every, "--change_stream_churn_thread_sleep_interval="+every)
+		flags = append(flags, "--change_stream_churning_interval="+every,
+			"--change_stream_churn_thread_sleep_interval="+every)
 	}
 	if o.ShortRetention {
 		flags = append(flags, "--cloud_spanner_emulator_disable_cs_retention_check")
@@ -135,7 +136,9 @@ func (s *Spanner) Client(ctx context.Context, database string) (*spanner.Client,
 }
 
 // CreateDatabase makes a database with the given schema, and returns its full name.
-func (s *Spanner) CreateDatabase(ctx context.Context, id string, dialect spannerdb.Dialect, ddl ...string) (string, error) {
+func (s *Spanner) CreateDatabase(
+	ctx context.Context, id string, dialect spannerdb.Dialect, ddl ...string,
+) (string, error) {
 	name := s.Instance + "/databases/" + id
 	err := s.create(ctx, name, dialect)
 	// The PostgreSQL dialect takes no statements with CREATE DATABASE.

@@ -96,11 +96,12 @@ func temporalReady(ctx context.Context, addr string) error {
 		return err
 	}
 	defer conn.Close()
-	_, err = workflowservice.NewWorkflowServiceClient(conn).DescribeTaskQueue(ctx, &workflowservice.DescribeTaskQueueRequest{
-		Namespace:     namespace,
-		TaskQueue:     &taskqueue.TaskQueue{Name: "ready"},
-		TaskQueueType: enums.TASK_QUEUE_TYPE_WORKFLOW,
-	})
+	_, err = workflowservice.NewWorkflowServiceClient(conn).DescribeTaskQueue(ctx,
+		&workflowservice.DescribeTaskQueueRequest{
+			Namespace:     namespace,
+			TaskQueue:     &taskqueue.TaskQueue{Name: "ready"},
+			TaskQueueType: enums.TASK_QUEUE_TYPE_WORKFLOW,
+		})
 	if err != nil {
 		return fmt.Errorf("describe a task queue: %w", err)
 	}

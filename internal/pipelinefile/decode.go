@@ -22,12 +22,22 @@ const (
 var (
 	// choices are the values of the types that have only a few.
 	choices = map[reflect.Type][]string{
-		reflect.TypeFor[tideline.Sequencing]():      {string(tideline.SequencingWorkflow), string(tideline.SequencingExpress), string(tideline.SequencingTransaction)},
+		reflect.TypeFor[tideline.Sequencing](): {
+			string(tideline.SequencingWorkflow),
+			string(tideline.SequencingExpress),
+			string(tideline.SequencingTransaction),
+		},
 		reflect.TypeFor[tideline.BadChangePolicy](): {string(tideline.Hold), string(tideline.DeadLetter)},
-		reflect.TypeFor[tideline.Mask]():            {string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass)},
-		reflect.TypeFor[tideline.NewColumnPolicy](): {string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass)},
-		reflect.TypeFor[tideline.Naming]():          {string(tideline.NamingSnakeCase), string(tideline.NamingLower)},
-		reflect.TypeFor[tideline.Priority]():        {string(tideline.PriorityLow), string(tideline.PriorityMedium), string(tideline.PriorityHigh)},
+		reflect.TypeFor[tideline.Mask](): {
+			string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass),
+		},
+		reflect.TypeFor[tideline.NewColumnPolicy](): {
+			string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass),
+		},
+		reflect.TypeFor[tideline.Naming](): {string(tideline.NamingSnakeCase), string(tideline.NamingLower)},
+		reflect.TypeFor[tideline.Priority](): {
+			string(tideline.PriorityLow), string(tideline.PriorityMedium), string(tideline.PriorityHigh),
+		},
 	}
 	// quotable is a name that is safe to show. A slip of the colon can turn a
 	// whole URL into a field's name.
@@ -53,7 +63,8 @@ func (r *reader) decode(node *yaml.Node, target reflect.Value, field string) {
 	case strings.HasPrefix(field, optionsPrefix):
 		target.SetString(node.Value) // only the user's own sink knows what matters in it
 	case strings.HasPrefix(field, wherePrefix) && node.Tag == bareTag:
-		r.failAt(node.Line, field, "YAML drops this !, which would reverse the condition; put the whole condition in quotes")
+		r.failAt(node.Line, field,
+			"YAML drops this !, which would reverse the condition; put the whole condition in quotes")
 	case strings.HasPrefix(field, wherePrefix):
 		target.SetString(trim(node.Value)) // an expression may run over several lines
 	default:

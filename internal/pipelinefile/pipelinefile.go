@@ -137,7 +137,8 @@ var pipelineName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$`)
 // labels and command lines.
 func ValidateName(name string) error {
 	if !pipelineName.MatchString(name) {
-		return errors.New("a pipeline's name is 1 to 100 letters, digits, dots, dashes and underscores, and starts with a letter or digit")
+		return errors.New("a pipeline's name is 1 to 100 letters, digits, " +
+			"dots, dashes and underscores, and starts with a letter or digit")
 	}
 	return nil
 }
@@ -153,7 +154,8 @@ func Nearest(name string, candidates []string) (string, bool) {
 			continue
 		}
 		distance := levenshtein.ComputeDistance(name, folded)
-		partOf := min(len(name), len(folded)) >= shortestPart && (strings.Contains(folded, name) || strings.Contains(name, folded))
+		partOf := min(len(name), len(folded)) >= shortestPart &&
+			(strings.Contains(folded, name) || strings.Contains(name, folded))
 		misspelt := distance <= max(2, len(folded)/3) && distance < len(folded)
 		if (partOf || misspelt) && (least < 0 || distance < least) {
 			best, least = candidate, distance

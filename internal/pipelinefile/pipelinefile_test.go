@@ -36,9 +36,12 @@ limits:
 // validSinks has every field of every type.
 var validSinks = []string{
 	`{type: jsonl, path: a/b.jsonl, timeout: 1s}`,
-	`{type: webhook, url: "https://example.com/a?b=c", signingSecret: hook, headers: {X-Team: a b}, secretHeaders: {Authorization: token}}`,
-	`{type: spanner, database: projects/p/instances/i/databases/copy, rename: {s.A: B}, fixedSchema: true, allowConstraints: true}`,
-	`{type: postgres, url: "postgres://u@h:5432/d?user=a@b", passwordSecret: pg, rename: {A: "b c"}, fixedSchema: true, allowConstraints: true}`,
+	`{type: webhook, url: "https://example.com/a?b=c", signingSecret: ` +
+		`hook, headers: {X-Team: a b}, secretHeaders: {Authorization: token}}`,
+	`{type: spanner, database: projects/p/instances/i/databases/copy, ` +
+		`rename: {s.A: B}, fixedSchema: true, allowConstraints: true}`,
+	`{type: postgres, url: "postgres://u@h:5432/d?user=a@b", passwordSecret: ` +
+		`pg, rename: {A: "b c"}, fixedSchema: true, allowConstraints: true}`,
 	`{type: bigtable, table: projects/p/instances/i/tables/T, appProfile: one, rename: {A: B}, fixedSchema: true}`,
 	`{type: firestore, database: projects/p/databases/(default), rename: {A: B}}`,
 	`{type: pubsub, topic: projects/p/topics/changes, endpoint: "us-east1-pubsub.googleapis.com:443", orderingKeys: 8}`,
@@ -60,8 +63,12 @@ func TestEveryDefaultIsFilledIn(t *testing.T) {
 			Database: "projects/p/instances/i/databases/shop", Stream: "Everything",
 			HeartbeatInterval: tideline.Duration(5 * time.Second),
 		},
-		Metadata:    tideline.Metadata{Database: "projects/p/instances/i/databases/tideline"},
-		Sink:        tideline.SinkConfig{Type: "jsonl", Path: "orders.jsonl", Timeout: tideline.Duration(30 * time.Second)},
+		Metadata: tideline.Metadata{Database: "projects/p/instances/i/databases/tideline"},
+		Sink: tideline.SinkConfig{
+			Type:    "jsonl",
+			Path:    "orders.jsonl",
+			Timeout: tideline.Duration(30 * time.Second),
+		},
 		Sequencing:  tideline.SequencingWorkflow,
 		OnBadChange: tideline.Hold, Shards: 8,
 		ResumeDuration:  tideline.Duration(5 * time.Second),
@@ -71,7 +78,11 @@ func TestEveryDefaultIsFilledIn(t *testing.T) {
 }
 
 func TestShardsFailOverSoonerThanPartitionWorkflows(t *testing.T) {
-	for sequencing, want := range map[string]time.Duration{"workflow": 20 * time.Second, "express": 6 * time.Second, "transaction": 6 * time.Second} {
+	for sequencing, want := range map[string]time.Duration{
+		"workflow":    20 * time.Second,
+		"express":     6 * time.Second,
+		"transaction": 6 * time.Second,
+	} {
 		require.EqualValues(t, want, mustParse(t, minimal+"sequencing: "+sequencing).FailoverTimeout, sequencing)
 	}
 }
@@ -89,15 +100,16 @@ func TestAFileAsPeopleSaveItGivesTheSamePipeline(t *testing.T) {
 	quoted, err := json.Marshal(clean)
 	require.NoError(t, err)
 	for name, text := range map[string]string{
-		"byte order mark":     "\ufeff" + clean,
-		"CRLF":                edit("\n", "\r\n"),
-		"CR":                  edit("\n", "\r"),
-		"UTF-16 LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":           utf16(unicode.BigEndian, unicode.UseBOM),
-		"trailing blanks":     edit("\n", " \t\n\t\n"),
-		"hard spaces":         edit(" ", "\u00a0"),
-		"padded values":       edit("Everything", `" Everything\u200b "`, "stream:", "stream :"),
-		"letter case":         edit("source", "SOURCE", "type: jsonl", "Type: JSONL", "deadLetter", "DEAD_LETTER", "true", "Yes"),
+		"byte order mark": "\ufeff" + clean,
+		"CRLF":            edit("\n", "\r\n"),
+		"CR":              edit("\n", "\r"),
+		"UTF-16 LE":       utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":       utf16(unicode.BigEndian, unicode.UseBOM),
+		"trailing blanks": edit("\n", " \t\n\t\n"),
+		"hard spaces":     edit(" ", "\u00a0"),
+		"padded values":   edit("Everything", `" Everything\u200b "`, "stream:", "stream :"),
+		"letter case": edit("source", "SOURCE", "type: jsonl",
+			"Type: JSONL", "deadLetter", "DEAD_LETTER", "true", "Yes"),
 		"snake and kebab":     edit("onBadChange", "on_bad_change", "resumeDuration", "resume-duration"),
 		"units":               edit("90s", "1 minute 30 Seconds", "268435456", "256 MiB"),
 		"offset":              edit("2026-12-01T00:00:00Z", "2026-12-01 05:30 +0530"),
@@ -142,14 +154,23 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("orders", "../orders"), "line 6: sink.path: the file must stay under"},
 		{edit("type: jsonl", "type: jsnol"), `did you mean the type "jsonl"?`},
 		{source, "sink.type: missing"},
-		{minimal + "sequencing: transaction\nonBadChange: deadLetter\n", "line 8: onBadChange: deadLetter would take one change out of its transaction"},
+		{
+			minimal + "sequencing: transaction\nonBadChange: deadLetter\n",
+			"line 8: onBadChange: deadLetter would take one change out of its transaction",
+		},
 		{inSource("  where: {Orders: }"), "line 4: source.where.Orders: missing"},
 		{inSource("  where: row.Paid"), "line 4: source.where: want lines of `name: value`"},
 		{inSource("  where: {Orders: ! row.Gone}"), "line 4: source.where.Orders: YAML drops this !"},
 		{inSource("  where:\n    Größe: &a ! (row.N == 1)"), "line 5: source.where.Größe: YAML drops this !"},
 		{inSource("  mask: {Orders: {}}"), "line 4: source.mask.Orders: names no column"},
-		{inSource("  mask: {Orders: {Email: }}"), "line 4: source.mask.Orders.Email: missing; want redact, hash or pass"},
-		{inSource("  mask: {Orders: {Email: hashed}}"), `line 4: source.mask.Orders.Email: unknown value; did you mean "hash"?`},
+		{
+			inSource("  mask: {Orders: {Email: }}"),
+			"line 4: source.mask.Orders.Email: missing; want redact, hash or pass",
+		},
+		{
+			inSource("  mask: {Orders: {Email: hashed}}"),
+			`line 4: source.mask.Orders.Email: unknown value; did you mean "hash"?`,
+		},
 		{minimal + "  url: http://a\n", "line 7: sink.url: does not apply to a sink of type jsonl"},
 		{minimal + "Sink: {}\n", "line 7: sink: given twice; the first is on line 4"},
 		{minimal + "---\n" + minimal, "line 7: a second document"},
@@ -163,14 +184,26 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{minimal + "limits: {queuedBytes: 99999999TiB}\n", "line 7: limits.queuedBytes: the size is too large"},
 		{inSource("  start: 2026-12-01 10:00:00"), "line 4: source.start: the time has no time zone"},
 		{inSource("  start: 1h ago\n  end: 2h ago"), "line 5: source.end: the end is before source.start, on line 4"},
-		{inSource("  start: 2026-12-01T10:00:00Z\n  end: 2026-12-01T10:30:00+01:00"), "line 5: source.end: the end is before"},
+		{
+			inSource("  start: 2026-12-01T10:00:00Z\n  end: 2026-12-01T10:30:00+01:00"),
+			"line 5: source.end: the end is before",
+		},
 		{inSource("  tables:\n    include:\n    - A\n    - B, C"), "line 7: source.tables.include[1]: want one name"},
 		{inSource("  columns: {A: {}, a: {}}"), "line 4: source.columns.a: given twice"},
-		{withSink("{type: spanner, database: projects/p/instances/i/databases/shop}"), "sink.database: this is the source database"},
-		{withSink("{type: firestore, database: projects/p/databases/d, rename: {A: x, B: X}}"), "sink.rename.B: tables A and B have the same new name"},
+		{
+			withSink("{type: spanner, database: projects/p/instances/i/databases/shop}"),
+			"sink.database: this is the source database",
+		},
+		{
+			withSink("{type: firestore, database: projects/p/databases/d, rename: {A: x, B: X}}"),
+			"sink.rename.B: tables A and B have the same new name",
+		},
 		{withSink(`{type: webhook, url: "ftp://a"}`), "sink.url: want a URL"},
 		{withSink(`{type: webhook, url: "http://a", headers: {A B: c}}`), "not a header's name"},
-		{withSink(`{type: webhook, url: "http://a", headers: {A: "b\r\nC: d"}}`), "sink.headers.A: the value holds a line break"},
+		{
+			withSink(`{type: webhook, url: "http://a", headers: {A: "b\r\nC: d"}}`),
+			"sink.headers.A: the value holds a line break",
+		},
 		{withSink(`{type: webhook, url: "http://a", headers: {Webhook-ID: b}}`), "Tideline sets this header"},
 		{withSink(`{type: webhook, url: "http://a", headers: {A: b}, secretHeaders: {a: c}}`), "in sink.headers too"},
 		{"{\n\"name\": \"a\",\n\"name\": \"b\"}", "line 3: name: given twice"},
@@ -239,8 +272,10 @@ func TestMomentsAreReadExactlyOrRefused(t *testing.T) {
 		require.Equal(t, want, got, text)
 	}
 	for _, text := range []string{
-		"", "1h", "-1h ago", "5 ago", "1 month ago", "300000 weeks ago", "01/02/2026", "1764547200", "2026-12-01", "2026-12-01-05",
-		"2026-02-30T00:00:00Z", "2026-12-01 01:00 PM", "2026-12-01 12:00 CST", "0001-01-01T00:00:00Z", "9999-12-31T23:00:00-05:00",
+		"", "1h", "-1h ago", "5 ago", "1 month ago", "300000 weeks ago",
+		"01/02/2026", "1764547200", "2026-12-01", "2026-12-01-05",
+		"2026-02-30T00:00:00Z", "2026-12-01 01:00 PM", "2026-12-01 12:00 CST",
+		"0001-01-01T00:00:00Z", "9999-12-31T23:00:00-05:00",
 	} {
 		_, err := ParseMoment(text)
 		assert.Error(t, err, text)
@@ -248,7 +283,13 @@ func TestMomentsAreReadExactlyOrRefused(t *testing.T) {
 }
 
 func TestNearestSuggestsOnlyWhatIsClose(t *testing.T) {
-	for name, want := range map[string]string{"json": "jsonl", "PostgreSQL": "postgres", "web_hok": "webhook", "kinesis": "", "": ""} {
+	for name, want := range map[string]string{
+		"json":       "jsonl",
+		"PostgreSQL": "postgres",
+		"web_hok":    "webhook",
+		"kinesis":    "",
+		"":           "",
+	} {
 		got, ok := Nearest(name, builtin.Types())
 		require.Equal(t, want, got)
 		require.Equal(t, want != "", ok)

@@ -77,7 +77,8 @@ func TestTheSchemaGivesEachSinkItsOwnFields(t *testing.T) {
 	require.Len(t, variants, len(builtin.Drivers)+1)
 	for i, driver := range builtin.Drivers {
 		require.Equal(t, driver.Type, *variants[i].Properties["type"].Const)
-		require.ElementsMatch(t, append([]string{"type", "timeout"}, driver.Fields...), variants[i].PropertyNames.Enum.Values)
+		require.ElementsMatch(t, append([]string{"type", "timeout"}, driver.Fields...),
+			variants[i].PropertyNames.Enum.Values)
 	}
 }
 
@@ -90,7 +91,8 @@ func TestTheSchemaAndTheParserAgree(t *testing.T) {
 		assert.NoError(t, schema.Validate(asJSON(t, string(filled))))
 	}
 	for _, text := range []string{
-		source, minimal + "extra: 1", minimal + "resumeDuration: 5", minimal + "name: a/b", minimal + "limits: {heldKeys: 0}",
+		source, minimal + "extra: 1", minimal + "resumeDuration: 5",
+		minimal + "name: a/b", minimal + "limits: {heldKeys: 0}",
 		minimal + "  topic: projects/p/topics/t", withSink("{type: webhook}"), withSink("{type: mine, path: a}"),
 	} {
 		_, err := Parse([]byte(text))

@@ -47,7 +47,8 @@ func (r *reader) checkFieldsApply(s tideline.SinkConfig, fields []string, advice
 	config := reflect.ValueOf(s)
 	for i, name := range fieldNames(config.Type()) {
 		if name != "type" && !config.Field(i).IsZero() && !slices.Contains(own, name) {
-			r.fail("sink."+name, "does not apply to a sink of type %s, which takes %s%s", s.Type, strings.Join(own, ", "), advice)
+			r.fail("sink."+name, "does not apply to a sink of type %s, which takes %s%s",
+				s.Type, strings.Join(own, ", "), advice)
 		}
 	}
 }
@@ -63,7 +64,8 @@ func (r *reader) checkRenames(rename map[string]string, source tideline.Source) 
 			r.fail(field, "the new name is missing")
 		case !delivered.Table(table):
 		case taken:
-			r.fail(field, "tables %s and %s have the same new name, so their rows would overwrite each other; rename or exclude one",
+			r.fail(field, "tables %s and %s have the same new name, "+
+				"so their rows would overwrite each other; rename or exclude one",
 				entryField("", other), entryField("", table))
 		default:
 			takenBy[target] = table

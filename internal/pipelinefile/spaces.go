@@ -39,7 +39,8 @@ func checkConditionSpaces(node *yaml.Node, written string) error {
 }
 
 func checkConditions(conditions []*yaml.Node, written string) error {
-	for _, quoted := range slices.Concat(singleQuoted.FindAllString(written, -1), doubleQuoted.FindAllString(written, -1)) {
+	for _, quoted := range slices.Concat(singleQuoted.FindAllString(written, -1),
+		doubleQuoted.FindAllString(written, -1)) {
 		plain := hardSpaces.Replace(quoted)
 		if plain == quoted {
 			continue
@@ -47,7 +48,8 @@ func checkConditions(conditions []*yaml.Node, written string) error {
 		i := slices.IndexFunc(conditions, func(c *yaml.Node) bool { return strings.Contains(c.Value, plain) })
 		if i >= 0 {
 			return &Error{Line: conditions[i].Line, Field: "source.where",
-				Cause: `a quoted text has a non-breaking space; type a plain one, or write it as \u00a0 or \u202f if it is meant`}
+				Cause: `a quoted text has a non-breaking space; type a plain one, ` +
+					`or write it as \u00a0 or \u202f if it is meant`}
 		}
 	}
 	return nil

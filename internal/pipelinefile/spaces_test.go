@@ -8,7 +8,8 @@ import (
 )
 
 func TestANonBreakingSpaceNeverChangesWhichRowsMatch(t *testing.T) {
-	const file = "source:\n  database: projects/p/instances/i/databases/shop\n  stream: s\n  where:\n    T: CONDITION\nsink: {type: jsonl, path: out}\n"
+	const file = "source:\n  database: projects/p/instances/i/databases/shop\n" +
+		"  stream: s\n  where:\n    T: CONDITION\nsink: {type: jsonl, path: out}\n"
 	parse := func(condition string) (string, error) {
 		p, err := Parse([]byte(strings.Replace(file, "CONDITION", strings.ReplaceAll(condition, "~", "\u00a0"), 1)))
 		return p.Source.Where["T"], err

@@ -58,8 +58,10 @@ var (
 	spannerDatabase = newFormat(instancePattern+`/databases/[a-z][a-z0-9_-]{0,29}`,
 		"projects/PROJECT/instances/INSTANCE/databases/DATABASE, in lower case")
 	// The stream's name becomes part of a function's name in SQL.
-	identifier = newFormat(`[A-Za-z][A-Za-z0-9_]{0,127}`, "a name of up to 128 letters, digits and underscores that starts with a letter")
-	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`, "one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
+	identifier = newFormat(`[A-Za-z][A-Za-z0-9_]{0,127}`,
+		"a name of up to 128 letters, digits and underscores that starts with a letter")
+	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`,
+		"one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
 )
 
 // complete validates p, and fills in its defaults.
@@ -79,7 +81,8 @@ func (r *reader) complete(p *tideline.Pipeline) {
 	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingWorkflow)
 	p.OnBadChange = cmp.Or(p.OnBadChange, tideline.Hold)
 	if p.Sequencing == tideline.SequencingTransaction && p.OnBadChange == tideline.DeadLetter {
-		r.fail("onBadChange", "deadLetter would take one change out of its transaction, which `sequencing: transaction` promises never to do; "+
+		r.fail("onBadChange", "deadLetter would take one change out of its transaction, "+
+			"which `sequencing: transaction` promises never to do; "+
 			"use hold, or another sequencing")
 	}
 	r.completeDuration("resumeDuration", &p.ResumeDuration, resumeSpan)

@@ -83,13 +83,15 @@ func parseTimestamp(text string) (time.Time, error) {
 	local, zone := parts[1]+"T"+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00"), parts[4]
 	switch numeric := offset.FindStringSubmatch(zone); {
 	case zone == "":
-		return time.Time{}, fmt.Errorf("the time has no time zone; write %sZ for UTC, or add an offset such as +01:00", local)
+		return time.Time{}, fmt.Errorf("the time has no time zone; write %sZ for UTC, or add an offset such as +01:00",
+			local)
 	case zone == "z", zone == "utc", zone == "gmt":
 		zone = "Z"
 	case numeric != nil && parts[2] != "":
 		zone = numeric[1] + numeric[2] + ":" + cmp.Or(numeric[3], "00")
 	default:
-		return time.Time{}, errors.New("want a 24-hour time that ends in Z, UTC or an offset such as +01:00; names of other zones are ambiguous")
+		return time.Time{}, errors.New(
+			"want a 24-hour time that ends in Z, UTC or an offset such as +01:00; names of other zones are ambiguous")
 	}
 	at, err := time.Parse(time.RFC3339Nano, local+zone)
 	if err != nil {

@@ -105,13 +105,15 @@ func (r *reader) expand(value fieldValue, env Environment) {
 			return fail("write a variable as ${NAME}, with no default, or $${ for the text ${")
 		}
 		name := parts[1]
-		if strings.HasPrefix(name, secret.Prefix) || name == "TEMPORAL_API_KEY" || strings.HasPrefix(name, "TEMPORAL_TLS_") {
+		if strings.HasPrefix(name, secret.Prefix) || name == "TEMPORAL_API_KEY" ||
+			strings.HasPrefix(name, "TEMPORAL_TLS_") {
 			return fail("%s is a secret, and its value would be stored in Temporal", name)
 		}
 		text, set := env(name)
 		// An empty value would select the field's default, such as every table.
 		if !set || text == "" {
-			return fail("the variable %s is not set, or is empty; for the text itself write $${, or set `variables: false`", name)
+			return fail("the variable %s is not set, or is empty; "+
+				"for the text itself write $${, or set `variables: false`", name)
 		}
 		r.budget -= len(text)
 		if r.budget < 0 {

@@ -48,7 +48,8 @@ func Read(name string) (string, error) {
 			return "", fmt.Errorf("secret %q: %w", name, err)
 		}
 	}
-	return "", fmt.Errorf("secret %q is not set; put it in the file $%s/%[1]s, or set %[3]q in the worker's environment", name, dirVariable, variable)
+	return "", fmt.Errorf("secret %q is not set; put it in the file $%s/%[1]s, "+
+		"or set %[3]q in the worker's environment", name, dirVariable, variable)
 }
 
 // ReadFile returns a file's content, without the line end that editors add. It

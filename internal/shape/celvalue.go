@@ -25,7 +25,8 @@ func celType(t tideline.Type) *cel.Type {
 	switch t {
 	case tideline.TypeBool:
 		return cel.BoolType
-	case tideline.TypeInt64, tideline.TypeEnum, tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric:
+	case tideline.TypeInt64, tideline.TypeEnum, tideline.TypeFloat32,
+		tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric:
 		return cel.IntType
 	case tideline.TypeBytes, tideline.TypeProto:
 		return cel.BytesType
@@ -44,7 +45,8 @@ func hasFractions(t tideline.Type) bool {
 		t = element
 	}
 	switch t {
-	case tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric, tideline.TypePGNumeric, tideline.TypeJSON, tideline.TypePGJSONB:
+	case tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeNumeric,
+		tideline.TypePGNumeric, tideline.TypeJSON, tideline.TypePGJSONB:
 		return true
 	default:
 		return false

@@ -45,8 +45,10 @@ func (s *Shape) Check(watched schema.Table, suggest func(name string, among []st
 	}
 	for _, column := range watched.Columns {
 		element, _ := column.Type.Element()
-		if t.maskOf([]byte(column.Name)) == tideline.MaskHash && (slices.Contains(unhashable, column.Type) || slices.Contains(unhashable, element)) {
-			return fmt.Errorf("source.mask.%s.%s: a value of type %s has several spellings, and so no one hash; use redact", t.name, column.Name, column.Type)
+		if t.maskOf([]byte(column.Name)) == tideline.MaskHash &&
+			(slices.Contains(unhashable, column.Type) || slices.Contains(unhashable, element)) {
+			return fmt.Errorf("source.mask.%s.%s: a value of type %s has several spellings, "+
+				"and so no one hash; use redact", t.name, column.Name, column.Type)
 		}
 	}
 	if t.filter == nil {
@@ -68,7 +70,8 @@ func (f *filter) check(watched schema.Table, suggest func(string, []string) stri
 	for _, input := range e.inputs {
 		i := slices.IndexFunc(names, func(name string) bool { return sameName(name, input.name) })
 		if i < 0 {
-			return e.errorAt(input.node, fmt.Sprintf("the stream watches no column %q of %s%s", input.name, watched.Name, suggest(input.name, names)))
+			return e.errorAt(input.node, fmt.Sprintf("the stream watches no column %q of %s%s",
+				input.name, watched.Name, suggest(input.name, names)))
 		}
 		types = append(types, watched.Columns[i].Type)
 	}

@@ -84,7 +84,8 @@ func (p *program) compile(text string) (err error) {
 	}
 	var variables []cel.EnvOption
 	for i, t := range p.types {
-		variables = append(variables, cel.Variable(valuePrefix+strconv.Itoa(i), celType(t)), cel.Variable(nullPrefix+strconv.Itoa(i), cel.BoolType))
+		variables = append(variables, cel.Variable(valuePrefix+strconv.Itoa(i), celType(t)),
+			cel.Variable(nullPrefix+strconv.Itoa(i), cel.BoolType))
 	}
 	for i, value := range p.constants {
 		variables = append(variables, cel.Constant(constantPrefix+strconv.Itoa(i), cel.IntType, value))
@@ -99,17 +100,20 @@ func (p *program) compile(text string) (err error) {
 		return describe(text, issues.Errors()[0])
 	}
 	if result := checked.OutputType(); !result.IsAssignableType(cel.BoolType) {
-		return p.errorAt(checked.NativeRep().Expr().ID(), fmt.Sprintf("the expression gives %s; want true or false", result))
+		return p.errorAt(checked.NativeRep().Expr().ID(),
+			fmt.Sprintf("the expression gives %s; want true or false", result))
 	}
 	estimate, err := env.EstimateCost(checked, anySize{})
 	if err != nil {
 		return err
 	}
 	if estimate.Min > maxCost {
-		return fmt.Errorf("the expression costs at least %d steps for each row, and the limit is %d", estimate.Min, maxCost)
+		return fmt.Errorf("the expression costs at least %d steps for each row, and the limit is %d",
+			estimate.Min, maxCost)
 	}
 	options := []cel.ProgramOption{cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
-	if len(p.constants) > 0 || p.converts || slices.ContainsFunc(p.types, hasFractions) { // CEL's own are exact for ints, and faster
+	if len(p.constants) > 0 || p.converts || slices.ContainsFunc(p.types, hasFractions) {
+		// CEL's own are exact for ints, and faster
 		options = append(options, cel.CustomDecoratorV2(withExactOperators))
 	}
 	if estimate.Max > maxCost { // counting is slow, and most expressions need none
@@ -142,12 +146,16 @@ func (f *filter) matches(w *work, c *tideline.Change, values tideline.Values) (b
 	}
 	for i, input := range f.inputs {
 		w.types[i], w.values[i] = "", nil
-		if at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool { return sameName(part.Name, input.name) }); at >= 0 {
+		if at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool {
+			return sameName(part.Name, input.name)
+		}); at >= 0 {
 			w.types[i], w.values[i] = c.Key[at].Type, c.Key[at].Value
 			continue
 		}
 		w.keyOnly = false
-		if at := slices.IndexFunc(c.Columns, func(column tideline.Column) bool { return sameName(column.Name, input.name) }); at >= 0 {
+		if at := slices.IndexFunc(c.Columns, func(column tideline.Column) bool {
+			return sameName(column.Name, input.name)
+		}); at >= 0 {
 			w.types[i] = c.Columns[at].Type
 		}
 	}
@@ -172,7 +180,8 @@ func (f *filter) load(w *work, values tideline.Values) (loaded int) {
 	for m := walk(values); loaded < len(f.inputs) && m.next(); {
 		name := m.name()
 		for i, input := range f.inputs {
-			if len(name) == len(input.name) && (string(name) == input.name || bytes.EqualFold(name, []byte(input.name))) {
+			if len(name) == len(input.name) &&
+				(string(name) == input.name || bytes.EqualFold(name, []byte(input.name))) {
 				w.values[i] = m.value
 				loaded++
 			}

@@ -123,7 +123,9 @@ func (t *table) checkKey(column string) error {
 
 // maskValues copies the members between masked ones in runs, and values that
 // have none not at all.
-func (s *Shape) maskValues(w *work, t *table, columns []tideline.Column, values tideline.Values, masked []string) (tideline.Values, error) {
+func (s *Shape) maskValues(
+	w *work, t *table, columns []tideline.Column, values tideline.Values, masked []string,
+) (tideline.Values, error) {
 	var out []byte
 	copied := 0
 	for m := walk(values); m.next(); {

@@ -40,7 +40,8 @@ var exactOperators = map[string]functions.FunctionOp{
 // withExactOperators decorates a program's steps.
 func withExactOperators(step interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
 	if call, ok := step.(interpreter.InterpretableCall); ok && exactOperators[call.Function()] != nil {
-		return interpreter.NewCall(call.ID(), call.Function(), call.OverloadID(), call.Args(), exactOperators[call.Function()]), nil
+		return interpreter.NewCall(call.ID(), call.Function(),
+			call.OverloadID(), call.Args(), exactOperators[call.Function()]), nil
 	}
 	return step, nil
 }
@@ -118,7 +119,9 @@ func ordering(holds func(order int) bool) functions.FunctionOp {
 
 // arithmetic is CEL's own for two integers, and for floats if an operand is one or
 // exact gives nil, as it does for a division by zero.
-func arithmetic[Operand any](own func(Operand, ref.Val) ref.Val, exact func(result, a, b *big.Rat) *big.Rat) functions.FunctionOp {
+func arithmetic[Operand any](
+	own func(Operand, ref.Val) ref.Val, exact func(result, a, b *big.Rat) *big.Rat,
+) functions.FunctionOp {
 	return func(v ...ref.Val) ref.Val {
 		a, b := v[0], v[1]
 		if isNumber(a) && isNumber(b) && (a.Type() != b.Type() || a.Type() == types.DoubleType) {

@@ -41,8 +41,10 @@ var language = sync.OnceValues(func() (*cel.Env, error) {
 	unguarded := decls.DisableTypeGuards(true)
 	return cel.NewEnv(
 		cel.ParserExpressionSizeLimit(maxExpression),
-		cel.Function(anyNumber, cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),
-		cel.Function(asIndex, cel.Overload(asIndex, []*cel.Type{anyType}, anyType, cel.UnaryBinding(toIndex)), unguarded),
+		cel.Function(anyNumber,
+			cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),
+		cel.Function(asIndex,
+			cel.Overload(asIndex, []*cel.Type{anyType}, anyType, cel.UnaryBinding(toIndex)), unguarded),
 		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateDurationLiterals()),
 	)
 })
@@ -157,7 +159,8 @@ func columnOf(node ast.Expr) (string, bool) {
 	if node.Kind() == ast.SelectKind && isRow(node.AsSelect().Operand()) {
 		return node.AsSelect().FieldName(), true
 	}
-	if node.Kind() != ast.CallKind || node.AsCall().FunctionName() != operators.Index || !isRow(node.AsCall().Args()[0]) {
+	if node.Kind() != ast.CallKind || node.AsCall().FunctionName() != operators.Index ||
+		!isRow(node.AsCall().Args()[0]) {
 		return "", false
 	}
 	name, ok := node.AsCall().Args()[1].AsLiteral().(types.String)

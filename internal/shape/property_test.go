@@ -36,7 +36,8 @@ var conditions = map[string]func(state, n string) bool{
 func TestASinkThatAppliesTheShapedChangesHoldsTheShapedRow(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		where := rapid.SampledFrom(slices.Sorted(maps.Keys(conditions))).Draw(t, "where")
-		mask := rapid.MapOf(rapid.SampledFrom([]string{"State", "N"}), rapid.SampledFrom([]tideline.Mask{"redact", "hash"})).Draw(t, "mask")
+		mask := rapid.MapOf(rapid.SampledFrom([]string{"State", "N"}),
+			rapid.SampledFrom([]tideline.Mask{"redact", "hash"})).Draw(t, "mask")
 		replica := rapid.Bool().Draw(t, "replica")
 		oldValues := !replica || rapid.Bool().Draw(t, "old values")
 		s, masking := shapeOf(where, mask), shapeOf("", mask)

@@ -119,7 +119,9 @@ func (s *Shape) Widen(source tideline.Source) tideline.Source {
 		if len(filter.Include) > 0 {
 			filter.Include = slices.Concat(filter.Include, inputs)
 		}
-		filter.Exclude = slices.DeleteFunc(slices.Clone(filter.Exclude), func(column string) bool { return schema.Among(inputs, column) })
+		filter.Exclude = slices.DeleteFunc(slices.Clone(filter.Exclude), func(column string) bool {
+			return schema.Among(inputs, column)
+		})
 		source.Columns[name] = filter
 	}
 	return source

@@ -20,9 +20,19 @@ import (
 )
 
 var orders = schema.Table{Name: "Orders", PrimaryKey: []string{"Id"}, Columns: []tideline.Column{
-	{Name: "Id", Type: "INT64"}, {Name: "State", Type: "STRING"}, {Name: "N", Type: "INT64"}, {Name: "Email", Type: "STRING"},
-	{Name: "Total", Type: "NUMERIC"}, {Name: "F", Type: "FLOAT64"}, {Name: "Ok", Type: "BOOL"}, {Name: "At", Type: "TIMESTAMP"},
-	{Name: "Day", Type: "DATE"}, {Name: "Raw", Type: "BYTES"}, {Name: "Doc", Type: "JSON"}, {Name: "Tags", Type: "ARRAY<STRING>"}, {Name: "in", Type: "BOOL"},
+	{Name: "Id", Type: "INT64"},
+	{Name: "State", Type: "STRING"},
+	{Name: "N", Type: "INT64"},
+	{Name: "Email", Type: "STRING"},
+	{Name: "Total", Type: "NUMERIC"},
+	{Name: "F", Type: "FLOAT64"},
+	{Name: "Ok", Type: "BOOL"},
+	{Name: "At", Type: "TIMESTAMP"},
+	{Name: "Day", Type: "DATE"},
+	{Name: "Raw", Type: "BYTES"},
+	{Name: "Doc", Type: "JSON"},
+	{Name: "Tags", Type: "ARRAY<STRING>"},
+	{Name: "in", Type: "BOOL"},
 }}
 
 type masks = map[string]tideline.Mask
@@ -70,21 +80,48 @@ func brief(changes []tideline.Change) string {
 func TestAFilterReadsEveryTypeAndTreatsNullAsSQLDoes(t *testing.T) {
 	const (
 		yes, no, fails = "insert", "nothing", "undecided"
-		row            = `{"At":"2026-12-01T00:00:00Z","Day":"2026-12-01","Doc":"{\"a\":{\"b\":2}}","Email":null,"F":"NaN","N":"9007199254740993",` +
+		row            = `{"At":"2026-12-01T00:00:00Z","Day":"2026-12-01",` +
+			`"Doc":"{\"a\":{\"b\":2}}","Email":null,"F":"NaN","N":"9007199254740993",` +
 			`"Ok":true,"Raw":"AQI=","State":"PA\"ID\\","Tags":["a,]",null],"Total":"10.5","in":false}`
 	)
 	for where, want := range map[string]string{
 		`row.State == 'PA"ID\\'`: yes, `row.state != 'PA"ID\\'`: no, "row.Id == 7": yes, "row.Id % 2 == 0": no,
-		"row.N == 9007199254740993": yes, "row.N == 9007199254740992": no, "row.Total > 10": yes, "row.Ok && !row['in']": yes,
-		"row.At >= timestamp('2026-12-01T00:00:00Z')": yes, "row.Day < '2027-01-01'": yes, `row.Raw == b'\x01\x02'`: yes,
-		"row.Doc.a.b == 2": yes, "has(row.Doc.z)": no, "'a,]' in row.Tags": yes, "row.Tags.exists(t, t == 'b')": no, "row.F > 0.0": no,
+		"row.N == 9007199254740993":                   yes,
+		"row.N == 9007199254740992":                   no,
+		"row.Total > 10":                              yes,
+		"row.Ok && !row['in']":                        yes,
+		"row.At >= timestamp('2026-12-01T00:00:00Z')": yes,
+		"row.Day < '2027-01-01'":                      yes,
+		`row.Raw == b'\x01\x02'`:                      yes,
+		"row.Doc.a.b == 2":                            yes,
+		"has(row.Doc.z)":                              no,
+		"'a,]' in row.Tags":                           yes,
+		"row.Tags.exists(t, t == 'b')":                no,
+		"row.F > 0.0":                                 no,
 
-		"row.Email == 'a'": no, "row.Email != 'a'": no, "!(row.Email == 'a')": no, "!(row.Email in ['a'])": no, "size(row.Email) >= 0": no,
-		"row.Email == row.Email": no, "row.Email == 'a' || row.Ok": yes, "!(row.Email == 'a' && !row.Ok)": yes, "!(row.Email == 'a' || !row.Ok)": no,
-		"row.Email == null": yes, "null != row.Email": no, "has(row.Email)": no, "has(row.State) && row.State != null": yes,
+		"row.Email == 'a'":                    no,
+		"row.Email != 'a'":                    no,
+		"!(row.Email == 'a')":                 no,
+		"!(row.Email in ['a'])":               no,
+		"size(row.Email) >= 0":                no,
+		"row.Email == row.Email":              no,
+		"row.Email == 'a' || row.Ok":          yes,
+		"!(row.Email == 'a' && !row.Ok)":      yes,
+		"!(row.Email == 'a' || !row.Ok)":      no,
+		"row.Email == null":                   yes,
+		"null != row.Email":                   no,
+		"has(row.Email)":                      no,
+		"has(row.State) && row.State != null": yes,
 
-		"1 / (row.Id - 7) > 0": fails, "row.Doc.z == 1": fails, "row.Doc.a": fails, "row.Gone == null": fails, "row.State > 1": fails, "row.State ==": fails,
-		"row.Email == 'a' || int(row.State) > 0": fails, "int(row.State) > 0 || row.Email == 'a'": fails, "int(row.State) > 0 || row.Ok": yes,
+		"1 / (row.Id - 7) > 0":                   fails,
+		"row.Doc.z == 1":                         fails,
+		"row.Doc.a":                              fails,
+		"row.Gone == null":                       fails,
+		"row.State > 1":                          fails,
+		"row.State ==":                           fails,
+		"row.Email == 'a' || int(row.State) > 0": fails,
+		"int(row.State) > 0 || row.Email == 'a'": fails,
+		"int(row.State) > 0 || row.Ok":           yes,
 	} {
 		got := brief(apply(t, shapeOf(where, nil), change(tideline.Insert, row, ""), false))
 		assert.Equal(t, want, strings.Fields(got)[0], where)
@@ -99,14 +136,20 @@ func TestARowThatCrossesTheFilterIsInsertedOrDeleted(t *testing.T) {
 		event, replicas string
 	}{
 		"inserted outside": {change(tideline.Insert, open, ""), "nothing", "delete"},
-		"enters":           {change(tideline.Update, paid, `{"N":"1","State":"OPEN"}`), "insert " + paid, "insert " + paid},
-		"stays":            {change(tideline.Update, paid, `{"N":"1"}`), "update " + paid + ` {"N":"1"}`, "update " + paid + ` {"N":"1"}`},
-		"leaves":           {change(tideline.Update, open, `{"State":"PAID"}`), "delete " + paid, "delete " + paid},
-		"stays outside":    {change(tideline.Update, open, `{"N":"1"}`), "nothing", "nothing"},
-		"may have left":    {change(tideline.Update, open, ""), "nothing", "delete"},
-		"deleted inside":   {change(tideline.Delete, "", paid), "delete " + paid, "delete " + paid},
-		"deleted outside":  {change(tideline.Delete, "", open), "nothing", "nothing"},
-		"deleted unseen":   {change(tideline.Delete, "", ""), "delete", "delete"},
+		"enters": {
+			change(tideline.Update, paid, `{"N":"1","State":"OPEN"}`), "insert " + paid, "insert " + paid,
+		},
+		"stays": {
+			change(tideline.Update, paid, `{"N":"1"}`),
+			"update " + paid + ` {"N":"1"}`,
+			"update " + paid + ` {"N":"1"}`,
+		},
+		"leaves":          {change(tideline.Update, open, `{"State":"PAID"}`), "delete " + paid, "delete " + paid},
+		"stays outside":   {change(tideline.Update, open, `{"N":"1"}`), "nothing", "nothing"},
+		"may have left":   {change(tideline.Update, open, ""), "nothing", "delete"},
+		"deleted inside":  {change(tideline.Delete, "", paid), "delete " + paid, "delete " + paid},
+		"deleted outside": {change(tideline.Delete, "", open), "nothing", "nothing"},
+		"deleted unseen":  {change(tideline.Delete, "", ""), "delete", "delete"},
 	} {
 		assert.Equal(t, c.event, brief(apply(t, s, c.change, false)), name)
 		assert.Equal(t, c.replicas, brief(apply(t, s, c.change, true)), name)
@@ -126,10 +169,12 @@ const hashOf42 = `"f2991b7ce981d0b5adc5e6a0f31acaeb407bfc21354bbcc31a0c43eaffa83
 
 func TestMasksCoverNewAndOldValuesAndEqualValuesHashAlike(t *testing.T) {
 	s := shapeOf("", masks{"email": "redact", "State": "hash", "N": "hash", "Total": "hash", "Tags": "hash"})
-	c := change(tideline.Update, `{"Email":"a@b","N":"42","Ok":true,"State":"42","Tags":["42",null],"Total":"42.00"}`, `{"Email":"c@d","N":null,"State":"42"}`)
+	c := change(tideline.Update, `{"Email":"a@b","N":"42","Ok":true,"State":"42","Tags":["42",null],"Total":"42.00"}`,
+		`{"Email":"c@d","N":null,"State":"42"}`)
 	before := string(c.AppendJSON(nil))
 	got := apply(t, s, c, true)[0]
-	require.Equal(t, strings.ReplaceAll(`{"Email":null,"N":#,"Ok":true,"State":#,"Tags":[#,null],"Total":#}`, "#", hashOf42), string(got.New))
+	require.Equal(t, strings.ReplaceAll(`{"Email":null,"N":#,"Ok":true,"State":#,"Tags":[#,null],"Total":#}`,
+		"#", hashOf42), string(got.New))
 	require.Equal(t, `{"Email":null,"N":null,"State":`+hashOf42+`}`, string(got.Old))
 	require.Contains(t, got.Columns, tideline.Column{Name: "N", Type: tideline.TypeString})
 	require.Equal(t, before, string(c.AppendJSON(nil)), "shared memory is left alone")
@@ -140,13 +185,18 @@ func TestMaskingFailsClosed(t *testing.T) {
 	_, err := shapeOf("", masks{"Id": "hash"}).Apply(row, false)
 	require.ErrorContains(t, err, "a key column cannot be masked")
 
-	_, err = New(tideline.Source{Mask: map[string]masks{"Orders": {"State": "hash"}}}, func() (string, error) { return sink.Secret("unset") }).Apply(row, false)
+	_, err = New(tideline.Source{Mask: map[string]masks{"Orders": {"State": "hash"}}}, func() (string, error) {
+		return sink.Secret("unset")
+	}).Apply(row, false)
 	require.Contains(t, sink.Classify(err).Hint, "TIDELINE_SECRET_UNSET")
 }
 
 func TestAFilterCanReadAColumnThatIsNotDelivered(t *testing.T) {
 	for _, filter := range []tideline.Filter{{Exclude: []string{"state"}}, {Include: []string{"N"}}} {
-		source := tideline.Source{Where: map[string]string{"Orders": "row.State == 'PAID' && row.Id > 0"}, Columns: map[string]tideline.Filter{"orders": filter}}
+		source := tideline.Source{
+			Where:   map[string]string{"Orders": "row.State == 'PAID' && row.Id > 0"},
+			Columns: map[string]tideline.Filter{"orders": filter},
+		}
 		s := New(source, nil)
 		require.True(t, schema.Select(s.Widen(source)).Column("Orders", "State"))
 		require.False(t, schema.Select(source).Column("Orders", "State"))
@@ -187,7 +237,8 @@ func TestARowOnWhichTheFilterFailsIsHeldMaskedUntilAnotherFilterDecides(t *testi
 	}
 
 	stored[0].Transaction.Last = true
-	decided, err := shapeOf("row.N != 0", mask).Decide(t.Context(), append([]tideline.Change{change(tideline.Delete, "", "")}, stored...), false, nil)
+	decided, err := shapeOf("row.N != 0", mask).Decide(t.Context(),
+		append([]tideline.Change{change(tideline.Delete, "", "")}, stored...), false, nil)
 	require.NoError(t, err)
 	require.Len(t, decided, 1)
 	require.True(t, decided[0].Transaction.Last, "the transaction still ends")
@@ -226,7 +277,8 @@ func TestAMaskedInputOfAHeldRowComesFromTheSourceAndIsNeverQuoted(t *testing.T) 
 	require.Len(t, decided, 1)
 
 	outage := sink.Transient(errors.New("down"), "the source is down")
-	_, err = mended.Decide(t.Context(), stored, true, func(context.Context, *tideline.Change, time.Time) (tideline.Change, error) { return row, outage })
+	_, err = mended.Decide(t.Context(), stored, true,
+		func(context.Context, *tideline.Change, time.Time) (tideline.Change, error) { return row, outage })
 	require.Equal(t, tideline.Transient, sink.Classify(err).Class)
 }
 
@@ -244,12 +296,15 @@ func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 	}
 	require.NoError(t, check(shapeOf("row.State == 'PAID' && row.Total > 5", masks{"Email": "hash", "Doc": "redact"})))
 	require.EqualError(t, check(shapeOf("row.Ok &&\n row.Stat == 1", nil)),
-		"source.where.ORDERS: line 2, column 5: the stream watches no column \"Stat\" of Orders; near Stat\n |  row.Stat == 1\n | ....^")
+		"source.where.ORDERS: line 2, column 5: the stream watches no column \"Stat\" of Orders; "+
+			"near Stat\n |  row.Stat == 1\n | ....^")
 	digits := "[0,1,2,3,4,5,6,7,8,9]"
 	for where, want := range map[string]string{
-		"row.State == 1":                   "line 1, column 11: found no matching overload for '_==_' applied to '(string, int)'",
-		"row.State = 'PAID'":               "where SQL has =",
-		"State == 'PAID'":                  "line 1, column 1: undeclared reference to 'State'; write a column as row.Name",
+		"row.State == 1": "line 1, column 11: " +
+			"found no matching overload for '_==_' applied to '(string, int)'",
+		"row.State = 'PAID'": "where SQL has =",
+		"State == 'PAID'": "line 1, column 1: undeclared reference to 'State'; " +
+			"write a column as row.Name",
 		"row.N + 1":                        "gives int; want true or false",
 		"size(row) > 0":                    "line 1, column 6: row must be followed by a column",
 		"row.Tags.exists(row, row.Ok)":     "row must be followed by a column",
@@ -265,7 +320,10 @@ func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 }
 
 func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
-	for _, seed := range []string{`{}`, `{"a":1}`, `{"a\\":"\\\"","\u0062":[[],{"c":"]}"}],"":null}`, `{"a":1,"A":2,"c":3}`, `{"c":1,"a":2,"b":3}`, `{"a":"`, `{"`} {
+	for _, seed := range []string{
+		`{}`, `{"a":1}`, `{"a\\":"\\\"","\u0062":[[],{"c":"]}"}],"":null}`,
+		`{"a":1,"A":2,"c":3}`, `{"c":1,"a":2,"b":3}`, `{"a":"`, `{"`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -282,7 +340,8 @@ func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
 		}
 		require.Equal(t, maps.Collect(values.All()), got)
 
-		masked, err := new(Shape).maskValues(nil, &table{rules: []rule{{[]byte("a"), omit}, {[]byte("b"), tideline.MaskRedact}}}, nil, values, nil)
+		masked, err := new(Shape).maskValues(nil,
+			&table{rules: []rule{{[]byte("a"), omit}, {[]byte("b"), tideline.MaskRedact}}}, nil, values, nil)
 		require.NoError(t, err)
 		require.True(t, values == nil || json.Valid(masked), "%s", masked)
 		maps.DeleteFunc(got, func(name string, _ json.RawMessage) bool { return name == "a" || name == "A" })
@@ -296,7 +355,9 @@ func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
 }
 
 func BenchmarkApply(b *testing.B) {
-	row := change(tideline.Update, `{"At":"2026-12-01T00:00:00Z","Email":"someone@example.com","N":"12","State":"PAID","Total":"10.5"}`, `{"N":"11"}`)
+	row := change(tideline.Update,
+		`{"At":"2026-12-01T00:00:00Z","Email":"someone@example.com","N":"12","State":"PAID","Total":"10.5"}`,
+		`{"N":"11"}`)
 	for name, s := range map[string]*Shape{
 		"none": nil, "filter": shapeOf("row.State == 'PAID'", nil), "redact": shapeOf("", masks{"Email": "redact"}),
 		"filter and hash": shapeOf("row.State == 'PAID'", masks{"Email": "hash"}),

@@ -110,7 +110,9 @@ func (s *Shape) Doubtful(c *tideline.Change, names []string) (doubtful []string)
 
 // Proven returns those of the named columns in which a change without a record has
 // the hash of what the source holds, at the change's time or else now.
-func (s *Shape) Proven(ctx context.Context, c *tideline.Change, names []string, history History) (proven []string, err error) {
+func (s *Shape) Proven(
+	ctx context.Context, c *tideline.Change, names []string, history History,
+) (proven []string, err error) {
 	w := s.works.Get().(*work)
 	defer s.release(w)
 	for _, at := range []time.Time{c.CommitTime, c.CommitTime.Add(-time.Nanosecond), {}} {
@@ -119,7 +121,8 @@ func (s *Shape) Proven(ctx context.Context, c *tideline.Change, names []string, 
 		}
 		row, err := history(ctx, c, at)
 		if failure, ok := errors.AsType[*tideline.SinkError](err); ok && failure.Class == tideline.Transient {
-			return nil, sink.Transient(err, "a row of table %q must be read to tell whether a stored change is masked, and that failed", c.Table)
+			return nil, sink.Transient(err,
+				"a row of table %q must be read to tell whether a stored change is masked, and that failed", c.Table)
 		} else if err != nil {
 			continue
 		}

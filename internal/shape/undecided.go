@@ -67,7 +67,9 @@ var ErrForgotten = errors.New("the change lacks the plain value of a column that
 // Decide evaluates the undecided changes again, under this shape, and returns
 // what is to be written. It does not modify its input. If the filter still
 // fails, the error joins a [tideline.BadChange] for each such change.
-func (s *Shape) Decide(ctx context.Context, changes []tideline.Change, replica bool, history History) ([]tideline.Change, error) {
+func (s *Shape) Decide(
+	ctx context.Context, changes []tideline.Change, replica bool, history History,
+) ([]tideline.Change, error) {
 	first := 0
 	for first < len(changes) && !IsUndecided(&changes[first]) {
 		first++
@@ -102,7 +104,8 @@ func (s *Shape) Decide(ctx context.Context, changes []tideline.Change, replica b
 
 // PassLast keeps the end of a transaction marked when its last change is dropped.
 func PassLast(kept []tideline.Change, dropped *tideline.Change) {
-	if last := len(kept) - 1; dropped.Transaction.Last && last >= 0 && kept[last].Transaction.ID == dropped.Transaction.ID {
+	if last := len(kept) - 1; dropped.Transaction.Last && last >= 0 &&
+		kept[last].Transaction.ID == dropped.Transaction.ID {
 		kept[last].Transaction.Last = true
 	}
 }
@@ -141,7 +144,9 @@ func (s *Shape) decide(ctx context.Context, c *tideline.Change, replica bool, hi
 }
 
 // siftInSource applies the filter to the row as the source had it.
-func (s *Shape) siftInSource(ctx context.Context, w *work, t *table, c *tideline.Change, replica bool, history History) (keep bool, failure error) {
+func (s *Shape) siftInSource(
+	ctx context.Context, w *work, t *table, c *tideline.Change, replica bool, history History,
+) (keep bool, failure error) {
 	judge := func(row tideline.Change) (bool, error) {
 		if row.Op == tideline.Delete {
 			return false, nil
@@ -205,6 +210,7 @@ func (t *table) refusal(c *tideline.Change, failure error) error {
 			refusal.Err = evaluation.cause
 		}
 	}
-	refusal.Hint = fmt.Sprintf("%s fails on this row%s; correct the expression and apply the file, or skip the change", t.filter.field, reason)
+	refusal.Hint = fmt.Sprintf("%s fails on this row%s; correct the expression and apply the file, or skip the change",
+		t.filter.field, reason)
 	return refusal
 }

@@ -46,7 +46,8 @@ func (d Driver) Keeps(sequencing tideline.Sequencing) error {
 	if sequencing != tideline.SequencingTransaction || d.NoTransactions == "" {
 		return nil
 	}
-	return NeedsOperator(nil, "a %s sink cannot keep `sequencing: transaction`: %s; use express or workflow", d.Type, d.NoTransactions)
+	return NeedsOperator(nil, "a %s sink cannot keep `sequencing: transaction`: %s; use express or workflow",
+		d.Type, d.NoTransactions)
 }
 
 // An OpenFunc opens a built-in sink.

@@ -90,7 +90,9 @@ func (r *run) recheck(ctx context.Context, suspects []suspect) ([]*verdict, erro
 func batches(verdicts []*verdict) (all [][]*verdict) {
 	for start, i := 0, 1; i <= len(verdicts); i++ {
 		if i == len(verdicts) || verdicts[i].table.Name != verdicts[start].table.Name {
-			all = append(all, replica.Split(verdicts[start:i], batchBytes, func(v *verdict) int { return weight(v.size) })...)
+			all = append(all, replica.Split(verdicts[start:i], batchBytes, func(v *verdict) int {
+				return weight(v.size)
+			})...)
 			start = i
 		}
 	}
@@ -116,7 +118,8 @@ func (r *run) judge(ctx context.Context, batch []*verdict, t time.Time) error {
 	for i, v := range batch {
 		at := t.UTC()
 		if version := stored[i].Version; version.After(now) { // a read at that time would wait for it
-			v.Reason = "its version in the target lies in the future, so the sink ignores its changes; delete the version record"
+			v.Reason = "its version in the target lies in the future, " +
+				"so the sink ignores its changes; delete the version record"
 			continue
 		} else if version.After(t) {
 			at = version.UTC()
@@ -131,7 +134,9 @@ func (r *run) judge(ctx context.Context, batch []*verdict, t time.Time) error {
 	return reads.Wait()
 }
 
-func (r *run) judgeAt(ctx context.Context, table *schema.Table, verdicts []*verdict, stored []sink.Row, at time.Time, closed bool) error {
+func (r *run) judgeAt(
+	ctx context.Context, table *schema.Table, verdicts []*verdict, stored []sink.Row, at time.Time, closed bool,
+) error {
 	rows, err := r.readSource(ctx, *table, keysOf(verdicts), at)
 	for i := range rows {
 		v := verdicts[i]

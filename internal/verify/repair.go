@@ -18,7 +18,9 @@ const repairRows, repairBytes = 2000, 4 << 20
 // repair has the pipeline copy the wrong rows again, and records in their
 // verdicts how that went.
 func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
-	wrong := slices.DeleteFunc(slices.Clone(verdicts), func(v *verdict) bool { return v.Kind == "" || v.Kind == Unchecked })
+	wrong := slices.DeleteFunc(slices.Clone(verdicts), func(v *verdict) bool {
+		return v.Kind == "" || v.Kind == Unchecked
+	})
 	if len(wrong) == 0 {
 		return nil
 	}
@@ -37,7 +39,8 @@ func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
 		case Unchecked:
 			wrong[i].Reason = "the repair is queued, but " + v.Reason
 		default:
-			wrong[i].Reason = "still wrong after the repair; check that the pipeline runs, and look for a dead letter, or for something else that writes to the replica"
+			wrong[i].Reason = "still wrong after the repair; check that the pipeline runs, " +
+				"and look for a dead letter, or for something else that writes to the replica"
 		}
 	}
 	return err
@@ -56,13 +59,16 @@ func (r *run) enqueue(ctx context.Context, suspects []suspect) error {
 		byTable[s.table.Name] = append(byTable[s.table.Name], s)
 	}
 	for table, suspects := range byTable {
-		for _, page := range replica.Split(suspects, repairBytes, func(s suspect) int { return max(s.size, len(s.id), repairBytes/repairRows) }) {
+		for _, page := range replica.Split(suspects, repairBytes, func(s suspect) int {
+			return max(s.size, len(s.id), repairBytes/repairRows)
+		}) {
 			keys := make([]tideline.Key, len(page))
 			for i, s := range page {
 				keys[i] = s.key
 			}
 			task := snapshot.RepairTask(table, keys, state.At)
-			if err := r.Store.AddTasks(ctx, state.Pipeline.Term, []metadata.Announcement{task}, func(*metadata.Notes) {}); err != nil {
+			if err := r.Store.AddTasks(ctx, state.Pipeline.Term,
+				[]metadata.Announcement{task}, func(*metadata.Notes) {}); err != nil {
 				return err
 			}
 		}

@@ -134,7 +134,8 @@ func (r *run) compare(table *schema.Table, values tideline.Values, stored sink.R
 	want, got := maps.Collect(values.All()), maps.Collect(stored.Values.All())
 	var columns []string
 	for _, column := range table.Columns {
-		if !table.IsKey(column.Name) && !r.Target.Equal(column.Type, orNull(want[column.Name]), orNull(got[column.Name])) {
+		if !table.IsKey(column.Name) &&
+			!r.Target.Equal(column.Type, orNull(want[column.Name]), orNull(got[column.Name])) {
 			columns = append(columns, column.Name)
 		}
 	}
@@ -198,7 +199,9 @@ func (r *run) suspectAbsent(ctx context.Context, table *schema.Table, keys []tid
 }
 
 // readSource returns each key's row, which has no New if the replica should lack it.
-func (r *run) readSource(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (r *run) readSource(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	// A target may spell a key otherwise than the source; their paths agree.
 	paths, err := replica.Paths(keys)
 	if err != nil || len(keys) == 0 {

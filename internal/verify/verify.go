@@ -163,7 +163,8 @@ func (r *run) begin(ctx context.Context) error {
 	}
 	switch {
 	case r.Repair && state.phase != metadata.Running:
-		return fmt.Errorf("only a running pipeline can repair rows, and %s is %s; start or resume it, or leave out --repair",
+		return fmt.Errorf(
+			"only a running pipeline can repair rows, and %s is %s; start or resume it, or leave out --repair",
 			r.Pipeline, strings.ToLower(string(state.phase)))
 	case state.atRest() && state.snapshotting():
 		return errors.New("the pipeline stopped before its snapshot was finished; start it again first")
@@ -184,7 +185,8 @@ func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, errors.New("the pipeline delivers no table, so there is nothing to compare; check that its stream exists and watches some")
+		return nil, errors.New("the pipeline delivers no table, " +
+			"so there is nothing to compare; check that its stream exists and watches some")
 	}
 	var names []string
 	for _, table := range all {
@@ -195,7 +197,9 @@ func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
 			return nil, fmt.Errorf("%w %q; it delivers %s", ErrNoTable, name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(t schema.Table) bool { return len(r.Tables) > 0 && !containsName(r.Tables, t.Name) }), nil
+	return slices.DeleteFunc(all, func(t schema.Table) bool {
+		return len(r.Tables) > 0 && !containsName(r.Tables, t.Name)
+	}), nil
 }
 
 func containsName(names []string, name string) bool {

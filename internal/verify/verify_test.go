@@ -89,14 +89,16 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 	require.NoError(t, err)
 	defer emulator.Stop()
 	require.NoError(t, devstack.Setenv(emulator.Env()))
-	name, err := emulator.CreateDatabase(ctx, "shop", spannerdb.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
+	name, err := emulator.CreateDatabase(ctx, "shop", spannerdb.GoogleSQL,
+		"CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
 	require.NoError(t, err)
 	client, err := emulator.Client(ctx, name)
 	require.NoError(t, err)
 	defer client.Close()
 	var at [4]time.Time // at[v] is when the row became v
 	for v := range at {
-		at[v], err = client.Apply(ctx, []*spanner.Mutation{spanner.InsertOrUpdate("t", []string{"id", "v"}, []any{1, v})})
+		at[v], err = client.Apply(ctx,
+			[]*spanner.Mutation{spanner.InsertOrUpdate("t", []string{"id", "v"}, []any{1, v})})
 		require.NoError(t, err)
 	}
 	db, err := source.Open(ctx, tideline.Source{Database: name, Stream: "s"})
@@ -113,12 +115,22 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 		position time.Time
 		want     verify.Summary
 	}{
-		"right at the watermark":       {script{states: []sink.Row{row(1, at[1])}}, stoppedAfter1, verify.Summary{}},
-		"ahead of the watermark":       {script{states: []sink.Row{row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
-		"behind the watermark":         {script{states: []sink.Row{row(0, at[0])}}, stoppedAfter1, verify.Summary{Differing: 1}},
-		"ahead and wrong":              {script{states: []sink.Row{row(3, at[2])}}, stoppedAfter1, verify.Summary{Differing: 1}},
-		"between two tied changes":     {script{states: []sink.Row{row(wrong, at[2]), row(wrong, at[2]), row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
-		"with a version in the future": {script{states: []sink.Row{row(wrong, future)}}, stoppedAfter1, verify.Summary{Unchecked: 1}},
+		"right at the watermark": {script{states: []sink.Row{row(1, at[1])}}, stoppedAfter1, verify.Summary{}},
+		"ahead of the watermark": {script{states: []sink.Row{row(2, at[2])}}, stoppedAfter1, verify.Summary{}},
+		"behind the watermark": {
+			script{states: []sink.Row{row(0, at[0])}}, stoppedAfter1, verify.Summary{Differing: 1},
+		},
+		"ahead and wrong": {
+			script{states: []sink.Row{row(3, at[2])}}, stoppedAfter1, verify.Summary{Differing: 1},
+		},
+		"between two tied changes": {
+			script{states: []sink.Row{row(wrong, at[2]), row(wrong, at[2]), row(2, at[2])}},
+			stoppedAfter1,
+			verify.Summary{},
+		},
+		"with a version in the future": {
+			script{states: []sink.Row{row(wrong, future)}}, stoppedAfter1, verify.Summary{Unchecked: 1},
+		},
 		"whose repair does not help": {
 			script{running: true, states: []sink.Row{row(wrong, at[2])}, repairs: []sink.Row{row(wrong, at[3])}},
 			future, verify.Summary{Differing: 1},
@@ -157,11 +169,15 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 		written, err := client.Apply(ctx, mutations)
 		require.NoError(t, err)
 		shaped, err := source.Open(ctx, tideline.Source{
-			Database: name, Stream: "s", Where: map[string]string{"t": "10 / row.v > 0"}, Mask: map[string]map[string]tideline.Mask{"t": {"v": tideline.MaskRedact}},
+			Database: name,
+			Stream:   "s",
+			Where:    map[string]string{"t": "10 / row.v > 0"},
+			Mask:     map[string]map[string]tideline.Mask{"t": {"v": tideline.MaskRedact}},
 		})
 		require.NoError(t, err)
 		defer shaped.Close()
-		_, err = store.Begin(ctx, "shaped", "owner", metadata.Definition{}, metadata.Origin{Start: written.Add(time.Nanosecond)})
+		_, err = store.Begin(ctx, "shaped", "owner", metadata.Definition{},
+			metadata.Origin{Start: written.Add(time.Nanosecond)})
 		require.NoError(t, err)
 		masked := sink.Row{Found: true, Version: written, Values: tideline.Values(`{"v":null}`)}
 		target := &stored{rows: map[string]sink.Row{`"1"`: masked, `"2"`: row(1, written), `"4"`: masked}}
@@ -174,7 +190,9 @@ func TestARowIsJudgedAtItsOwnVersion(t *testing.T) {
 			},
 		}.Run(ctx)
 		require.NoError(t, err)
-		require.ElementsMatch(t, []string{`differing {"id":"2"}`, `missing {"id":"3"}`, `extra {"id":"4"}`, `unchecked {"id":"6"}`, `extra {}notes`}, found)
+		require.ElementsMatch(t, []string{
+			`differing {"id":"2"}`, `missing {"id":"3"}`, `extra {"id":"4"}`, `unchecked {"id":"6"}`, `extra {}notes`,
+		}, found)
 		require.EqualValues(t, 4, got.Rows, "rows that the filter leaves out do not count")
 	})
 }

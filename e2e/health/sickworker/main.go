@@ -23,5 +23,7 @@ func opener(sink tideline.Sink) tideline.OpenSink {
 }
 
 func main() {
-	service.Main(service.Options{Sinks: map[string]tideline.OpenSink{"deaf": opener(deaf{}), "panicking": opener(panicking{})}})
+	service.Main(service.Options{
+		Sinks: map[string]tideline.OpenSink{"deaf": opener(deaf{}), "panicking": opener(panicking{})},
+	})
 }

@@ -26,7 +26,8 @@ func TestBooksAreWrongWithHalfATransferOrAnOrphan(t *testing.T) {
 func TestWritesMustHoldWholeTransactionsInCommitOrder(t *testing.T) {
 	tl := simulator.New(simulator.Config{}, "A")
 	for second := range 2 {
-		tl.Commit(tl.At(float64(second)), simulator.Accounts.Insert("A", simulator.Row{"id": 2 * second}, simulator.Row{"id": 2*second + 1}))
+		tl.Commit(tl.At(float64(second)),
+			simulator.Accounts.Insert("A", simulator.Row{"id": 2 * second}, simulator.Row{"id": 2*second + 1}))
 	}
 	truth := tl.Changes()
 	check := func(numbers ...[]int) []string {
@@ -34,7 +35,8 @@ func TestWritesMustHoldWholeTransactionsInCommitOrder(t *testing.T) {
 		for i, write := range numbers {
 			for _, n := range write {
 				writes[i] = append(writes[i], tideline.Change{
-					Table: "accounts", Key: tideline.Key{{Column: tideline.Column{Name: "id"}, Value: fmt.Appendf(nil, `"%d"`, n)}},
+					Table:      "accounts",
+					Key:        tideline.Key{{Column: tideline.Column{Name: "id"}, Value: fmt.Appendf(nil, `"%d"`, n)}},
 					CommitTime: truth[n].Commit, Transaction: tideline.Transaction{Last: n%2 == 1},
 				})
 			}

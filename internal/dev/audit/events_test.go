@@ -25,14 +25,20 @@ func TestCheckEventsFailsOnLossAndOnReordering(t *testing.T) {
 		want      Verdict
 		failure   string
 	}{
-		"all in order":            {delivered: written},
-		"rows overtake others":    {delivered: []Event{a1, a2, gone, b1}},
-		"a late repeat":           {delivered: []Event{a1, b1, a2, a1, gone}, want: Verdict{Repeats: 1}},
-		"nothing arrives":         {nil, Verdict{Lost: written}, "4 changes were lost"},
-		"a repeat hides no loss":  {[]Event{a1, b1, a1, gone}, Verdict{Lost: []Event{a2}, Repeats: 1}, "1 changes were lost"},
-		"a row's changes swap":    {[]Event{a2, a1, b1, gone}, Verdict{Reordered: []Event{a2}}, "1 reordered"},
-		"a repeat mends no order": {[]Event{a1, b1, gone, a2, gone}, Verdict{Reordered: []Event{gone}, Repeats: 1}, "1 reordered"},
-		"a value differs":         {[]Event{a1, b1, altered, gone}, Verdict{Lost: []Event{a2}, Unknown: []Event{altered}}, "1 never written"},
+		"all in order":         {delivered: written},
+		"rows overtake others": {delivered: []Event{a1, a2, gone, b1}},
+		"a late repeat":        {delivered: []Event{a1, b1, a2, a1, gone}, want: Verdict{Repeats: 1}},
+		"nothing arrives":      {nil, Verdict{Lost: written}, "4 changes were lost"},
+		"a repeat hides no loss": {
+			[]Event{a1, b1, a1, gone}, Verdict{Lost: []Event{a2}, Repeats: 1}, "1 changes were lost",
+		},
+		"a row's changes swap": {[]Event{a2, a1, b1, gone}, Verdict{Reordered: []Event{a2}}, "1 reordered"},
+		"a repeat mends no order": {
+			[]Event{a1, b1, gone, a2, gone}, Verdict{Reordered: []Event{gone}, Repeats: 1}, "1 reordered",
+		},
+		"a value differs": {
+			[]Event{a1, b1, altered, gone}, Verdict{Lost: []Event{a2}, Unknown: []Event{altered}}, "1 never written",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := CheckEvents(written, c.delivered)

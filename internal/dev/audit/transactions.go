@@ -40,7 +40,8 @@ func CheckTransactions(truth []simulator.Change, writes [][]tideline.Change) (fa
 			name := "the transaction of " + first.CommitTime.Format(time.RFC3339Nano)
 			switch {
 			case n != size[id]:
-				faults = append(faults, fmt.Sprintf("a write has %d changes in a row of %s, which has %d", n, name, size[id]))
+				faults = append(faults,
+					fmt.Sprintf("a write has %d changes in a row of %s, which has %d", n, name, size[id]))
 			case slices.IndexFunc(changes, func(c tideline.Change) bool { return c.Transaction.Last }) != n-1:
 				faults = append(faults, "the end of "+name+" is not the change that is marked as the last")
 			case !seen[id] && first.CommitTime.Before(latest):

@@ -17,7 +17,9 @@ import (
 // line is a change as the file sink writes it.
 func line(key int, second int64) string {
 	c := tideline.Change{
-		Key:        tideline.Key{{Column: tideline.Column{Name: "id"}, Value: json.RawMessage(strconv.Quote(strconv.Itoa(key)))}},
+		Key: tideline.Key{
+			{Column: tideline.Column{Name: "id"}, Value: json.RawMessage(strconv.Quote(strconv.Itoa(key)))},
+		},
 		CommitTime: time.Unix(second, 0),
 	}
 	return string(c.AppendJSON(nil))

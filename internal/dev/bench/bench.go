@@ -47,14 +47,21 @@ func newBench(ctx context.Context, o options) (b *bench, err error) {
 		return nil, err
 	}
 	b.results = cmp.Or(b.results, b.built("results.json"))
-	b.report.Setup = setup{Scale: o.scale, Profiled: o.profile != "", Cores: runtime.NumCPU(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	b.report.Setup = setup{
+		Scale:    o.scale,
+		Profiled: o.profile != "",
+		Cores:    runtime.NumCPU(),
+		Go:       runtime.Version(),
+		Platform: runtime.GOOS + "/" + runtime.GOARCH,
+	}
 	if o.add {
 		if err := b.report.load(b.results); err != nil {
 			return nil, err
 		}
 	}
 	b.workerPath, b.cliPath = b.built("tideline-worker"), b.built("tideline")
-	if err := errors.Join(devstack.Build(ctx, "./worker", b.workerPath), devstack.Build(ctx, "./starter", b.cliPath)); err != nil {
+	if err := errors.Join(devstack.Build(ctx, "./worker", b.workerPath),
+		devstack.Build(ctx, "./starter", b.cliPath)); err != nil {
 		return nil, err
 	}
 	b.tailPath, err = b.buildTail(ctx)
@@ -82,7 +89,8 @@ func (b *bench) built(name string) string { return filepath.Join(b.root, ".tools
 
 func (b *bench) buildTail(ctx context.Context) (string, error) {
 	path := b.built("spanner-change-streams-tail")
-	build := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/cloudspannerecosystem/spanner-change-streams-tail")
+	build := exec.CommandContext(ctx, "go", "build", "-o", path,
+		"github.com/cloudspannerecosystem/spanner-change-streams-tail")
 	build.Dir = filepath.Join(b.root, "tools", "tail")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build tail: %w\n%s", err, output)
@@ -115,7 +123,8 @@ func (b *bench) run(ctx context.Context, chosen []scenario) error {
 			return err
 		}
 	}
-	fmt.Printf("\n%s\nTook %s. The results are in %s.\n", b.report.targets(), time.Since(began).Round(time.Second), b.results)
+	fmt.Printf("\n%s\nTook %s. The results are in %s.\n",
+		b.report.targets(), time.Since(began).Round(time.Second), b.results)
 	if b.page {
 		failures = append(failures, b.report.writePage(b.root))
 	}

@@ -39,7 +39,8 @@ func (l *live) commitUpdate(ctx context.Context, rows int) (update, error) {
 	}
 	other := orders.Insert(l.tokens[0], simulator.Row{"id": rows, "a": liveValue})
 	at := time.Now().Add(200*time.Millisecond + time.Duration(rows)*leadARow).Truncate(time.Microsecond)
-	l.timeline.Transact(at, simulator.Transaction{Records: records}, simulator.Transaction{Records: []simulator.Record{other}})
+	l.timeline.Transact(at, simulator.Transaction{Records: records},
+		simulator.Transaction{Records: []simulator.Record{other}})
 	u := update{at: at, other: arrival{key: int64(rows), commit: at.UnixNano()}}
 	for id := range rows {
 		u.rows = append(u.rows, arrival{key: int64(id), commit: at.UnixNano()})
@@ -136,7 +137,9 @@ func (r *rig) refusedTable(ctx context.Context, sequencing tideline.Sequencing) 
 		return err
 	}
 	r.atMost(label+"until another table's change behind them arrives", arrived.Sub(u.at).Seconds(), 5, "s")
-	if _, err := l.untilStatus(ctx, "the rows are queued", func(c counts) bool { return c.QueuedChanges == rows }); err != nil {
+	if _, err := l.untilStatus(ctx, "the rows are queued", func(c counts) bool {
+		return c.QueuedChanges == rows
+	}); err != nil {
 		return err
 	}
 	check := tally.exactly
@@ -168,7 +171,9 @@ const (
 
 // refuseKeys has every twentieth row of an update refused. It returns those
 // rows, and how long it took to set them aside and to deliver the others.
-func (r *rig) refuseKeys(ctx context.Context, policy tideline.BadChangePolicy) (l *live, sick []arrival, took time.Duration, err error) {
+func (r *rig) refuseKeys(
+	ctx context.Context, policy tideline.BadChangePolicy,
+) (l *live, sick []arrival, took time.Duration, err error) {
 	l, err = r.newLive(ctx, tideline.SequencingExpress, 8)
 	if err != nil {
 		return nil, nil, 0, err
@@ -195,7 +200,8 @@ func (r *rig) refuseKeys(ctx context.Context, policy tideline.BadChangePolicy) (
 		return nil, nil, 0, err
 	}
 	at, err := l.untilStatus(ctx, "the refused rows are set aside", func(c counts) bool {
-		return policy == tideline.Hold && c.HeldKeys == len(sick) || policy == tideline.DeadLetter && c.DeadLetters == len(sick)
+		return policy == tideline.Hold && c.HeldKeys == len(sick) ||
+			policy == tideline.DeadLetter && c.DeadLetters == len(sick)
 	})
 	fmt.Printf("  %d requests\n", l.receiver.Requests())
 	return l, sick, at.Sub(u.at), err
@@ -224,7 +230,8 @@ func (r *rig) deadLetters(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.atLeast(sickLabel(sick)+"found and made dead letters", float64(len(sick))/took.Seconds(), keysASecond, "keys a second")
+	r.atLeast(sickLabel(sick)+"found and made dead letters",
+		float64(len(sick))/took.Seconds(), keysASecond, "keys a second")
 	return l.end(ctx, func(t tally, all int) error { return t.exactly(all - len(sick)) })
 }
 

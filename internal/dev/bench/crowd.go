@@ -108,7 +108,8 @@ func (r *rig) takeover(ctx context.Context) error {
 	if err := l.end(ctx, tally.inOrder); err != nil {
 		return err
 	}
-	r.atMost("`express`: from `kill -9` until all partitions deliver, another worker up, worst of three", slices.Max(outages).Seconds(), 10, "s")
+	r.atMost("`express`: from `kill -9` until all partitions deliver, another worker up, worst of three",
+		slices.Max(outages).Seconds(), 10, "s")
 	return nil
 }
 
@@ -131,7 +132,8 @@ func (l *live) killBesideAnother(ctx context.Context, after time.Duration) (time
 	if err != nil {
 		return 0, err
 	}
-	if !slices.ContainsFunc(l.stream.Queries(simulator.AnyPartition), func(q simulator.Query) bool { return q.Closed.After(killed) }) {
+	if !slices.ContainsFunc(l.stream.Queries(simulator.AnyPartition),
+		func(q simulator.Query) bool { return q.Closed.After(killed) }) {
 		return 0, errors.New("the killed worker was reading no partition")
 	}
 	return resumed.Sub(killed), nil

@@ -39,7 +39,9 @@ func (r *rig) latency(ctx context.Context) error {
 	return nil
 }
 
-func (r *rig) commitToWebhook(ctx context.Context, sequencing tideline.Sequencing, rate, changes int) (delays []time.Duration, err error) {
+func (r *rig) commitToWebhook(
+	ctx context.Context, sequencing tideline.Sequencing, rate, changes int,
+) (delays []time.Duration, err error) {
 	l, err := r.startLive(ctx, sequencing, 8)
 	if err != nil {
 		return nil, err
@@ -157,7 +159,8 @@ func (r *rig) failover(ctx context.Context) error {
 		if err := o.end(ctx, tally.inOrder); err != nil {
 			return err
 		}
-		r.under(fmt.Sprintf("`%s`: from `kill -9` of the only worker until all partitions deliver", o.settings.Sequencing), resumed.Sub(o.killed).Seconds(), 30, "s")
+		r.under(fmt.Sprintf("`%s`: from `kill -9` of the only worker until all partitions deliver",
+			o.settings.Sequencing), resumed.Sub(o.killed).Seconds(), 30, "s")
 	}
 	return nil
 }

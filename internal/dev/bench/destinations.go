@@ -41,7 +41,9 @@ const (
 )
 
 // intoSink runs a backlog of inserts, and checks that arrived counts them all.
-func (r *rig) intoSink(ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int) (measurement, error) {
+func (r *rig) intoSink(
+	ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int,
+) (measurement, error) {
 	workload := r.standard()
 	workload.Backlog = changes
 	workload.Keys = 0
@@ -114,7 +116,8 @@ func (r *rig) kafka(ctx context.Context) error {
 			return err
 		}
 		for record := range fetches.RecordsAll() {
-			records = append(records, &kgo.Record{Topic: "bare", Key: record.Key, Value: record.Value, Headers: record.Headers})
+			records = append(records,
+				&kgo.Record{Topic: "bare", Key: record.Key, Value: record.Value, Headers: record.Headers})
 		}
 	}
 	return r.againstBare("Kafka", pipeline, func() error { return bare.ProduceSync(ctx, records...).FirstErr() })
@@ -142,7 +145,8 @@ func (r *rig) bigQuery(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bare, err := storage.NewBigQueryWriteClient(ctx, option.WithEndpoint("passthrough:///"+server.GRPCAddr), option.WithoutAuthentication(),
+	bare, err := storage.NewBigQueryWriteClient(ctx,
+		option.WithEndpoint("passthrough:///"+server.GRPCAddr), option.WithoutAuthentication(),
 		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())))
 	if err != nil {
 		return err
@@ -166,7 +170,9 @@ func (r *rig) bigQuery(ctx context.Context) error {
 
 	dataset.SetFaults(fakebigquery.Faults{Forget: true})
 	before := dataset.Count()
-	pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int { return dataset.Count() - before })
+	pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int {
+		return dataset.Count() - before
+	})
 	if err != nil {
 		return err
 	}
@@ -175,7 +181,8 @@ func (r *rig) bigQuery(ctx context.Context) error {
 
 // appendAll sends all its requests before it reads an answer.
 func appendAll(ctx context.Context, c *storage.BigQueryWriteClient, requests []*storagepb.AppendRowsRequest) error {
-	stream, err := c.AppendRows(metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].GetWriteStream())))
+	stream, err := c.AppendRows(metadata.AppendToOutgoingContext(ctx,
+		"x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].GetWriteStream())))
 	for i := 0; err == nil && i < len(requests); i++ {
 		err = stream.Send(requests[i])
 	}
@@ -194,7 +201,8 @@ func (r *rig) temporalSink(ctx context.Context) error {
 	changes := r.scaled(3000, 100)
 	pipeline, err := r.intoSink(ctx, "express", changes, config, nil, func() (n int) {
 		_ = until(ctx, "Temporal lists all the workflows", func() bool { // a short count is reported
-			count, _ := r.client.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: "TaskQueue = '" + config.TaskQueue + "'"})
+			count, _ := r.client.CountWorkflow(ctx,
+				&workflowservice.CountWorkflowExecutionsRequest{Query: "TaskQueue = '" + config.TaskQueue + "'"})
 			n = int(count.GetCount())
 			return n >= changes
 		})
@@ -208,9 +216,13 @@ func (r *rig) temporalSink(ctx context.Context) error {
 		group.SetLimit(bareStarts)
 		for i := range changes {
 			id := fmt.Sprintf("%032x", i)
-			payload := json.RawMessage(fmt.Sprintf(`{"id":%q,"table":"items","op":"insert","key":{"id":"%d"},"snapshot":false,"commitTime":"2026-12-01T00:00:00.000000000Z"}`, id, i))
+			payload := json.RawMessage(
+				fmt.Sprintf(
+					`{"id":%q,"table":"items","op":"insert","key":{"id":"%d"},`+
+						`"snapshot":false,"commitTime":"2026-12-01T00:00:00.000000000Z"}`, id, i))
 			group.Go(func() error {
-				_, err := r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: "bare/change/" + id, TaskQueue: "bare"}, config.Workflow, payload)
+				_, err := r.client.ExecuteWorkflow(ctx,
+					client.StartWorkflowOptions{ID: "bare/change/" + id, TaskQueue: "bare"}, config.Workflow, payload)
 				return err
 			})
 		}

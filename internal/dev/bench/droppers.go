@@ -71,13 +71,15 @@ func dropRows(ctx context.Context, r reading) error {
 }
 
 func dropBytes(ctx context.Context, r reading) error {
-	conn, err := grpc.NewClient("passthrough:///"+os.Getenv("SPANNER_EMULATOR_HOST"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("passthrough:///"+os.Getenv("SPANNER_EMULATOR_HOST"),
+		grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	spannerAPI := spannerpb.NewSpannerClient(conn)
-	session, err := spannerAPI.CreateSession(ctx, &spannerpb.CreateSessionRequest{Database: r.database, Session: &spannerpb.Session{Multiplexed: true}})
+	session, err := spannerAPI.CreateSession(ctx,
+		&spannerpb.CreateSessionRequest{Database: r.database, Session: &spannerpb.Session{Multiplexed: true}})
 	if err != nil {
 		return err
 	}
@@ -88,7 +90,11 @@ func dropBytes(ctx context.Context, r reading) error {
 			return 0, err
 		}
 		var codec weighingCodec
-		call, err := spannerAPI.ExecuteStreamingSql(ctx, &spannerpb.ExecuteSqlRequest{Session: session.GetName(), Sql: sql, Params: params}, grpc.ForceCodecV2(&codec))
+		call, err := spannerAPI.ExecuteStreamingSql(ctx, &spannerpb.ExecuteSqlRequest{
+			Session: session.GetName(),
+			Sql:     sql,
+			Params:  params,
+		}, grpc.ForceCodecV2(&codec))
 		for err == nil {
 			_, err = call.Recv()
 		}

@@ -35,13 +35,19 @@ func (r *rig) idleWorkflow(ctx context.Context) error {
 }
 
 func (r *rig) idleExpress(ctx context.Context) error {
-	return r.idle(ctx, tideline.SequencingExpress, r.scaled(1000, 10), r.scaled(30, 10), func(name string, value float64, unit string) {
-		r.atMost(name, value, 5000, unit)
-	})
+	return r.idle(ctx, tideline.SequencingExpress, r.scaled(1000, 10),
+		r.scaled(30, 10), func(name string, value float64, unit string) {
+			r.atMost(name, value, 5000, unit)
+		})
 }
 
 // idle scales what some seconds cost to an hour. It gives the actions to judge.
-func (r *rig) idle(ctx context.Context, sequencing tideline.Sequencing, partitions, seconds int, judge func(name string, value float64, unit string)) error {
+func (r *rig) idle(
+	ctx context.Context,
+	sequencing tideline.Sequencing,
+	partitions, seconds int,
+	judge func(name string, value float64, unit string),
+) error {
 	l, err := r.startLive(ctx, sequencing, partitions)
 	if err != nil {
 		return err

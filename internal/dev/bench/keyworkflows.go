@@ -79,7 +79,8 @@ func (r *rig) runEmptyChildren(ctx context.Context, children int) (measurement, 
 		return measurement{}, err
 	}
 	began := time.Now()
-	run, err := r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: name, TaskQueue: name}, emptyParent, children)
+	run, err := r.client.ExecuteWorkflow(ctx,
+		client.StartWorkflowOptions{ID: name, TaskQueue: name}, emptyParent, children)
 	if err != nil {
 		return measurement{}, err
 	}
@@ -107,7 +108,9 @@ func runEmptyWorker(ctx context.Context) error {
 	defer c.Close()
 	// Pollers and compression are as in tideline-worker, or the baseline would be unfair.
 	w := worker.New(c, os.Getenv("TIDELINE_TASK_QUEUE"), worker.Options{
-		MaxConcurrentWorkflowTaskPollers: 4, MaxConcurrentActivityTaskPollers: 2, DeadlockDetectionTimeout: 5 * time.Second,
+		MaxConcurrentWorkflowTaskPollers: 4,
+		MaxConcurrentActivityTaskPollers: 2,
+		DeadlockDetectionTimeout:         5 * time.Second,
 	})
 	w.RegisterWorkflow(emptyParent)
 	w.RegisterWorkflow(emptyChild)

@@ -49,7 +49,10 @@ func (r *rig) newLive(ctx context.Context, sequencing tideline.Sequencing, parti
 	for i := range partitions {
 		l.tokens = append(l.tokens, fmt.Sprint("first-", i))
 	}
-	l.timeline = simulator.New(simulator.Config{Start: time.Now().Truncate(time.Second), Tables: []*simulator.Table{items, orders}}, l.tokens...)
+	l.timeline = simulator.New(simulator.Config{
+		Start:  time.Now().Truncate(time.Second),
+		Tables: []*simulator.Table{items, orders},
+	}, l.tokens...)
 	stream, err := r.serve(ctx, l.timeline)
 	if err != nil {
 		return nil, err
@@ -92,7 +95,8 @@ func (l *live) until(ctx context.Context, what string, condition func() bool) er
 	if err := until(ctx, what, condition); err != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.worker.explain(fmt.Errorf("%w; %d of %d changes have arrived", err, len(l.arrived), l.timeline.Count()))
+		return l.worker.explain(fmt.Errorf("%w; %d of %d changes have arrived",
+			err, len(l.arrived), l.timeline.Count()))
 	}
 	return nil
 }

@@ -61,7 +61,8 @@ func (r report) fill(page string) (_, svg string, err error) {
 			}
 		case "setup":
 			if len(r.Scenarios) > 0 {
-				text = fmt.Sprintf("The figures are from %d cores, %s and %s.\n", r.Setup.Cores, r.Setup.Platform, r.Setup.Go)
+				text = fmt.Sprintf("The figures are from %d cores, %s and %s.\n",
+					r.Setup.Cores, r.Setup.Platform, r.Setup.Go)
 			}
 		default:
 			err = errors.Join(err, fmt.Errorf("there is no block of the kind %q", kind))
@@ -95,7 +96,8 @@ func figuresTable(results []*result) string {
 			rows = append(rows, []string{f.Name, quantity(f.Value, f.Unit), "`" + s.Name + "`"})
 		}
 		if s.Exceeded > 0 {
-			rows = append(rows, []string{s.About, "does not end within " + quantity(s.Exceeded, "s"), "`" + s.Name + "`"})
+			rows = append(rows,
+				[]string{s.About, "does not end within " + quantity(s.Exceeded, "s"), "`" + s.Name + "`"})
 		}
 	}
 	return table(rows)
@@ -117,7 +119,8 @@ func readersOf(results []*result) (runs []measurement) {
 func readersTable(runs []measurement) string {
 	rows := [][]string{{"Reader", "Changes a second", "CPU time", "Peak memory"}}
 	for _, m := range runs {
-		rows = append(rows, []string{m.Name, number(m.Rate), fmt.Sprintf("%.1f s", m.CPUSeconds), fmt.Sprintf("%.0f MiB", m.PeakMiB)})
+		rows = append(rows,
+			[]string{m.Name, number(m.Rate), fmt.Sprintf("%.1f s", m.CPUSeconds), fmt.Sprintf("%.0f MiB", m.PeakMiB)})
 	}
 	return table(rows)
 }

@@ -22,8 +22,11 @@ func TestPageKeepsNoFigureOfAnotherRunOrOfAWrongOutput(t *testing.T) {
 	filled, _, err := r.fill(page)
 
 	require.NoError(t, err)
-	require.Equal(t, "Text.\n<!-- figures: live keys table switch -->\n\n| Measure | Figure | Scenario |\n|---|---|---|\n"+
-		"| delay | 1,234 ms | `live` |\n| a switch | does not end within 60 s | `switch` |\n\n<!-- end -->\nMore.\n", filled)
+	require.Equal(t,
+		"Text.\n<!-- figures: live keys table switch -->\n\n| Measure | Figure | Scenario |\n|---|---|---|\n"+
+			"| delay | 1,234 ms | `live` |\n"+
+			"| a switch | does not end within 60 s | `switch` |\n\n<!-- end -->\nMore.\n",
+		filled)
 }
 
 func TestManualHasAPlaceForEveryScenario(t *testing.T) {

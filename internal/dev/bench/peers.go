@@ -14,7 +14,9 @@ import (
 )
 
 // runPeer times a process from its start to its exit, and has check look at its output.
-func (r *rig) runPeer(ctx context.Context, name string, command devstack.Command, changes int, check func(log string) error) (measurement, error) {
+func (r *rig) runPeer(
+	ctx context.Context, name string, command devstack.Command, changes int, check func(log string) error,
+) (measurement, error) {
 	p, err := r.launch(command)
 	if err != nil {
 		return measurement{}, err
@@ -40,7 +42,8 @@ func bounds(timeline *simulator.Timeline) (start, end string) {
 func (r *rig) runTail(ctx context.Context, stream *simulator.Stream) (measurement, error) {
 	start, end := bounds(stream.Timeline)
 	command := devstack.Command{Path: r.tailPath, Args: []string{
-		"-project", devstack.Project, "-instance", path.Base(r.spanner.Instance), "-database", path.Base(stream.Database),
+		"-project", devstack.Project, "-instance", path.Base(r.spanner.Instance),
+		"-database", path.Base(stream.Database),
 		"-stream", stream.Name, "-format", "json", "-start", start, "-end", end,
 	}}
 	changes := stream.Timeline.Count()
@@ -55,7 +58,10 @@ func (r *rig) runTail(ctx context.Context, stream *simulator.Stream) (measuremen
 
 func (r *rig) runOwnTail(ctx context.Context, name string, stream *simulator.Stream) (measurement, error) {
 	start, end := bounds(stream.Timeline)
-	command := devstack.Command{Path: r.cliPath, Args: []string{"tail", stream.Database, stream.Name, "--start", start, "--end", end, "--json"}}
+	command := devstack.Command{
+		Path: r.cliPath,
+		Args: []string{"tail", stream.Database, stream.Name, "--start", start, "--end", end, "--json"},
+	}
 	changes := stream.Timeline.Count()
 	return r.runPeer(ctx, name, command, changes, func(log string) error {
 		arrivals, err := tidelineLines.consume(log)

@@ -27,7 +27,8 @@ const (
 	onConflict   = ` ON CONFLICT (id) DO UPDATE SET n = excluded.n, tie = excluded.tie, a = excluded.a, b = excluded.b`
 	upsertOne    = `INSERT INTO by_row (id, n, tie, a, b) VALUES ($1, $2, NULL, $3, $4)` + onConflict
 	upsertArrays = `INSERT INTO plain (id, n, tie, a, b)
-		SELECT id, n, NULL, a, b FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) AS r (id, n, a, b)` + onConflict
+		SELECT id, n, NULL, a, b FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) AS r (id, n, a, b)` +
+		onConflict
 	spoilRows     = `UPDATE items SET n = -1; UPDATE plain SET n = -1; UPDATE by_row SET n = -1`
 	compareTables = `SELECT count(*), count(*) FILTER (WHERE (p.id, p.n, p.tie, p.a, p.b) IS DISTINCT FROM (i.id, i.n, i.tie, i.a, i.b))
 		FROM plain p FULL JOIN items i ON p.id = i.id`
@@ -81,7 +82,9 @@ func (r *rig) postgres(ctx context.Context) error {
 }
 
 // compareSinkAlone gives the sink what the baseline gets: batches that are ready in memory.
-func (r *rig) compareSinkAlone(ctx context.Context, db *pgxpool.Pool, url string, batches []upsertBatch, rows string) error {
+func (r *rig) compareSinkAlone(
+	ctx context.Context, db *pgxpool.Pool, url string, batches []upsertBatch, rows string,
+) error {
 	baseline, err := upsert(ctx, db, "unnest upserts", batches, upsertBatch.sendArrays)
 	if err != nil {
 		return err
@@ -93,9 +96,10 @@ func (r *rig) compareSinkAlone(ctx context.Context, db *pgxpool.Pool, url string
 		return err
 	}
 	defer target.Close()
-	alone, err := upsert(ctx, db, "the sink alone, "+rows, batches, func(u upsertBatch, ctx context.Context, _ *pgxpool.Pool) error {
-		return target.Write(ctx, u.changes)
-	})
+	alone, err := upsert(ctx, db, "the sink alone, "+rows,
+		batches, func(u upsertBatch, ctx context.Context, _ *pgxpool.Pool) error {
+			return target.Write(ctx, u.changes)
+		})
 	if err != nil {
 		return err
 	}
@@ -126,7 +130,9 @@ func checkItems(ctx context.Context, db *pgxpool.Pool, count int) error {
 	return tally{distinct: found}.complete(count)
 }
 
-func (r *rig) compareUpserts(ctx context.Context, db *pgxpool.Pool, url string, stream *simulator.Stream, batches []upsertBatch, rows string) error {
+func (r *rig) compareUpserts(
+	ctx context.Context, db *pgxpool.Pool, url string, stream *simulator.Stream, batches []upsertBatch, rows string,
+) error {
 	count := stream.Timeline.Count()
 	var baselines []measurement
 	for _, baseline := range []struct {
@@ -166,7 +172,9 @@ type upsertBatch struct {
 
 func (u upsertBatch) asChanges() (changes []tideline.Change) {
 	columns := []tideline.Column{
-		{Name: "id", Type: tideline.TypeInt64}, {Name: "n", Type: tideline.TypeInt64}, {Name: "tie", Type: tideline.TypeInt64},
+		{Name: "id", Type: tideline.TypeInt64},
+		{Name: "n", Type: tideline.TypeInt64},
+		{Name: "tie", Type: tideline.TypeInt64},
 		{Name: "a", Type: tideline.TypeString}, {Name: "b", Type: tideline.TypeString},
 	}
 	for i, id := range u.id {
@@ -214,7 +222,13 @@ func (u upsertBatch) sendArrays(ctx context.Context, db *pgxpool.Pool) error {
 }
 
 // upsert times only the statements: its rows are in memory, and in batches, beforehand.
-func upsert(ctx context.Context, db *pgxpool.Pool, name string, batches []upsertBatch, send func(upsertBatch, context.Context, *pgxpool.Pool) error) (measurement, error) {
+func upsert(
+	ctx context.Context,
+	db *pgxpool.Pool,
+	name string,
+	batches []upsertBatch,
+	send func(upsertBatch, context.Context, *pgxpool.Pool) error,
+) (measurement, error) {
 	runtime.GC()
 	var group errgroup.Group
 	group.SetLimit(upsertConnections)

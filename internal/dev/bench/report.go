@@ -165,14 +165,16 @@ func (r report) targets() string {
 			}
 		}
 		if s.Exceeded > 0 {
-			rows = append(rows, []string{s.Name, s.About, "ends within " + quantity(s.Exceeded, "s"), "did not end", "MISSED"})
+			rows = append(rows,
+				[]string{s.Name, s.About, "ends within " + quantity(s.Exceeded, "s"), "did not end", "MISSED"})
 		}
 		if s.Error != "" {
 			rows = append(rows, []string{s.Name, s.About, "runs, with a correct output", "failed", "FAILED"})
 		}
 	}
 	if r.Setup.Scale != 1 {
-		return fmt.Sprintf("These are from -scale %g, and the targets are meant for 1.\n\n%s", r.Setup.Scale, table(rows))
+		return fmt.Sprintf("These are from -scale %g, and the targets are meant for 1.\n\n%s",
+			r.Setup.Scale, table(rows))
 	}
 	return table(rows)
 }

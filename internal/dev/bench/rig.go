@@ -127,7 +127,8 @@ func (r *rig) generate(ctx context.Context, workload simulator.Workload) (*simul
 // env points a process at the rig, whatever Temporal profile its user has.
 func (r *rig) env() []string {
 	return slices.Concat(r.spanner.Env(), r.temporal.Env(), []string{
-		"SPANNER_EMULATOR_HOST=" + r.simulator.Addr, "TIDELINE_FILE_ROOT=" + r.dir, "TEMPORAL_CONFIG_FILE=" + os.DevNull,
+		"SPANNER_EMULATOR_HOST=" + r.simulator.Addr,
+		"TIDELINE_FILE_ROOT=" + r.dir, "TEMPORAL_CONFIG_FILE=" + os.DevNull,
 	})
 }
 

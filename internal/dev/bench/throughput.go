@@ -25,7 +25,12 @@ const (
 func (b *bench) standard() simulator.Workload {
 	changes := b.scaled(600_000, 1000)
 	return simulator.Workload{
-		Config: simulator.Config{DiscardTruth: true}, Seed: 1, Partitions: 8, Backlog: changes, Keys: changes / 2, ValueBytes: 200,
+		Config:     simulator.Config{DiscardTruth: true},
+		Seed:       1,
+		Partitions: 8,
+		Backlog:    changes,
+		Keys:       changes / 2,
+		ValueBytes: 200,
 	}
 }
 
@@ -47,7 +52,9 @@ type readingOf struct {
 
 // readStandard returns a reader's run on the standard backlog. It is made once,
 // by the first scenario that asks.
-func (r *rig) readStandard(ctx context.Context, reader string, run func(*simulator.Stream) (measurement, error)) (measurement, error) {
+func (r *rig) readStandard(
+	ctx context.Context, reader string, run func(*simulator.Stream) (measurement, error),
+) (measurement, error) {
 	which := readingOf{reader, r.packed}
 	if _, made := r.readings[which]; !made {
 		stream, err := r.serveStandard(ctx)
@@ -85,7 +92,9 @@ func fastestFirst(a, b measurement) int { return cmp.Compare(b.Rate, a.Rate) }
 func (r *rig) standardTideline(ctx context.Context, sequencing tideline.Sequencing) (measurement, error) {
 	name := "Tideline " + string(sequencing)
 	return r.readStandard(ctx, name, func(stream *simulator.Stream) (measurement, error) {
-		return r.median(name, func(name string) (measurement, error) { return r.runTideline(ctx, name, stream, sequencing) })
+		return r.median(name, func(name string) (measurement, error) {
+			return r.runTideline(ctx, name, stream, sequencing)
+		})
 	})
 }
 
@@ -94,11 +103,15 @@ func (r *rig) standardExpress(ctx context.Context) (measurement, error) {
 }
 
 func (r *rig) standardTail(ctx context.Context) (measurement, error) {
-	return r.readStandard(ctx, tailName, func(stream *simulator.Stream) (measurement, error) { return r.runTail(ctx, stream) })
+	return r.readStandard(ctx, tailName, func(stream *simulator.Stream) (measurement, error) {
+		return r.runTail(ctx, stream)
+	})
 }
 
 func (r *rig) standardDropper(ctx context.Context, name, role string) (measurement, error) {
-	return r.readStandard(ctx, name, func(stream *simulator.Stream) (measurement, error) { return r.runDropper(ctx, name, role, stream) })
+	return r.readStandard(ctx, name, func(stream *simulator.Stream) (measurement, error) {
+		return r.runDropper(ctx, name, role, stream)
+	})
 }
 
 func (r *rig) express(ctx context.Context) error {
@@ -113,7 +126,8 @@ func (r *rig) express(ctx context.Context) error {
 	}
 	fmt.Println("  actions:", billed)
 	r.under("`express`: peak memory", m.PeakMiB, expressMemoryMiB, "MiB")
-	r.under("`express`: Temporal actions for a million changes", billed.total()/float64(tidelineRuns*m.Changes)*1e6, 1000, "")
+	r.under("`express`: Temporal actions for a million changes",
+		billed.total()/float64(tidelineRuns*m.Changes)*1e6, 1000, "")
 	return nil
 }
 

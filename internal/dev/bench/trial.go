@@ -49,7 +49,8 @@ func (r *rig) newTrial(ctx context.Context, stream *simulator.Stream, sequencing
 	t.settings = tideline.Pipeline{
 		Source: tideline.Source{
 			Database: stream.Database, Stream: stream.Name,
-			Start: tideline.Moment{Time: stream.Timeline.Config().Start}, End: tideline.Moment{Time: stream.Timeline.Last()},
+			Start: tideline.Moment{Time: stream.Timeline.Config().Start},
+			End:   tideline.Moment{Time: stream.Timeline.Last()},
 		},
 		Metadata:   tideline.Metadata{Database: r.database(t.name)},
 		Sink:       tideline.SinkConfig{Type: "jsonl", Path: filepath.Base(t.output())},
@@ -93,7 +94,8 @@ func (t *trial) start(ctx context.Context) (err error) {
 }
 
 func (t *trial) startWorkflow(ctx context.Context) error {
-	_, err := t.rig.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: t.name, TaskQueue: t.name}, protocol.DetectPartitions, t.settings)
+	_, err := t.rig.client.ExecuteWorkflow(ctx,
+		client.StartWorkflowOptions{ID: t.name, TaskQueue: t.name}, protocol.DetectPartitions, t.settings)
 	return err
 }
 
@@ -143,7 +145,9 @@ func (t *trial) checkFile() error {
 }
 
 // runTideline runs a trial that needs no adjustment.
-func (r *rig) runTideline(ctx context.Context, name string, stream *simulator.Stream, sequencing tideline.Sequencing) (measurement, error) {
+func (r *rig) runTideline(
+	ctx context.Context, name string, stream *simulator.Stream, sequencing tideline.Sequencing,
+) (measurement, error) {
 	t, err := r.newTrial(ctx, stream, sequencing)
 	if err != nil {
 		return measurement{}, err

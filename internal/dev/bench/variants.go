@@ -23,14 +23,18 @@ func (r *rig) slowSink(ctx context.Context) error {
 			return err
 		}
 		t.command = r.inRole(roleWorker)
-		t.settings.Sink = tideline.SinkConfig{Type: delayedType, Options: map[string]string{"path": filepath.Base(t.output()), "delay": delay.String()}}
+		t.settings.Sink = tideline.SinkConfig{
+			Type:    delayedType,
+			Options: map[string]string{"path": filepath.Base(t.output()), "delay": delay.String()},
+		}
 		m, err := t.run(ctx, fmt.Sprintf("own sink, %s a write", delay))
 		if err != nil {
 			return err
 		}
 		rates = append(rates, m.Rate)
 	}
-	r.atLeast("`express`: rate into a sink that takes 20 ms a write, against an instant one", rates[1]/rates[0], 0.5, "x")
+	r.atLeast("`express`: rate into a sink that takes 20 ms a write, against an instant one",
+		rates[1]/rates[0], 0.5, "x")
 	return nil
 }
 
@@ -49,7 +53,8 @@ func (r *rig) hotKey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.atLeast("`express`: rate with half of all changes on one key, against evenly used keys", hot.Rate/uniform.Rate, 0.5, "x")
+	r.atLeast("`express`: rate with half of all changes on one key, against evenly used keys",
+		hot.Rate/uniform.Rate, 0.5, "x")
 	return nil
 }
 

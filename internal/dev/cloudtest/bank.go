@@ -110,7 +110,8 @@ func (b *bank) transfer(ctx context.Context) error {
 		Values: map[string]string{"payee": strconv.Itoa(payee), "amount": strconv.Itoa(amount)},
 	}}
 	if previous := b.transfers - 1; previous > 0 && previous%forgetEvery == 0 {
-		events = append(events, audit.Event{RowID: audit.RowID{Table: transfersTable, ID: previous}, Op: tideline.Delete})
+		events = append(events,
+			audit.Event{RowID: audit.RowID{Table: transfersTable, ID: previous}, Op: tideline.Delete})
 	}
 	return b.commit(ctx, events)
 }

@@ -162,7 +162,8 @@ func (d *dataset) selectAll(ctx context.Context, table string) (rows []textRow, 
 	if job == nil {
 		return nil, errors.New("BigQuery did not name the query's job")
 	}
-	results := d.api.Jobs.GetQueryResults(d.project, job.JobId).Location(job.Location).FormatOptionsUseInt64Timestamp(true)
+	results := d.api.Jobs.GetQueryResults(d.project, job.JobId).Location(job.Location).
+		FormatOptionsUseInt64Timestamp(true)
 	for {
 		page, err := results.Context(ctx).Do() // it waits up to 10 s for the job
 		if err != nil {

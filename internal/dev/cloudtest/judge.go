@@ -59,7 +59,8 @@ func judgeTransactions(ledger []audit.Event, writes [][]tideline.Change) (transa
 func judgeStates(seen audit.Findings) error {
 	switch {
 	case len(seen.Torn) > 0:
-		return fmt.Errorf("the bank never had %d of the replica's %d states: %s", len(seen.Torn), seen.States, seen.Torn[0])
+		return fmt.Errorf("the bank never had %d of the replica's %d states: %s",
+			len(seen.Torn), seen.States, seen.Torn[0])
 	case seen.States < 2:
 		return errors.New("the replica was never seen to change")
 	default:

@@ -80,7 +80,8 @@ func TestAnyDifferenceInRowsFails(t *testing.T) {
 }
 
 func TestVerifyMustFindJustWhatWasPlanted(t *testing.T) {
-	const clean, damaged = `{"rows":600}`, `{"findings":[{"kind":"extra","table":"archive","key":{"id":"7"}}],"rows":600}`
+	const clean, damaged = `{"rows":600}`, `{"findings":[{"kind":"extra",` +
+		`"table":"archive","key":{"id":"7"}}],"rows":600}`
 	planted := []string{`extra archive {"id":"7"}`}
 	rowsDiffer := exec.Command("sh", "-c", "exit 3").Run()
 	for name, test := range map[string]struct {

@@ -133,7 +133,8 @@ func checkSink(driver sink.Driver, config tideline.SinkConfig) error {
 	var problems []error
 	driver.Validate(sink.Problems{Fail: func(field, cause string, args ...any) {
 		words := wordStart.ReplaceAllString(strings.TrimPrefix(field, "sink."), "_$0")
-		problems = append(problems, fmt.Errorf("%s: %s", strings.ToUpper(driver.Type+"_"+words), fmt.Sprintf(cause, args...)))
+		problems = append(problems,
+			fmt.Errorf("%s: %s", strings.ToUpper(driver.Type+"_"+words), fmt.Sprintf(cause, args...)))
 	}}, config)
 	return errors.Join(problems...)
 }

@@ -32,7 +32,8 @@ type instance struct {
 func reachInstance(ctx context.Context, name string) (*instance, error) {
 	admin, err := spannerdb.Admin(context.WithoutCancel(ctx)) // it must outlive a Ctrl-C
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a client; `gcloud auth application-default login` gives it credentials: %w", err)
+		return nil, fmt.Errorf("cannot make a client; `gcloud auth application-default login` gives it credentials: %w",
+			err)
 	}
 	in := &instance{name, admin}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -104,7 +104,8 @@ func (w *warehouse) results(answer http.ResponseWriter, request *http.Request) {
 	for _, row := range rows[from:min(from+pageRows, len(rows))] {
 		cells := new(rest.TableRow)
 		for _, field := range page.Schema.Fields {
-			cells.F = append(cells.F, cell(row, field.Name, request.FormValue("formatOptions.useInt64Timestamp") == "true"))
+			cells.F = append(cells.F,
+				cell(row, field.Name, request.FormValue("formatOptions.useInt64Timestamp") == "true"))
 		}
 		page.Rows = append(page.Rows, cells)
 	}

@@ -46,12 +46,15 @@ type look struct {
 	Unexplained int64
 }
 
-var lookQuery = fmt.Sprintf(`SELECT COUNT(*) AS Accounts, IFNULL(SUM(Balance), 0) AS Total, (SELECT COUNT(*) FROM Transfers) AS Transfers,
+var lookQuery = fmt.Sprintf(
+	`SELECT COUNT(*) AS Accounts, IFNULL(SUM(Balance), 0) AS Total, (SELECT COUNT(*) FROM Transfers) AS Transfers,
 	COUNTIF(Balance != %d + (SELECT IFNULL(SUM(IF(Payee = a.Id, Amount, 0) - IF(Payer = a.Id, Amount, 0)), 0) FROM Transfers)) AS Unexplained
 	FROM Accounts a`, openingBalance)
 
 func lookAt(ctx context.Context, db *spanner.Client) (l look, err error) {
-	err = db.Single().Query(ctx, spanner.NewStatement(lookQuery)).Do(func(row *spanner.Row) error { return row.ToStruct(&l) })
+	err = db.Single().Query(ctx, spanner.NewStatement(lookQuery)).Do(func(row *spanner.Row) error {
+		return row.ToStruct(&l)
+	})
 	return l, err
 }
 
@@ -80,7 +83,8 @@ func tellBank(ctx context.Context, stage *stage) error {
 	s.header, s.columns = "transfers  in replica  its total  looks  torn", s.progress
 	s.follow(ctx, stage)
 	heading("Money moves between accounts, while an auditor adds up the replica")
-	indent("A transfer changes three rows in two tables. A look is torn if the total is off,\nor a balance does not match its transfers.\n\n")
+	indent("A transfer changes three rows in two tables. " +
+		"A look is torn if the total is off,\nor a balance does not match its transfers.\n\n")
 
 	group, ctx := errgroup.WithContext(ctx)
 	auditing, stopAuditing := context.WithCancel(ctx)
@@ -98,7 +102,9 @@ func tellBank(ctx context.Context, stage *stage) error {
 			return err
 		}
 		heading("The bank closes")
-		return s.until(ctx, 1, "the replica has every transfer", func(protocol.Status) bool { return s.latestLook().Transfers == s.transfers.Load() })
+		return s.until(ctx, 1, "the replica has every transfer", func(protocol.Status) bool {
+			return s.latestLook().Transfers == s.transfers.Load()
+		})
 	})
 	if err := group.Wait(); err != nil {
 		return err
@@ -106,12 +112,14 @@ func tellBank(ctx context.Context, stage *stage) error {
 	if s.torn > 0 {
 		return fmt.Errorf("FAILED: %d of %d looks at the replica saw a state that the bank never had", s.torn, s.looks)
 	}
-	fmt.Printf("\nPASSED: all %d transfers arrived, and each of %d looks at the replica added up.\n", s.transfers.Load(), s.looks)
+	fmt.Printf("\nPASSED: all %d transfers arrived, and each of %d looks at the replica added up.\n",
+		s.transfers.Load(), s.looks)
 	return nil
 }
 
 func (s *bankStory) open(ctx context.Context) (err error) {
-	s.bank, err = s.createDatabase(ctx, "bank", append([]string{"CREATE CHANGE STREAM Everything FOR ALL"}, bankTables...)...)
+	s.bank, err = s.createDatabase(ctx,
+		"bank", append([]string{"CREATE CHANGE STREAM Everything FOR ALL"}, bankTables...)...)
 	if err != nil {
 		return err
 	}
@@ -127,7 +135,8 @@ func (s *bankStory) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.startPipeline(ctx, "bank", fmt.Sprintf(bankFile, s.bank.DatabaseName(), start.UTC().Format(time.RFC3339Nano), s.replica.DatabaseName()))
+	return s.startPipeline(ctx, "bank",
+		fmt.Sprintf(bankFile, s.bank.DatabaseName(), start.UTC().Format(time.RFC3339Nano), s.replica.DatabaseName()))
 }
 
 func balance(account, amount int) *spanner.Mutation {
@@ -144,7 +153,8 @@ func (s *bankStory) trade(ctx, open context.Context) error {
 		gains[payer], gains[payee] = gains[payer]-amount, gains[payee]+amount
 		_, err := s.bank.Apply(ctx, []*spanner.Mutation{
 			balance(payer, openingBalance+gains[payer]), balance(payee, openingBalance+gains[payee]),
-			spanner.Insert("Transfers", []string{"Id", "Payer", "Payee", "Amount"}, []any{s.transfers.Load(), payer, payee, amount}),
+			spanner.Insert("Transfers", []string{"Id", "Payer", "Payee", "Amount"},
+				[]any{s.transfers.Load(), payer, payee, amount}),
 		})
 		if err != nil {
 			return fmt.Errorf("write to the bank: %w", err)
@@ -179,5 +189,6 @@ func (s *bankStory) latestLook() look {
 func (s *bankStory) progress(context.Context, protocol.Status) (string, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return fmt.Sprintf("%9d  %10d  %9d  %5d  %4d", s.transfers.Load(), s.seen.Transfers, s.seen.Total, s.looks, s.torn), nil
+	return fmt.Sprintf("%9d  %10d  %9d  %5d  %4d",
+		s.transfers.Load(), s.seen.Transfers, s.seen.Total, s.looks, s.torn), nil
 }

@@ -33,5 +33,6 @@ func TestTheAuditorSeesEachPartOfATornTransfer(t *testing.T) {
 	}
 	require.False(t, wholeAfter(balance(0, openingBalance-5)))
 	require.False(t, wholeAfter(balance(1, openingBalance+5)), "the total is right, but no transfer explains it")
-	require.True(t, wholeAfter(spanner.Insert("Transfers", []string{"Id", "Payer", "Payee", "Amount"}, []any{0, 0, 1, 5})))
+	require.True(t,
+		wholeAfter(spanner.Insert("Transfers", []string{"Id", "Payer", "Payee", "Amount"}, []any{0, 0, 1, 5})))
 }

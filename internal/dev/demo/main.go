@@ -77,7 +77,8 @@ func run(ctx context.Context, chosen story, bin string) error {
 		fmt.Printf("\nThe Temporal UI was at %s. On a terminal, the demo stays up.\n", s.temporal.UIURL)
 		return nil
 	}
-	fmt.Printf("\nThe pipeline is still running. See it in the Temporal UI, under User Metadata:\n\n  %s/namespaces/default/workflows/%s\n\n",
+	fmt.Printf("\nThe pipeline is still running. See it in the Temporal UI, "+
+		"under User Metadata:\n\n  %s/namespaces/default/workflows/%s\n\n",
 		s.temporal.UIURL, s.pipeline)
 	fmt.Printf("or from another terminal:\n\n  export TEMPORAL_ADDRESS=%s SPANNER_EMULATOR_HOST=%s\n  %s status %s\n\n",
 		s.temporal.Addr, s.spanner.Addr, s.cli(), s.pipeline)

@@ -87,7 +87,8 @@ func (s *shop) sale() []audit.Event {
 	case earlier.ID%cancelEvery == 0:
 		return append(events, audit.Event{RowID: earlier, Op: tideline.Delete})
 	default:
-		return append(events, audit.Event{RowID: earlier, Op: tideline.Update, Values: map[string]string{"Status": "shipped"}})
+		return append(events,
+			audit.Event{RowID: earlier, Op: tideline.Update, Values: map[string]string{"Status": "shipped"}})
 	}
 }
 

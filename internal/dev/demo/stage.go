@@ -78,7 +78,8 @@ func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOpt
 // from the demo's programs.
 func forgetUserSettings(emptyDir string) error {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") || strings.HasPrefix(name, "TIDELINE_") {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") ||
+			strings.HasPrefix(name, "TIDELINE_") {
 			if err := os.Unsetenv(name); err != nil {
 				return err
 			}
@@ -100,7 +101,10 @@ func (s *stage) cli() string { return filepath.Join(s.bin, "tideline") }
 
 func (s *stage) startWorker() error {
 	worker, err := devstack.Start(devstack.Command{
-		Path: filepath.Join(s.bin, "tideline-worker"), Env: s.env, Dir: s.dir, LogFile: filepath.Join(s.dir, "worker.log"),
+		Path:    filepath.Join(s.bin, "tideline-worker"),
+		Env:     s.env,
+		Dir:     s.dir,
+		LogFile: filepath.Join(s.dir, "worker.log"),
 	})
 	if err != nil {
 		return fmt.Errorf("start a worker: %w", err)

@@ -48,7 +48,8 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	})
 	heading("Starting a pipeline from a shop's database to a webhook")
 	start := s.shop.lastCommit().UTC().Format(time.RFC3339Nano)
-	if err := s.startPipeline(ctx, "orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL)); err != nil {
+	if err := s.startPipeline(ctx,
+		"orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL)); err != nil {
 		return err
 	}
 	s.header, s.columns = "written  delivered  held  latest delivery", s.progress
@@ -57,8 +58,11 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	defer closeShop()
 
 	heading("Changes flow, while the stream's partitions split and merge")
-	indent("Each sale changes one of three hot rows. Everything committed before the\nwatermark has been delivered.\n\n")
-	if err := s.until(ctx, 6, "changes flow", func(status protocol.Status) bool { return status.Watermark.After(s.firstSale()) }); err != nil {
+	indent("Each sale changes one of three hot rows. " +
+		"Everything committed before the\nwatermark has been delivered.\n\n")
+	if err := s.until(ctx, 6, "changes flow", func(status protocol.Status) bool {
+		return status.Watermark.After(s.firstSale())
+	}); err != nil {
 		return err
 	}
 	if err := s.holdOneRow(ctx); err != nil {
@@ -131,7 +135,8 @@ func (s *streamStory) conclude() error {
 	v := audit.CheckEvents(written, s.sink.delivered())
 	heading("Checking what the webhook got against what the shop wrote")
 	partitions := s.status().Partitions
-	fmt.Printf("  written    %d changes, read from %d partitions\n", len(written), partitions.Finished+int64(partitions.Running))
+	fmt.Printf("  written    %d changes, read from %d partitions\n",
+		len(written), partitions.Finished+int64(partitions.Running))
 	fmt.Printf("  lost       %d\n  reordered  %d\n  repeated   %d\n", len(v.Lost), len(v.Reordered), v.Repeats)
 	if err := v.Err(); err != nil {
 		return fmt.Errorf("FAILED: %w", err)

@@ -57,7 +57,8 @@ func startJava(ctx context.Context, name, variable string, args ...string) (*Emu
 		return nil, fmt.Errorf("the %s emulator needs Java: run `make setup`", name)
 	}
 	// A short-lived JVM spends more on its optimising compiler than it gains.
-	return startEmulator(ctx, name, variable, java, append([]string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}, args...)...)
+	return startEmulator(ctx, name, variable, java,
+		append([]string{"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"}, args...)...)
 }
 
 func startEmulator(ctx context.Context, name, variable, program string, args ...string) (*Emulator, error) {

@@ -57,7 +57,10 @@ func startPostgres(ctx context.Context, maker string, args ...string) (*Postgres
 	err = server.Listen(ctx, func(port string) Command {
 		return Command{
 			Path: filepath.Join(bin, "postgres"), Dir: server.Dir, User: owner,
-			Args: []string{"-D", data, "-h", local.Loopback, "-p", port, "-c", "unix_socket_directories=", "-c", "max_connections=300"},
+			Args: []string{
+				"-D", data, "-h", local.Loopback, "-p", port, "-c",
+				"unix_socket_directories=", "-c", "max_connections=300",
+			},
 			// An immediate shutdown: SIGKILL would strand backends and shared memory.
 			HaltSignal: syscall.SIGQUIT,
 		}
@@ -87,7 +90,9 @@ func findPostgres() (string, error) {
 		initdb, err = filepath.EvalSymlinks(initdb)
 		return filepath.Dir(initdb), err
 	}
-	for _, pattern := range []string{"/usr/lib/postgresql/*", "/usr/pgsql-*", "/opt/homebrew/opt/postgresql*", "/usr/local/opt/postgresql*"} {
+	for _, pattern := range []string{
+		"/usr/lib/postgresql/*", "/usr/pgsql-*", "/opt/homebrew/opt/postgresql*", "/usr/local/opt/postgresql*",
+	} {
 		if found, _ := filepath.Glob(pattern + "/bin/initdb"); len(found) > 0 {
 			return filepath.Dir(found[len(found)-1]), nil
 		}

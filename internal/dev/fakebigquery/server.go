@@ -146,7 +146,10 @@ func (d *Dataset) Amend(name string, change func(*rest.Table)) {
 func (d *Dataset) Put(name string, fields ...*rest.TableFieldSchema) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.tables[name] = &table{Table: rest.Table{Type: "TABLE", Etag: "0", Schema: &rest.TableSchema{Fields: fields}}, visible: fields}
+	d.tables[name] = &table{
+		Table:   rest.Table{Type: "TABLE", Etag: "0", Schema: &rest.TableSchema{Fields: fields}},
+		visible: fields,
+	}
 }
 
 // Drop removes a table or a view.

@@ -88,27 +88,30 @@ func (b tableBody) schema(old []*rest.TableFieldSchema, collation string) *rest.
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	route := func(method, path string, handle func(*Dataset, *http.Request, tableBody) (any, *refusal)) {
-		mux.HandleFunc(method+" /bigquery/v2/projects/{project}/datasets/{dataset}"+path, func(w http.ResponseWriter, r *http.Request) {
-			var body tableBody
-			if err := json.NewDecoder(r.Body).Decode(&body); err != nil && method != http.MethodGet {
-				http.Error(w, err.Error(), http.StatusBadRequest)
-				return
-			}
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			var answer any
-			refused := notFound
-			if d := s.datasets["projects/"+r.PathValue("project")+"/datasets/"+r.PathValue("dataset")]; d != nil {
-				answer, refused = handle(d, r, body)
-			}
-			if refused != nil {
-				w.WriteHeader(refused.code)
-				answer = map[string]any{"error": map[string]any{
-					"code": refused.code, "message": refused.message, "errors": []map[string]string{{"reason": refused.reason}},
-				}}
-			}
-			_ = json.NewEncoder(w).Encode(answer) // the client may have gone
-		})
+		mux.HandleFunc(method+" /bigquery/v2/projects/{project}/datasets/{dataset}"+path,
+			func(w http.ResponseWriter, r *http.Request) {
+				var body tableBody
+				if err := json.NewDecoder(r.Body).Decode(&body); err != nil && method != http.MethodGet {
+					http.Error(w, err.Error(), http.StatusBadRequest)
+					return
+				}
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				var answer any
+				refused := notFound
+				if d := s.datasets["projects/"+r.PathValue("project")+"/datasets/"+r.PathValue("dataset")]; d != nil {
+					answer, refused = handle(d, r, body)
+				}
+				if refused != nil {
+					w.WriteHeader(refused.code)
+					answer = map[string]any{"error": map[string]any{
+						"code":    refused.code,
+						"message": refused.message,
+						"errors":  []map[string]string{{"reason": refused.reason}},
+					}}
+				}
+				_ = json.NewEncoder(w).Encode(answer) // the client may have gone
+			})
 	}
 	route(http.MethodGet, "", func(d *Dataset, _ *http.Request, _ tableBody) (any, *refusal) { return d.defaults, nil })
 	route(http.MethodGet, "/tables/{table}", (*Dataset).get)
@@ -171,7 +174,8 @@ func checkSchema(schema *rest.TableSchema, clustering *rest.Clustering) *refusal
 		return invalid("The table has no schema")
 	}
 	for i, field := range schema.Fields {
-		if !columnName.MatchString(field.Name) || protoKinds[field.Type] == nil || findField(schema.Fields[:i], field.Name) != nil {
+		if !columnName.MatchString(field.Name) || protoKinds[field.Type] == nil ||
+			findField(schema.Fields[:i], field.Name) != nil {
 			return invalid("Invalid or duplicate field %q of type %s", field.Name, field.Type)
 		}
 	}
@@ -199,7 +203,11 @@ func (d *Dataset) patch(r *http.Request, body tableBody) (any, *refusal) {
 	case match != "" && match != t.Etag:
 		return nil, &refusal{http.StatusPreconditionFailed, "conditionNotMet", "Precondition check failed"}
 	case len(t.updates) >= maxUpdates && time.Since(t.updates[len(t.updates)-maxUpdates]) < updateWindow:
-		return nil, &refusal{http.StatusForbidden, "rateLimitExceeded", "Exceeded rate limits: too many table update operations for this table"}
+		return nil, &refusal{
+			http.StatusForbidden,
+			"rateLimitExceeded",
+			"Exceeded rate limits: too many table update operations for this table",
+		}
 	}
 	if body.Schema != nil && t.Schema != nil {
 		schema := body.schema(t.Schema.Fields, t.DefaultCollation)

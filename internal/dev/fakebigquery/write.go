@@ -62,7 +62,9 @@ type connection struct {
 }
 
 // GetWriteStream serves Google's own client, which asks where a stream is.
-func (w *writeService) GetWriteStream(_ context.Context, request *storagepb.GetWriteStreamRequest) (*storagepb.WriteStream, error) {
+func (w *writeService) GetWriteStream(
+	_ context.Context, request *storagepb.GetWriteStreamRequest,
+) (*storagepb.WriteStream, error) {
 	return &storagepb.WriteStream{Name: request.GetName(), Type: storagepb.WriteStream_COMMITTED, Location: "us"}, nil
 }
 
@@ -80,7 +82,8 @@ func (w *writeService) AppendRows(call storagepb.BigQueryWrite_AppendRowsServer)
 			return err
 		}
 		routing := c.headers.Get("x-goog-request-params") // which Google's client for Go leaves out
-		if c.stream == "" && len(routing) > 0 && !slices.Contains(routing, "write_stream="+url.QueryEscape(request.GetWriteStream())) {
+		if c.stream == "" && len(routing) > 0 &&
+			!slices.Contains(routing, "write_stream="+url.QueryEscape(request.GetWriteStream())) {
 			return status.Error(codes.InvalidArgument, "Cannot route on empty project id")
 		}
 		answer, err := c.append(request)
@@ -103,8 +106,10 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 	}
 	names := defaultStream.FindStringSubmatch(c.stream)
 	encoded := request.GetProtoRows().GetRows().GetSerializedRows()
-	if names == nil || c.writer == nil || len(encoded) == 0 || request.Offset != nil || proto.Size(request) >= maxRequestBytes {
-		return nil, status.Error(codes.InvalidArgument, "A request needs a default stream, a schema, rows, no offset and less than 20 MB")
+	if names == nil || c.writer == nil || len(encoded) == 0 ||
+		request.Offset != nil || proto.Size(request) >= maxRequestBytes {
+		return nil, status.Error(codes.InvalidArgument,
+			"A request needs a default stream, a schema, rows, no offset and less than 20 MB")
 	}
 	t, fields, faults, err := c.resolve(names[1], names[2])
 	if faults.Observe != nil {
@@ -126,7 +131,10 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 			return nil, err
 		} else if refused != nil {
 			failure := status.New(codes.InvalidArgument, "Errors found while processing rows").Proto()
-			return &storagepb.AppendRowsResponse{Response: &storagepb.AppendRowsResponse_Error{Error: failure}, RowErrors: refused}, nil
+			return &storagepb.AppendRowsResponse{
+				Response:  &storagepb.AppendRowsResponse_Error{Error: failure},
+				RowErrors: refused,
+			}, nil
 		}
 	}
 	if faults.Forget {
@@ -138,7 +146,12 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 	if faults.LoseAnswer != nil && faults.LoseAnswer(names[2]) {
 		return nil, status.Error(codes.Aborted, "Closing the stream because server is restarted")
 	}
-	return &storagepb.AppendRowsResponse{WriteStream: c.stream, Response: &storagepb.AppendRowsResponse_AppendResult_{AppendResult: &storagepb.AppendRowsResponse_AppendResult{}}}, nil
+	return &storagepb.AppendRowsResponse{
+		WriteStream: c.stream,
+		Response: &storagepb.AppendRowsResponse_AppendResult_{
+			AppendResult: &storagepb.AppendRowsResponse_AppendResult{},
+		},
+	}, nil
 }
 
 // resolve returns a table with the schema by which this connection judges its rows.
@@ -155,7 +168,8 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 			t.unknown--
 		}
 		if d.faults.Vague {
-			return nil, nil, Faults{}, status.Error(codes.PermissionDenied, "Permission 'TABLES_UPDATE_DATA' denied (or it may not exist)")
+			return nil, nil, Faults{}, status.Error(codes.PermissionDenied,
+				"Permission 'TABLES_UPDATE_DATA' denied (or it may not exist)")
 		}
 		return nil, nil, Faults{}, errNoTable
 	}
@@ -182,16 +196,23 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 	return t, c.schemas[t], d.faults, nil
 }
 
-func decode(writer *descriptorpb.DescriptorProto, fields []*rest.TableFieldSchema, encoded [][]byte, faults Faults) (rows []Row, refused []*storagepb.RowError, err error) {
-	file, err := protodesc.NewFile(&descriptorpb.FileDescriptorProto{Name: new("writer.proto"), MessageType: []*descriptorpb.DescriptorProto{writer}}, nil)
+func decode(
+	writer *descriptorpb.DescriptorProto, fields []*rest.TableFieldSchema, encoded [][]byte, faults Faults,
+) (rows []Row, refused []*storagepb.RowError, err error) {
+	file, err := protodesc.NewFile(&descriptorpb.FileDescriptorProto{
+		Name:        new("writer.proto"),
+		MessageType: []*descriptorpb.DescriptorProto{writer},
+	}, nil)
 	if err != nil {
 		return nil, nil, status.Errorf(codes.InvalidArgument, "Invalid proto schema: %v", err)
 	}
 	message := file.Messages().Get(0)
 	for i := range message.Fields().Len() {
 		given := message.Fields().Get(i)
-		if column := findField(fields, string(given.Name())); !slices.Contains(protoKinds[column.Type], given.Kind()) || given.IsList() != (column.Mode == "REPEATED") {
-			return nil, nil, status.Errorf(codes.InvalidArgument, "The proto field mismatched with BigQuery field at %s", given.Name())
+		if column := findField(fields, string(given.Name())); !slices.Contains(protoKinds[column.Type], given.Kind()) ||
+			given.IsList() != (column.Mode == "REPEATED") {
+			return nil, nil, status.Errorf(codes.InvalidArgument,
+				"The proto field mismatched with BigQuery field at %s", given.Name())
 		}
 	}
 	for i, bytes := range encoded {
@@ -200,14 +221,17 @@ func decode(writer *descriptorpb.DescriptorProto, fields []*rest.TableFieldSchem
 			err = errors.New(faults.Row(row))
 		}
 		if err != nil {
-			refused = append(refused, &storagepb.RowError{Index: int64(i), Code: storagepb.RowError_FIELDS_ERROR, Message: err.Error()})
+			refused = append(refused,
+				&storagepb.RowError{Index: int64(i), Code: storagepb.RowError_FIELDS_ERROR, Message: err.Error()})
 		}
 		rows = append(rows, row)
 	}
 	return rows, refused, nil
 }
 
-func decodeRow(descriptor protoreflect.MessageDescriptor, fields []*rest.TableFieldSchema, encoded []byte) (Row, error) {
+func decodeRow(
+	descriptor protoreflect.MessageDescriptor, fields []*rest.TableFieldSchema, encoded []byte,
+) (Row, error) {
 	message := dynamicpb.NewMessage(descriptor)
 	if err := proto.Unmarshal(encoded, message); err != nil || len(message.GetUnknown()) > 0 {
 		return nil, errors.New("the row does not match its schema")

@@ -148,7 +148,8 @@ func (b *Bed) CreateSource(dialect spannerdb.Dialect, ddl ...string) *spanner.Cl
 	require.NoError(b.T, err)
 	b.T.Cleanup(db.Close)
 	txn := db.Single()
-	require.NoError(b.T, txn.Query(b.T.Context(), spanner.NewStatement("SELECT 1")).Do(func(*spanner.Row) error { return nil }))
+	require.NoError(b.T,
+		txn.Query(b.T.Context(), spanner.NewStatement("SELECT 1")).Do(func(*spanner.Row) error { return nil }))
 	b.Settings.Source.Start.Time, err = txn.Timestamp()
 	require.NoError(b.T, err)
 	return db

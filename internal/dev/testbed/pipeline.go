@@ -99,7 +99,9 @@ func (b *Bed) UntilWatermarkPasses(t time.Time) {
 // visibility condition, such as "ExecutionStatus = 'Running'".
 func (b *Bed) Workflows(condition string) (ids []string) {
 	b.T.Helper()
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: fmt.Sprintf("TaskQueue = '%s' AND %s", b.Name, condition)}
+	request := &workflowservice.ListWorkflowExecutionsRequest{
+		Query: fmt.Sprintf("TaskQueue = '%s' AND %s", b.Name, condition),
+	}
 	for {
 		page, err := b.Client.ListWorkflow(b.T.Context(), request)
 		require.NoError(b.T, err)

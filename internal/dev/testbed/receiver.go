@@ -100,7 +100,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	// Like many real receivers, it quotes the row that it does not take.
-	http.Error(w, "refused: "+body.Changes[0].Key.String()+string(body.Changes[0].New[:min(len(body.Changes[0].New), 200)]), status)
+	http.Error(w, "refused: "+body.Changes[0].Key.String()+
+		string(body.Changes[0].New[:min(len(body.Changes[0].New), 200)]), status)
 }
 
 // Changes returns the accepted changes, in the order of their acceptance.

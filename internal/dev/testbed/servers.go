@@ -71,7 +71,8 @@ func runTests(m *testing.M, options Options) (code int, err error) {
 
 // Dial returns a client of the server that logs nothing.
 func Dial(ctx context.Context, server *devstack.Temporal) (client.Client, error) {
-	return client.DialContext(ctx, client.Options{HostPort: server.Addr, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
+	return client.DialContext(ctx,
+		client.Options{HostPort: server.Addr, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
 }
 
 var (

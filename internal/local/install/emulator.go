@@ -37,7 +37,8 @@ func (h host) find(ctx context.Context, e Emulator) (string, error) {
 	}
 	file, err := Cached(ctx, e.Component+"-"+e.Version, e.File, h.download(ctx, e.Archives, e.File))
 	if err != nil {
-		return "", fmt.Errorf("install the Google Cloud SDK and run `gcloud components install %s`, as %s is missing\n%w",
+		return "", fmt.Errorf(
+			"install the Google Cloud SDK and run `gcloud components install %s`, as %s is missing\n%w",
 			e.Component, path.Base(e.Pattern), err)
 	}
 	return file, nil

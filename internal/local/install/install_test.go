@@ -39,7 +39,8 @@ func newBareHost(t *testing.T) *bareHost {
 func (h *bareHost) program(name, script string) string {
 	file := filepath.Join(h.home, "bin", name)
 	require.NoError(h.t, os.MkdirAll(filepath.Dir(file), 0o755))
-	require.NoError(h.t, os.WriteFile(file, []byte("#!/bin/sh\necho "+name+` "$@" >>"$HOME/calls"`+"\n"+script+"\n"), 0o755))
+	require.NoError(h.t,
+		os.WriteFile(file, []byte("#!/bin/sh\necho "+name+` "$@" >>"$HOME/calls"`+"\n"+script+"\n"), 0o755))
 	return file
 }
 
@@ -159,7 +160,9 @@ func TestSpannerComesFromTheSDKThenTheArchiveThenDocker(t *testing.T) {
 	for _, c := range []struct{ platform, cause string }{{"darwin_arm64", "darwin_arm64"}, {"linux_amd64", "404"}} {
 		h.platform = c.platform
 		_, err := h.spanner(t.Context(), e)
-		for _, text := range []string{c.cause, "no engine", "docker pull", "gcloud components install cloud-spanner-emulator"} {
+		for _, text := range []string{
+			c.cause, "no engine", "docker pull", "gcloud components install cloud-spanner-emulator",
+		} {
 			require.ErrorContains(t, err, text)
 		}
 	}

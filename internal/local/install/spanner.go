@@ -34,7 +34,8 @@ func (h host) spanner(ctx context.Context, e Emulator) (string, error) {
 	}
 	// A tag is no checksum, so pulling the image is left to the user.
 	if dockerErr := run(ctx, "docker", "image", "inspect", SpannerImage); dockerErr != nil {
-		return "", fmt.Errorf("with Docker, run `docker pull %s`; otherwise %w", SpannerImage, errors.Join(err, dockerErr))
+		return "", fmt.Errorf("with Docker, run `docker pull %s`; otherwise %w",
+			SpannerImage, errors.Join(err, dockerErr))
 	}
 	return SpannerImage, nil
 }

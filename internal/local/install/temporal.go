@@ -13,9 +13,11 @@ const (
 	// TemporalFile is where a Way puts the Temporal CLI in its directory.
 	TemporalFile = "bin/temporal"
 	// temporalPackage is conda-forge's build for linux_amd64.
-	temporalPackage = "temporalio-cli[version=" + temporalVersion + ",sha256=e9f74c86435a94c29c3dd4118c68743d0e6ab871fb58a1413899a79a3b97eb72]"
+	temporalPackage = "temporalio-cli[version=" + temporalVersion +
+		",sha256=e9f74c86435a94c29c3dd4118c68743d0e6ab871fb58a1413899a79a3b97eb72]"
 
-	temporalReleases = "https://github.com/temporalio/cli/releases/download/v" + temporalVersion + "/temporal_cli_" + temporalVersion
+	temporalReleases = "https://github.com/temporalio/cli/releases/download/v" +
+		temporalVersion + "/temporal_cli_" + temporalVersion
 )
 
 var temporalArchives = Archives{
@@ -66,6 +68,7 @@ func (h host) fromConda(ctx context.Context) Way {
 		if err := os.Remove(dir); err != nil {
 			return err
 		}
-		return run(ctx, "micromamba", "create", "-y", "-q", "-p", dir, "--override-channels", "-c", "conda-forge", "--no-deps", temporalPackage)
+		return run(ctx, "micromamba", "create", "-y", "-q", "-p", dir,
+			"--override-channels", "-c", "conda-forge", "--no-deps", temporalPackage)
 	}
 }

@@ -122,7 +122,8 @@ func (s *Sink) send(ctx context.Context, requests []appendBatch) error {
 func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendBatch) (refusals []error, err error) {
 	if c.stream == nil {
 		// The header takes the call to the table's region.
-		routed := metadata.AppendToOutgoingContext(c.ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
+		routed := metadata.AppendToOutgoingContext(c.ctx,
+			"x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
 		c.stream, err = s.client.AppendRows(routed)
 		if err != nil {
 			return nil, s.dataset.Classify(err)
@@ -153,7 +154,8 @@ func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendBat
 			return nil, s.classifyAppend(ctx, err, a)
 		}
 		for _, bad := range answer.GetRowErrors() {
-			refusal := sink.BadChange(errors.New(bad.GetMessage()), "BigQuery refuses a row of table %q; `tideline status` shows its reason", a.changelog.name)
+			refusal := sink.BadChange(errors.New(bad.GetMessage()),
+				"BigQuery refuses a row of table %q; `tideline status` shows its reason", a.changelog.name)
 			if index := bad.GetIndex(); index >= 0 && index < int64(len(a.rows)) {
 				refusal = sink.InChange(a.rows[index].change.ID, refusal)
 			}

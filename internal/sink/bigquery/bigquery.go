@@ -59,7 +59,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	s := &Sink{
-		source: env.Source, dataset: cloud.Resource{Kind: "BigQuery dataset", Name: config.Dataset, Role: "roles/bigquery.dataEditor"},
+		source:  env.Source,
+		dataset: cloud.Resource{Kind: "BigQuery dataset", Name: config.Dataset, Role: "roles/bigquery.dataEditor"},
 		project: ids[0], datasetID: ids[1], pattern: changelogPattern(config),
 		rename: config.Rename, fixedSchema: config.FixedSchema,
 	}
@@ -73,11 +74,16 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
-	s.client, err = storage.NewBigQueryWriteClient(ctx, append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...)
+	s.client, err = storage.NewBigQueryWriteClient(ctx,
+		append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...)
 	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
-	s.connections, err = puddle.NewPool(&puddle.Config[*connection]{MaxSize: maxConnections, Constructor: newConnection, Destructor: func(c *connection) { c.close() }})
+	s.connections, err = puddle.NewPool(&puddle.Config[*connection]{
+		MaxSize:     maxConnections,
+		Constructor: newConnection,
+		Destructor:  func(c *connection) { c.close() },
+	})
 	return s, err
 }
 
@@ -101,7 +107,9 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	}
 	var requests []appendBatch
 	for _, table := range tables {
-		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int { return len(r.bytes) + framingBytes }) {
+		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int {
+			return len(r.bytes) + framingBytes
+		}) {
 			requests = append(requests, appendBatch{table.changelog, rows})
 		}
 	}

@@ -97,7 +97,9 @@ func typeOf(field *rest.TableFieldSchema) string { return cmp.Or(typeAliases[fie
 
 // find ignores letter case, as BigQuery does in the names of columns.
 func find(fields []*rest.TableFieldSchema, name string) *rest.TableFieldSchema {
-	if i := slices.IndexFunc(fields, func(f *rest.TableFieldSchema) bool { return strings.EqualFold(f.Name, name) }); i >= 0 {
+	if i := slices.IndexFunc(fields, func(f *rest.TableFieldSchema) bool {
+		return strings.EqualFold(f.Name, name)
+	}); i >= 0 {
 		return fields[i]
 	}
 	return nil
@@ -147,11 +149,14 @@ func describe(field *rest.TableFieldSchema) string {
 
 // missing returns the columns that a changelog lacks, or why it cannot be the
 // table's. A changelog that does not exist has no fields.
-func missing(table schema.Table, changelog string, fields []*rest.TableFieldSchema) (lacks []*rest.TableFieldSchema, err error) {
+func missing(
+	table schema.Table, changelog string, fields []*rest.TableFieldSchema,
+) (lacks []*rest.TableFieldSchema, err error) {
 	for _, column := range table.Columns {
 		switch wanted, existing := fieldOf(column), find(fields, column.Name); {
 		case !validColumn.MatchString(column.Name):
-			return nil, sink.NeedsOperator(nil, "column %q of table %q has no name in BigQuery: a name is a letter, then letters, digits and underscores; exclude the column", column.Name, table.Name)
+			return nil, sink.NeedsOperator(nil, "column %q of table %q has no name in BigQuery: "+
+				"a name is a letter, then letters, digits and underscores; exclude the column", column.Name, table.Name)
 		case existing == nil:
 			if find(lacks, column.Name) == nil {
 				lacks = append(lacks, wanted)
@@ -171,14 +176,19 @@ func missing(table schema.Table, changelog string, fields []*rest.TableFieldSche
 		return lacks, nil
 	}
 	for _, wanted := range metadataFields {
-		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) || existing != nil && !accepts(existing, wanted) {
-			return nil, sink.NeedsOperator(nil, "BigQuery table %q is not a changelog: it needs a column %s of type %s; set sink.changelog or sink.rename to use another", changelog, wanted.Name, wanted.Type)
+		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) ||
+			existing != nil && !accepts(existing, wanted) {
+			return nil, sink.NeedsOperator(nil, "BigQuery table %q is not a changelog: it needs a column %s of "+
+				"type %s; set sink.changelog or sink.rename to use another", changelog, wanted.Name, wanted.Type)
 		}
 	}
 	for _, field := range fields {
-		isKey := slices.ContainsFunc(table.PrimaryKey, func(name string) bool { return strings.EqualFold(name, field.Name) })
+		isKey := slices.ContainsFunc(table.PrimaryKey, func(name string) bool {
+			return strings.EqualFold(name, field.Name)
+		})
 		if field.Mode == required && !isKey && find(metadataFields, field.Name) == nil {
-			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is REQUIRED, but a delete has only its key; make it NULLABLE", field.Name, changelog)
+			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is REQUIRED, "+
+				"but a delete has only its key; make it NULLABLE", field.Name, changelog)
 		}
 	}
 	return lacks, nil
@@ -219,7 +229,8 @@ func clustering(table schema.Table) *rest.Clustering {
 	var names []string
 	for _, name := range table.PrimaryKey[:min(len(table.PrimaryKey), maxColumns)] {
 		i := slices.IndexFunc(table.Columns, func(c tideline.Column) bool { return c.Name == name })
-		if i < 0 || slices.Contains([]string{typeFloat, typeBytes, typeJSON}, fieldOf(table.Columns[i]).Type) { // which cannot cluster
+		if i < 0 || slices.Contains([]string{typeFloat, typeBytes, typeJSON}, fieldOf(table.Columns[i]).Type) {
+			// which cannot cluster
 			break
 		}
 		names = append(names, name)

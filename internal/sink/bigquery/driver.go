@@ -16,7 +16,9 @@ var Driver = sink.Driver{
 		p.Required("sink.dataset", s.Dataset, datasetFormat)
 		p.Optional("sink.changelog", s.Changelog, changelogFormat)
 	},
-	Destination:    func(s tideline.SinkConfig) string { return "bigquery " + s.Dataset + "/tables/" + changelogPattern(s) },
+	Destination: func(s tideline.SinkConfig) string {
+		return "bigquery " + s.Dataset + "/tables/" + changelogPattern(s)
+	},
 	Open:           sink.Opener(Open),
 	NoTransactions: "BigQuery commits each table's rows separately, so a query would see parts of a transaction",
 	Sorts:          true,
@@ -27,5 +29,6 @@ func changelogPattern(s tideline.SinkConfig) string { return cmp.Or(s.Changelog,
 
 var (
 	datasetFormat   = sink.NewFormat(cloud.ProjectPattern+`/datasets/\w{1,1000}`, "projects/PROJECT/datasets/DATASET")
-	changelogFormat = sink.NewFormat(`[\w-]*\{table\}[\w-]*`, "a table's name with {table} in it, such as {table}_changelog")
+	changelogFormat = sink.NewFormat(`[\w-]*\{table\}[\w-]*`,
+		"a table's name with {table} in it, such as {table}_changelog")
 )

@@ -38,15 +38,23 @@ func (s *Sink) classifyAPI(err error, table string) error {
 	})
 	switch {
 	case limited || failure.Code == http.StatusTooManyRequests:
-		return &tideline.SinkError{Class: tideline.Transient, SlowDown: true, Err: err, Hint: "BigQuery is limiting changes to tables; delivery resumes by itself"}
+		return &tideline.SinkError{
+			Class:    tideline.Transient,
+			SlowDown: true,
+			Err:      err,
+			Hint:     "BigQuery is limiting changes to tables; delivery resumes by itself",
+		}
 	case failure.Code == http.StatusUnauthorized:
-		return sink.NeedsOperator(err, "the worker's credentials were refused for %s %q; renew them", s.dataset.Kind, s.dataset.Name)
+		return sink.NeedsOperator(err, "the worker's credentials were refused for %s %q; renew them",
+			s.dataset.Kind, s.dataset.Name)
 	case failure.Code == http.StatusForbidden:
-		return sink.InTable(table, sink.NeedsOperator(err, "the worker may not read or change tables in %s %q; grant it %s", s.dataset.Kind, s.dataset.Name, s.dataset.Role))
+		return sink.InTable(table, sink.NeedsOperator(err, "the worker may not read or change "+
+			"tables in %s %q; grant it %s", s.dataset.Kind, s.dataset.Name, s.dataset.Role))
 	case failure.Code == http.StatusNotFound:
 		return sink.NeedsOperator(err, "%s %q does not exist; create it", s.dataset.Kind, s.dataset.Name)
 	case failure.Code == http.StatusBadRequest: // the request had names and types, but no row
-		return sink.InTable(table, sink.NeedsOperator(nil, "BigQuery refuses the table or its view: %q", failure.Message))
+		return sink.InTable(table,
+			sink.NeedsOperator(nil, "BigQuery refuses the table or its view: %q", failure.Message))
 	default:
 		return s.dataset.Classify(err)
 	}
@@ -67,9 +75,11 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) er
 	}
 	switch {
 	case unknownColumn:
-		err = sink.Transient(err, "BigQuery does not accept a new column of table %q yet, which can take minutes; delivery resumes by itself", name)
+		err = sink.Transient(err, "BigQuery does not accept a new column of table %q yet, "+
+			"which can take minutes; delivery resumes by itself", name)
 	case code == codes.NotFound:
-		err = sink.Transient(err, "BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
+		err = sink.Transient(err,
+			"BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
 	case code == codes.PermissionDenied && mayPass:
 		err = sink.Transient(err, "BigQuery does not let the worker write to table %q yet, "+
 			"which is new or was dropped; delivery resumes by itself", name)
@@ -79,7 +89,8 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) er
 		err = sink.Transient(err, "BigQuery table %q takes no rows just now (%s), "+
 			"as for some minutes after a change to it; delivery resumes by itself", name, code)
 	case code == codes.InvalidArgument, code == codes.FailedPrecondition:
-		err = sink.NeedsOperator(err, "BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
+		err = sink.NeedsOperator(err,
+			"BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
 	default:
 		return s.dataset.Classify(err)
 	}

@@ -19,7 +19,8 @@ func TestARefusalThatOutlastsAnyLagCallsForAnOperator(t *testing.T) {
 		s := &Sink{changelogs: layout.NewCache[*changelog](nil, nil)}
 		refuse := func(table string) tideline.ErrorClass {
 			request := &appendBatch{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
-			return sink.Classify(s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
+			return sink.Classify(
+				s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
 		}
 		for range 10 {
 			require.Equal(t, tideline.Transient, refuse("A"))

@@ -81,7 +81,8 @@ func newChangelog(dataset, name string, table schema.Table, fields []*rest.Table
 			label = descriptorpb.FieldDescriptorProto_LABEL_REPEATED
 		}
 		number := int32(len(message.Field) + 1)
-		message.Field = append(message.Field, &descriptorpb.FieldDescriptorProto{Name: &field.Name, Number: &number, Type: &wire, Label: &label})
+		message.Field = append(message.Field,
+			&descriptorpb.FieldDescriptorProto{Name: &field.Name, Number: &number, Type: &wire, Label: &label})
 		numbers[field] = protowire.Number(number)
 		return numbers[field]
 	}
@@ -161,7 +162,8 @@ func (c *changelog) appendColumn(b []byte, table, column string, value []byte) (
 		b, err = cell.appendScalar(b, value)
 	}
 	if errors.Is(err, errNullElement) {
-		return b, sink.BadChange(err, "an array in column %q of table %q has a NULL element, which BigQuery cannot store; rename the column in %q, and add it again as JSON", column, table, c.name)
+		return b, sink.BadChange(err, "an array in column %q of table %q has a NULL element, "+
+			"which BigQuery cannot store; rename the column in %q, and add it again as JSON", column, table, c.name)
 	}
 	if errors.Is(err, errInexact) {
 		return b, sink.BadChange(err, "column %q of table %q has a number that BigQuery's %s cannot hold exactly; "+
@@ -222,7 +224,8 @@ func (c cell) appendScalar(b, value []byte) (_ []byte, err error) {
 	case typeFloat:
 		// A FLOAT32 is read at the wider width too, so that 0.1 stays 0.1.
 		f, err := strconv.ParseFloat(string(text), 64)
-		return protowire.AppendFixed64(protowire.AppendTag(b, c.number, protowire.Fixed64Type), math.Float64bits(f)), err
+		return protowire.AppendFixed64(protowire.AppendTag(b, c.number, protowire.Fixed64Type),
+			math.Float64bits(f)), err
 	case typeTimestamp:
 		t, err := time.Parse(time.RFC3339Nano, string(text))
 		return appendNumber(b, c.number, t.UnixMicro()), err

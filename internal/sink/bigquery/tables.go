@@ -42,7 +42,8 @@ func (s *Sink) names(table string) (changelog, view string, err error) {
 	base := strings.ReplaceAll(s.rename.Target(table), ".", "_")
 	changelog, view = strings.Replace(s.pattern, "{table}", base, 1), base+"_latest"
 	if !validTable.MatchString(changelog) || changelog == view {
-		err = sink.NeedsOperator(nil, "table %q has no name in BigQuery: a name is letters, digits, dashes and underscores, and not that of the view; set sink.rename", table)
+		err = sink.NeedsOperator(nil, "table %q has no name in BigQuery: a name is letters, "+
+			"digits, dashes and underscores, and not that of the view; set sink.rename", table)
 	}
 	return changelog, view, err
 }
@@ -53,15 +54,19 @@ func (s *Sink) distinct(table string, all []schema.Table) error {
 	for _, other := range all {
 		// A dataset can be set to ignore letter case.
 		otherChangelog, otherView, _ := s.names(other.Name)
-		if other.Name != table && (strings.EqualFold(changelog, otherChangelog) || strings.EqualFold(changelog, otherView) || strings.EqualFold(view, otherChangelog)) {
-			return sink.NeedsOperator(nil, "tables %q and %q would share a name in BigQuery; set sink.rename for one", table, other.Name)
+		if other.Name != table && (strings.EqualFold(changelog, otherChangelog) ||
+			strings.EqualFold(changelog, otherView) || strings.EqualFold(view, otherChangelog)) {
+			return sink.NeedsOperator(nil, "tables %q and %q would share a name in BigQuery; set sink.rename for one",
+				table, other.Name)
 		}
 	}
 	return nil
 }
 
 // inspect returns a table's changelog, or nil if there is none yet, and the columns that it lacks.
-func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (existing *rest.Table, lacks []*rest.TableFieldSchema, err error) {
+func (s *Sink) inspect(
+	ctx context.Context, table schema.Table, name string,
+) (existing *rest.Table, lacks []*rest.TableFieldSchema, err error) {
 	var fields []*rest.TableFieldSchema
 	existing, err = s.get(ctx, name)
 	switch {
@@ -69,7 +74,8 @@ func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (ex
 		return nil, nil, err
 	case existing == nil:
 	case existing.Type != "TABLE" || existing.Schema == nil || len(existing.Schema.Fields) == 0:
-		return nil, nil, sink.NeedsOperator(nil, "%q in BigQuery is not a changelog table; set sink.changelog or sink.rename to use another name", name)
+		return nil, nil, sink.NeedsOperator(nil,
+			"%q in BigQuery is not a changelog table; set sink.changelog or sink.rename to use another name", name)
 	default:
 		fields = existing.Schema.Fields
 	}
@@ -80,15 +86,19 @@ func (s *Sink) inspect(ctx context.Context, table schema.Table, name string) (ex
 	case !s.fixedSchema:
 		return existing, lacks, s.requireOwn(ctx, table, existing, lacks)
 	case existing == nil:
-		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q does not exist, and sink.fixedSchema is set; create it", name)
+		return nil, nil, sink.NeedsOperator(nil,
+			"BigQuery table %q does not exist, and sink.fixedSchema is set; create it", name)
 	default:
-		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q lacks column %q, and sink.fixedSchema is set; add it as %s", name, lacks[0].Name, describe(lacks[0]))
+		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q lacks column %q, "+
+			"and sink.fixedSchema is set; add it as %s", name, lacks[0].Name, describe(lacks[0]))
 	}
 }
 
 // requireOwn refuses to add columns to another tool's changelog, which may lack
 // them on purpose: Google's template has ignoreFields.
-func (s *Sink) requireOwn(ctx context.Context, table schema.Table, existing *rest.Table, lacks []*rest.TableFieldSchema) error {
+func (s *Sink) requireOwn(
+	ctx context.Context, table schema.Table, existing *rest.Table, lacks []*rest.TableFieldSchema,
+) error {
 	if existing.Labels[ownLabel] == ownValue {
 		return nil
 	}
@@ -201,7 +211,9 @@ func (s *Sink) patch(ctx context.Context, name string, existing, change *rest.Ta
 
 // createView leaves alone whatever has the name, since it may be the user's own,
 // unless that is Tideline's view, and obeys a collation.
-func (s *Sink) createView(ctx context.Context, name, changelog string, key []string, fields []*rest.TableFieldSchema) error {
+func (s *Sink) createView(
+	ctx context.Context, name, changelog string, key []string, fields []*rest.TableFieldSchema,
+) error {
 	query := latestQuery(uncollated(s.quoted(changelog), key, fields), key, fields)
 	view := &rest.Table{View: &rest.ViewDefinition{
 		Query: query, UseLegacySql: false, ForceSendFields: []string{"UseLegacySql"}, // whose default is true
@@ -214,7 +226,8 @@ func (s *Sink) createView(ctx context.Context, name, changelog string, key []str
 	case queryOf(existing) != query && queryOf(existing) == latestQuery(s.quoted(changelog), key, fields):
 		err = s.patch(ctx, name, existing, view)
 	}
-	if hasStatus(err, http.StatusConflict) || hasStatus(err, http.StatusPreconditionFailed) { // another worker was first
+	if hasStatus(err, http.StatusConflict) || hasStatus(err, http.StatusPreconditionFailed) {
+		// another worker was first
 		return nil
 	}
 	return err
@@ -241,7 +254,8 @@ func (s *Sink) Check(ctx context.Context) error {
 		return layout.Unreadable(err)
 	}
 	if origin.WholeRowsDDL != "" {
-		return sink.NeedsOperator(nil, "a BigQuery changelog needs the whole row of an update, and stream %q captures %s; run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
+		return sink.NeedsOperator(nil, "a BigQuery changelog needs the whole row of an update, "+
+			"and stream %q captures %s; run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
 	}
 	if _, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do(); err != nil {
 		return s.classifyAPI(err, "")

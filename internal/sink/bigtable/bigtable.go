@@ -59,9 +59,12 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	s := &Sink{
-		rename: config.Rename, rules: replica.NewRules(env, config), fixed: config.FixedSchema, softDelete: config.SoftDelete,
-		resource: cloud.Resource{Kind: "Bigtable table", Name: config.Table, Role: "roles/bigtable.user"},
-		calls:    make(chan struct{}, maxCalls), preparing: make(chan struct{}, 1),
+		rename:     config.Rename,
+		rules:      replica.NewRules(env, config),
+		fixed:      config.FixedSchema,
+		softDelete: config.SoftDelete,
+		resource:   cloud.Resource{Kind: "Bigtable table", Name: config.Table, Role: "roles/bigtable.user"},
+		calls:      make(chan struct{}, maxCalls), preparing: make(chan struct{}, 1),
 	}
 	ctx = context.WithoutCancel(ctx)
 	emulator := cloud.Emulator("BIGTABLE_EMULATOR_HOST")
@@ -113,7 +116,8 @@ func (s *Sink) classify(err error) error {
 		s.prepared.Store(false)
 	case codes.FailedPrecondition:
 		if cloud.Mentions(err, "profile", "routing", "transaction") {
-			return sink.NeedsOperator(err, "Bigtable refuses conditional writes; sink.appProfile must route to a single cluster and allow single-row transactions")
+			return sink.NeedsOperator(err, "Bigtable refuses conditional writes; "+
+				"sink.appProfile must route to a single cluster and allow single-row transactions")
 		}
 	}
 	return s.resource.Classify(err)

@@ -21,6 +21,7 @@ var Driver = sink.Driver{
 }
 
 var (
-	tableFormat      = sink.NewFormat(cloud.InstancePattern+`/tables/\w[\w.-]{0,49}`, "projects/PROJECT/instances/INSTANCE/tables/TABLE")
+	tableFormat = sink.NewFormat(cloud.InstancePattern+`/tables/\w[\w.-]{0,49}`,
+		"projects/PROJECT/instances/INSTANCE/tables/TABLE")
 	appProfileFormat = sink.NewFormat(`\w[\w.-]{0,49}`, "the ID of a Bigtable app profile")
 )

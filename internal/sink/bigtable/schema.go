@@ -30,7 +30,8 @@ func wantedRule(family string) *adminpb.GcRule {
 
 // inspect returns the families that the sink has to create, and whether the table exists.
 func (s *Sink) inspect(ctx context.Context) (missing families, exists bool, err error) {
-	table, err := s.admin.GetTable(ctx, &adminpb.GetTableRequest{Name: s.resource.Name, View: adminpb.Table_SCHEMA_VIEW})
+	table, err := s.admin.GetTable(ctx,
+		&adminpb.GetTableRequest{Name: s.resource.Name, View: adminpb.Table_SCHEMA_VIEW})
 	exists = err == nil
 	if status.Code(err) == codes.NotFound && !s.fixed {
 		// The instance may be what is missing.
@@ -44,14 +45,18 @@ func (s *Sink) inspect(ctx context.Context) (missing families, exists bool, err 
 	for _, name := range []string{dataFamily, liveFamily, deletedFamily} {
 		switch family, ok := table.GetColumnFamilies()[name]; {
 		case !ok && s.fixed:
-			return nil, exists, sink.NeedsOperator(nil, "Bigtable table %q lacks column family %q and sink.fixedSchema is set; create it", s.resource.Name, name)
+			return nil, exists, sink.NeedsOperator(nil, "Bigtable table %q lacks column "+
+				"family %q and sink.fixedSchema is set; create it", s.resource.Name, name)
 		case !ok:
 			missing[name] = &adminpb.ColumnFamily{GcRule: wantedRule(name)}
 		case family.GetValueType().GetAggregateType() != nil:
-			return nil, exists, sink.NeedsOperator(nil, "column family %q of Bigtable table %q is an aggregate, whose cells cannot be set; use another table", name, s.resource.Name)
+			return nil, exists, sink.NeedsOperator(nil, "column family %q of Bigtable table %q is an aggregate, "+
+				"whose cells cannot be set; use another table", name, s.resource.Name)
 		case lifetime(family.GetGcRule()) < lifetime(wantedRule(name)):
-			return nil, exists, sink.NeedsOperator(nil, "column family %q of Bigtable table %q discards cells too early; "+
-				"%q must keep them for %d days, and the others for ever", name, s.resource.Name, deletedFamily, replica.TombstoneDays)
+			return nil, exists, sink.NeedsOperator(nil,
+				"column family %q of Bigtable table %q discards cells too early; "+
+					"%q must keep them for %d days, and the others for ever", name,
+				s.resource.Name, deletedFamily, replica.TombstoneDays)
 		}
 	}
 	return missing, exists, nil
@@ -95,7 +100,8 @@ func (s *Sink) prepare(ctx context.Context) error {
 		if len(missing) > 0 {
 			err = s.create(ctx, missing, exists)
 			if status.Code(err) == codes.PermissionDenied {
-				return sink.NeedsOperator(err, "the worker may not create Bigtable table %q or its families; create them, or grant it roles/bigtable.admin", s.resource.Name)
+				return sink.NeedsOperator(err, "the worker may not create Bigtable table %q or its families; "+
+					"create them, or grant it roles/bigtable.admin", s.resource.Name)
 			}
 		}
 		if err != nil && status.Code(err) != codes.AlreadyExists {
@@ -109,7 +115,8 @@ func (s *Sink) prepare(ctx context.Context) error {
 func (s *Sink) create(ctx context.Context, missing families, tableExists bool) error {
 	if !tableExists {
 		instance, id, _ := strings.Cut(s.resource.Name, "/tables/")
-		_, err := s.admin.CreateTable(ctx, &adminpb.CreateTableRequest{Parent: instance, TableId: id, Table: &adminpb.Table{ColumnFamilies: missing}})
+		_, err := s.admin.CreateTable(ctx,
+			&adminpb.CreateTableRequest{Parent: instance, TableId: id, Table: &adminpb.Table{ColumnFamilies: missing}})
 		return err
 	}
 	request := &adminpb.ModifyColumnFamiliesRequest{Name: s.resource.Name}

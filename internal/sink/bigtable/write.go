@@ -26,7 +26,8 @@ const (
 var (
 	versions = bigtable.FamilyFilter(liveFamily + "|" + deletedFamily)
 	// anyData passes one cell, without its value, if the row exists.
-	anyData = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily), bigtable.CellsPerRowLimitFilter(1), bigtable.StripValueFilter())
+	anyData = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily),
+		bigtable.CellsPerRowLimitFilter(1), bigtable.StripValueFilter())
 	// deletedMark passes the cell that marks the row as deleted, if it has one.
 	deletedMark = bigtable.ChainFilters(bigtable.FamilyFilter(dataFamily),
 		bigtable.ColumnFilter(replica.DeletedAt.Name), bigtable.StripValueFilter())
@@ -43,18 +44,23 @@ func prefix(target string) string { return replica.Escape(target) + replica.Sepa
 
 // Write implements [tideline.Sink].
 func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
-	return s.classify(cloud.UntilExhausted(ctx, func(ctx context.Context) error { return s.rules.Apply(ctx, changes, s.attempt) }))
+	return s.classify(cloud.UntilExhausted(ctx, func(ctx context.Context) error {
+		return s.rules.Apply(ctx, changes, s.attempt)
+	}))
 }
 
 func (s *Sink) attempt(ctx context.Context, rows []*replica.Row) ([]*replica.Row, error) {
 	keyOf := func(row *replica.Row) string { return prefix(row.Target) + row.Path }
-	rows = slices.DeleteFunc(rows, func(row *replica.Row) bool { return row.EndsDeleted() && len(keyOf(row)) > maxKeyBytes })
+	rows = slices.DeleteFunc(rows, func(row *replica.Row) bool {
+		return row.EndsDeleted() && len(keyOf(row)) > maxKeyBytes
+	})
 	keys := make([]string, len(rows))
 	var refused sink.Refusals
 	for i, row := range rows {
 		keys[i] = keyOf(row)
 		if len(keys[i]) > maxKeyBytes {
-			refused.Keep(row.Blame(sink.BadChange(nil, "a key of table %q is over Bigtable's 4 KiB for a row key", row.Table)))
+			refused.Keep(
+				row.Blame(sink.BadChange(nil, "a key of table %q is over Bigtable's 4 KiB for a row key", row.Table)))
 		}
 	}
 	if err := cmp.Or(refused.Err(), s.prepare(ctx)); err != nil {

@@ -36,7 +36,12 @@ func ByType(sinkType string) (sink.Driver, bool) {
 // Find returns the driver of the sink that config describes, unless that is a user's own.
 func Find(config tideline.SinkConfig) (sink.Driver, bool) {
 	driver, ok := ByType(config.Type)
-	own := tideline.SinkConfig{Type: config.Type, Timeout: config.Timeout, Naming: config.Naming, Options: config.Options}
+	own := tideline.SinkConfig{
+		Type:    config.Type,
+		Timeout: config.Timeout,
+		Naming:  config.Naming,
+		Options: config.Options,
+	}
 	if driver.Yields && reflect.DeepEqual(config, own) {
 		return sink.Driver{}, false
 	}

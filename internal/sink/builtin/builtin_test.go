@@ -26,16 +26,20 @@ func TestBadSettingsAreNamedWithoutSecrets(t *testing.T) {
 	for hint, config := range map[string]tideline.SinkConfig{
 		"instances/I/databases/D": {Type: "spanner", Database: "projects/p/databases/d"},
 		"projects/P/databases/D":  {Type: "firestore", Database: "projects/p/databases/"},
-		"sink.rename":             {Type: "firestore", Database: "projects/p/databases/d", Rename: map[string]string{"a": "tideline_versions"}},
-		"sink.table":              {Type: "bigtable"},
-		"sink.topic":              {Type: "pubsub", Topic: "t"},
-		"sink.orderingKeys":       {Type: "pubsub", Topic: topic, OrderingKeys: -1},
-		"sink.endpoint":           {Type: "pubsub", Topic: topic, Endpoint: "127.0.0.1:443"},
-		"postgres://USER":         {Type: "postgres", URL: "host=127.0.0.1 password=hunter2"},
-		"holds a password":        {Type: "postgres", URL: "postgres://u:hunter2@127.0.0.1/d"},
-		"sink.passwordSecret":     {Type: "postgres", URL: database + "?password=hunter2"},
-		"passfile":                {Type: "postgres", URL: database + "?passfile=x"},
-		"TIDELINE_SECRET_UNSET":   {Type: "postgres", URL: database, PasswordSecret: "unset"},
+		"sink.rename": {
+			Type:     "firestore",
+			Database: "projects/p/databases/d",
+			Rename:   map[string]string{"a": "tideline_versions"},
+		},
+		"sink.table":            {Type: "bigtable"},
+		"sink.topic":            {Type: "pubsub", Topic: "t"},
+		"sink.orderingKeys":     {Type: "pubsub", Topic: topic, OrderingKeys: -1},
+		"sink.endpoint":         {Type: "pubsub", Topic: topic, Endpoint: "127.0.0.1:443"},
+		"postgres://USER":       {Type: "postgres", URL: "host=127.0.0.1 password=hunter2"},
+		"holds a password":      {Type: "postgres", URL: "postgres://u:hunter2@127.0.0.1/d"},
+		"sink.passwordSecret":   {Type: "postgres", URL: database + "?password=hunter2"},
+		"passfile":              {Type: "postgres", URL: database + "?passfile=x"},
+		"TIDELINE_SECRET_UNSET": {Type: "postgres", URL: database, PasswordSecret: "unset"},
 	} {
 		opened, err := Open(t.Context(), sink.Env{}, config)
 		require.True(t, opened == nil, hint)
@@ -47,10 +51,16 @@ func TestBadSettingsAreNamedWithoutSecrets(t *testing.T) {
 
 func TestADestinationChangesOnlyWhenTheDataWouldMove(t *testing.T) {
 	groups := [][]tideline.SinkConfig{
-		{{Type: "postgres", URL: "postgres://a:hunter2@db/shop"}, {Type: "postgres", URL: "postgresql://b@DB:5432/shop?sslmode=require"}},
+		{
+			{Type: "postgres", URL: "postgres://a:hunter2@db/shop"},
+			{Type: "postgres", URL: "postgresql://b@DB:5432/shop?sslmode=require"},
+		},
 		{{Type: "postgres", URL: "postgres://a@db/other"}},
 		{{Type: "postgres", URL: "postgres://a@db/shop?search_path=other"}},
-		{{Type: "webhook", URL: "https://h/hunter2?token=hunter2"}, {Type: "webhook", URL: "https://h/hunter2?token=new"}},
+		{
+			{Type: "webhook", URL: "https://h/hunter2?token=hunter2"},
+			{Type: "webhook", URL: "https://h/hunter2?token=new"},
+		},
 		{{Type: "webhook", URL: "https://h/other"}},
 		{{Type: "jsonl", Path: "./a.jsonl"}, {Type: "jsonl", Path: "a.jsonl"}},
 		{{Type: "spanner", Database: "d"}, {Type: "spanner", Database: "d", FixedSchema: true}},

@@ -32,7 +32,9 @@ func prepareSpanner(dialect spannerdb.Dialect) func(*fixture) {
 		f.Cleanup(func() { require.NoError(f, spannerEmulator.DropDatabase(f.ctx, name)) })
 		f.config = tideline.SinkConfig{Type: "spanner", Database: name}
 		f.cut = spannerServer.link.cut
-		f.exec = func(statements ...string) { require.NoError(f, spannerEmulator.UpdateDDL(f.ctx, name, statements...)) }
+		f.exec = func(statements ...string) {
+			require.NoError(f, spannerEmulator.UpdateDDL(f.ctx, name, statements...))
+		}
 		apply := func(m *spanner.Mutation) {
 			_, err := f.spanner().Apply(f.ctx, []*spanner.Mutation{m})
 			require.NoError(f, err)
@@ -71,7 +73,8 @@ func preparePostgres(f *fixture) {
 		}
 	}
 	f.plant = func(id int, name string) {
-		exec(`INSERT INTO "Users" ("Id", "Name") VALUES ($1, $2) ON CONFLICT ("Id") DO UPDATE SET "Name" = $2`, id, name)
+		exec(`INSERT INTO "Users" ("Id", "Name") VALUES ($1, $2) ON CONFLICT ("Id") DO UPDATE SET "Name" = $2`,
+			id, name)
 	}
 	f.uproot = func(id int) { exec(`DELETE FROM "Users" WHERE "Id" = $1`, id) }
 }
@@ -89,7 +92,10 @@ func (f *fixture) connect(addr, database string) *pgx.Conn {
 
 func prepareBigtable(f *fixture) {
 	bigtableServer.await(f.T)
-	f.config = tideline.SinkConfig{Type: "bigtable", Table: "projects/" + devstack.Project + "/instances/local/tables/" + f.id}
+	f.config = tideline.SinkConfig{
+		Type:  "bigtable",
+		Table: "projects/" + devstack.Project + "/instances/local/tables/" + f.id,
+	}
 	f.cut = bigtableServer.link.cut
 	apply := func(id int, change func(*bigtable.Mutation)) {
 		mutation := bigtable.NewMutation()
@@ -106,7 +112,8 @@ func prepareBigtable(f *fixture) {
 }
 
 func (f *fixture) bigtable() *bigtable.Table {
-	client, err := bigtable.NewClientWithConfig(f.ctx, devstack.Project, "local", bigtable.ClientConfig{DisableDirectAccess: true, DisableSession: true})
+	client, err := bigtable.NewClientWithConfig(f.ctx, devstack.Project,
+		"local", bigtable.ClientConfig{DisableDirectAccess: true, DisableSession: true})
 	require.NoError(f, err)
 	f.Cleanup(func() { _ = client.Close() })
 	return client.Open(f.id)
@@ -117,7 +124,8 @@ func prepareFirestore(f *fixture) {
 	f.config = tideline.SinkConfig{Type: "firestore", Database: "projects/" + f.id + "/databases/(default)"}
 	f.cut = firestoreServer.link.cut
 	f.plant = func(id int, name string) {
-		_, err := f.firestore().Doc("Users/"+strconv.Itoa(id)).Set(f.ctx, map[string]string{"Name": name}, firestore.MergeAll)
+		_, err := f.firestore().Doc("Users/"+strconv.Itoa(id)).Set(f.ctx,
+			map[string]string{"Name": name}, firestore.MergeAll)
 		require.NoError(f, err)
 	}
 	f.uproot = func(id int) {

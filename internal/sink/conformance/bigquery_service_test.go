@@ -35,9 +35,13 @@ func (w warehouse) widen() tideline.Change {
 // These are about what the real service, or Google's template, is documented to do.
 var bigQueryServicePromises = map[string]func(warehouse){
 	"the template's NUMERIC takes PostgreSQL's numeric, and no number is rounded": func(w warehouse) {
-		table := tableOf("Prices", 1, "Id", "INT64", "N", "PG_NUMERIC", "Big", "PG_NUMERIC", "Many", "ARRAY<PG_NUMERIC>", "Doc", "PG_JSONB")
+		table := tableOf("Prices", 1, "Id", "INT64", "N", "PG_NUMERIC", "Big",
+			"PG_NUMERIC", "Many", "ARRAY<PG_NUMERIC>", "Doc", "PG_JSONB")
 		w.source.tables = []schema.Table{table}
-		theirs := []string{"Id INTEGER NULLABLE", "N NUMERIC NULLABLE", "Big BIGNUMERIC NULLABLE", "Many NUMERIC REPEATED", "Doc JSON NULLABLE"}
+		theirs := []string{
+			"Id INTEGER NULLABLE", "N NUMERIC NULLABLE", "Big BIGNUMERIC NULLABLE",
+			"Many NUMERIC REPEATED", "Doc JSON NULLABLE",
+		}
 		w.put("Prices_changelog", slices.Concat(theirs, templateColumns)...)
 		require.NoError(w, w.check())
 		price := func(values string) tideline.Change { return changeOf(table, tideline.Insert, userKey(1), 1, values) }
@@ -53,7 +57,10 @@ var bigQueryServicePromises = map[string]func(warehouse){
 		for _, values := range inexact {
 			w.fails(w.try(price(values)), tideline.BadChange, "cannot hold exactly", "STRING")
 		}
-		mended := []string{"Id INTEGER NULLABLE", "N STRING NULLABLE", "Big STRING NULLABLE", "Many STRING REPEATED", "Doc STRING NULLABLE"}
+		mended := []string{
+			"Id INTEGER NULLABLE", "N STRING NULLABLE", "Big STRING NULLABLE",
+			"Many STRING REPEATED", "Doc STRING NULLABLE",
+		}
 		w.put("Prices_changelog", slices.Concat(mended, templateColumns)...)
 		for _, values := range inexact {
 			require.NoError(w, w.persist(w.sink(), price(values)))
@@ -95,7 +102,9 @@ var bigQueryServicePromises = map[string]func(warehouse){
 		for name, table := range w.Tables() {
 			require.Equal(w, 9999, time.UnixMilli(table.ExpirationTime).UTC().Year(), name)
 			if table.Schema != nil {
-				require.False(w, slices.ContainsFunc(table.Schema.Fields, func(f *bigquery.TableFieldSchema) bool { return f.Collation != "" }), name)
+				require.False(w, slices.ContainsFunc(table.Schema.Fields, func(f *bigquery.TableFieldSchema) bool {
+					return f.Collation != ""
+				}), name)
 			}
 		}
 
@@ -144,7 +153,8 @@ var bigQueryServicePromises = map[string]func(warehouse){
 	},
 	"Spanner's largest cell arrives": func(w warehouse) {
 		table, largest := tableOf("Blobs", 1, "Id", "INT64", "A", "BYTES"), make([]byte, 10<<20)
-		change := changeOf(table, tideline.Insert, userKey(1), 1, `{"A":"`+base64.StdEncoding.EncodeToString(largest)+`"}`)
+		change := changeOf(table, tideline.Insert, userKey(1), 1,
+			`{"A":"`+base64.StdEncoding.EncodeToString(largest)+`"}`)
 		w.write(change, change)
 		require.Len(w, w.Rows("Blobs_changelog"), 2)
 		require.Equal(w, len(largest), len(w.Rows("Blobs_changelog")[1]["A"].([]byte)))
@@ -181,7 +191,9 @@ func appendsAsGoogleDoes(w warehouse) {
 	// Google's client for Java sends this routing header. The one for Go looks the
 	// stream up first, and sends none.
 	const routing = "x-goog-request-params"
-	require.Equal(w, []string{"write_stream=projects%2Flocal%2Fdatasets%2F" + w.id + "%2Ftables%2FUsers_changelog%2Fstreams%2F_default"}, ours.headers[routing])
+	require.Equal(w, []string{
+		"write_stream=projects%2Flocal%2Fdatasets%2F" + w.id + "%2Ftables%2FUsers_changelog%2Fstreams%2F_default",
+	}, ours.headers[routing])
 	delete(ours.headers, routing)
 	// These two name the library, for Google's statistics.
 	const library = "x-goog-api-client"

@@ -33,7 +33,10 @@ func TestBigQuery(t *testing.T) {
 	var w warehouse
 	prepare := func(f *fixture) { w = prepareBigQuery(f) }
 	// BigQuery's types and names are narrower than JSON's, so these have cases of their own.
-	own := map[string]func(warehouse){"every type arrives exactly": mapsEveryType, "awkward names stay text": keepsNamesApart}
+	own := map[string]func(warehouse){
+		"every type arrives exactly": mapsEveryType,
+		"awkward names stay text":    keepsNamesApart,
+	}
 	maps.Copy(own, bigQueryPromises)
 	maps.Copy(own, bigQueryServicePromises)
 	for _, p := range promises {
@@ -128,8 +131,10 @@ func (w warehouse) holdsTable(table string, err error, class tideline.ErrorClass
 var templateColumns = []string{
 	"_metadata_spanner_mod_type STRING REQUIRED", "_metadata_spanner_table_name STRING REQUIRED",
 	"_metadata_spanner_commit_timestamp TIMESTAMP REQUIRED", "_metadata_spanner_server_transaction_id STRING REQUIRED",
-	"_metadata_spanner_record_sequence STRING REQUIRED", "_metadata_spanner_is_last_record_in_transaction_in_partition BOOLEAN REQUIRED",
-	"_metadata_spanner_number_of_records_in_transaction INTEGER REQUIRED", "_metadata_spanner_number_of_partitions_in_transaction INTEGER REQUIRED",
+	"_metadata_spanner_record_sequence STRING REQUIRED",
+	"_metadata_spanner_is_last_record_in_transaction_in_partition BOOLEAN REQUIRED",
+	"_metadata_spanner_number_of_records_in_transaction INTEGER REQUIRED",
+	"_metadata_spanner_number_of_partitions_in_transaction INTEGER REQUIRED",
 	"_metadata_big_query_commit_timestamp TIMESTAMP REQUIRED",
 }
 
@@ -142,21 +147,33 @@ var bigQueryPromises = map[string]func(warehouse){
 		require.Contains(w, w.Tables()["Users_latest"].View.Query, "`local."+w.id+".Users_changelog`")
 		change := remove(7, 5000)
 		change.Old = tideline.Values(user("Ann", "Oslo"))
-		change.Transaction = tideline.Transaction{ID: "dHg=", Sequence: "00000002", Records: 3, Partitions: 2, LastInPartition: true}
+		change.Transaction = tideline.Transaction{
+			ID:              "dHg=",
+			Sequence:        "00000002",
+			Records:         3,
+			Partitions:      2,
+			LastInPartition: true,
+		}
 		w.write(change)
 		row := maps.Clone(w.Rows("Users_changelog")[0])
 		require.WithinDuration(w, time.Now(), row["_metadata_big_query_commit_timestamp"].(time.Time), patience)
 		delete(row, "_metadata_big_query_commit_timestamp")
 		require.Equal(w, fakebigquery.Row{
-			"Id": int64(7), "_metadata_spanner_mod_type": "DELETE", "_metadata_spanner_table_name": "Users", "_metadata_spanner_commit_timestamp": at(5000),
+			"Id":                                      int64(7),
+			"_metadata_spanner_mod_type":              "DELETE",
+			"_metadata_spanner_table_name":            "Users",
+			"_metadata_spanner_commit_timestamp":      at(5000),
 			"_metadata_spanner_server_transaction_id": "dHg=", "_metadata_spanner_record_sequence": "00000002",
 			"_metadata_spanner_is_last_record_in_transaction_in_partition": true,
-			"_metadata_spanner_number_of_records_in_transaction":           int64(3), "_metadata_spanner_number_of_partitions_in_transaction": int64(2),
+			"_metadata_spanner_number_of_records_in_transaction":           int64(3),
+			"_metadata_spanner_number_of_partitions_in_transaction":        int64(2),
 		}, row)
 	},
 	"a table that the template made is carried on": func(w warehouse) {
 		w.config.Changelog = "cdc_{table}"
-		theirs := slices.Concat([]string{"name STRING NULLABLE", "ID INTEGER REQUIRED", "Theirs DATE NULLABLE", "City STRING NULLABLE"}, templateColumns[:5])
+		theirs := slices.Concat([]string{
+			"name STRING NULLABLE", "ID INTEGER REQUIRED", "Theirs DATE NULLABLE", "City STRING NULLABLE",
+		}, templateColumns[:5])
 		w.put("cdc_Users", theirs...)
 		w.put("Users_latest", "Mine STRING NULLABLE")
 		require.NoError(w, w.check())
@@ -174,7 +191,8 @@ var bigQueryPromises = map[string]func(warehouse){
 		} {
 			w.put("Users_changelog", columns...)
 			w.fails(w.check(), tideline.NeedsOperator, cause)
-			w.holdsTable("Users", w.try(insert(1, 1, user(planted, ""))), tideline.NeedsOperator, cause, "Users_changelog")
+			w.holdsTable("Users", w.try(insert(1, 1, user(planted, ""))),
+				tideline.NeedsOperator, cause, "Users_changelog")
 			require.NoError(w, w.sink().(sink.Preparer).Prepare(w.ctx))
 		}
 		w.Drop("Users_changelog")
@@ -197,7 +215,8 @@ var bigQueryPromises = map[string]func(warehouse){
 		w.source.tables = []schema.Table{wider}
 		change := changeOf(wider, tideline.Insert, userKey(2), 2, `{"Name":"Bo","Age":"7"}`)
 		w.holdsTable("Users", w.try(change), tideline.Transient, "new column")
-		require.NoError(w, w.persist(w.sink(), change, insert(3, 1, user("Cy", "Rome")))) // from before City was dropped
+		// from before City was dropped
+		require.NoError(w, w.persist(w.sink(), change, insert(3, 1, user("Cy", "Rome"))))
 		rows := w.Rows("Users_changelog")
 		require.Len(w, rows, 3)
 		require.Equal(w, []any{int64(7), "Rome"}, []any{rows[1]["Age"], rows[2]["City"]})
@@ -213,7 +232,12 @@ var bigQueryPromises = map[string]func(warehouse){
 		w.SetFaults(fakebigquery.Faults{Row: func(row fakebigquery.Row) string {
 			return map[any]string{planted: "invalid value " + planted}[row["Name"]]
 		}})
-		changes := []tideline.Change{insert(1, 1, user("Ann", "")), insert(2, 1, user(planted, "")), insert(3, 1, user("Cy", "")), insert(4, 1, user(planted, ""))}
+		changes := []tideline.Change{
+			insert(1, 1, user("Ann", "")),
+			insert(2, 1, user(planted, "")),
+			insert(3, 1, user("Cy", "")),
+			insert(4, 1, user(planted, "")),
+		}
 		var named []string
 		for _, failure := range sink.Failures(w.try(changes...)) {
 			w.fails(failure, tideline.BadChange)
@@ -226,7 +250,9 @@ var bigQueryPromises = map[string]func(warehouse){
 	},
 	"a quota slows the writer, and a hung request ends with its write": func(w warehouse) {
 		change := insert(1, 1, user("Ann", "Oslo"))
-		w.SetFaults(fakebigquery.Faults{Append: func(string) error { return status.Error(codes.ResourceExhausted, "Exceeds quota") }})
+		w.SetFaults(fakebigquery.Faults{Append: func(string) error {
+			return status.Error(codes.ResourceExhausted, "Exceeds quota")
+		}})
 		require.True(w, sink.Classify(w.try(change)).SlowDown)
 
 		ctx, cancel := context.WithCancel(w.ctx)
@@ -273,23 +299,34 @@ func mapsEveryType(w warehouse) {
 		tideline.TypeInt64:   {int64(math.MaxInt64), int64(math.MinInt64), int64(9007199254740993)},
 		tideline.TypeFloat32: {0.1, 3.4028235e+38, math.NaN(), math.Inf(-1)},
 		tideline.TypeFloat64: {0.30000000000000004, 1e-07, 5e-324, math.NaN(), math.Inf(1)},
-		tideline.TypeBytes:   {[]byte{0, 0xff, 0x10, 0x5c, 0x22}, []byte{}}, tideline.TypeProto: {[]byte{0x0a, 1, 'x'}, []byte{8, 1}},
-		tideline.TypeDate: {day(2026, 12, 1), day(1, 1, 1), day(9999, 12, 31)},
+		tideline.TypeBytes:   {[]byte{0, 0xff, 0x10, 0x5c, 0x22}, []byte{}},
+		tideline.TypeProto:   {[]byte{0x0a, 1, 'x'}, []byte{8, 1}},
+		tideline.TypeDate:    {day(2026, 12, 1), day(1, 1, 1), day(9999, 12, 31)},
 		tideline.TypeTimestamp: {
-			time.Date(2026, 12, 1, 10, 20, 30, 123456000, time.UTC), day(1, 1, 1), time.Date(9999, 12, 31, 23, 59, 59, 999999000, time.UTC),
+			time.Date(2026, 12, 1, 10, 20, 30, 123456000, time.UTC), day(1, 1, 1),
+			time.Date(9999, 12, 31, 23, 59, 59, 999999000, time.UTC),
 		},
 	}
 	names := map[tideline.Type]string{
-		"BOOL": "BOOLEAN", "INT64": "INTEGER", "ENUM": "INTEGER", "FLOAT32": "FLOAT", "FLOAT64": "FLOAT", "PG_NUMERIC": "STRING",
-		"UUID": "STRING", "PROTO": "BYTES", "PG_JSONB": "JSON",
+		"BOOL":       "BOOLEAN",
+		"INT64":      "INTEGER",
+		"ENUM":       "INTEGER",
+		"FLOAT32":    "FLOAT",
+		"FLOAT64":    "FLOAT",
+		"PG_NUMERIC": "STRING",
+		"UUID":       "STRING", "PROTO": "BYTES", "PG_JSONB": "JSON",
 	}
 	for _, sample := range samples {
 		name := "T_" + string(sample.t)
 		table := tableOf(name, 1, "Id", "INT64", "One", string(sample.t), "Many", "ARRAY<"+string(sample.t)+">")
-		changes := []tideline.Change{changeOf(table, tideline.Insert, userKey(0), 1, `{"One":null,"Many":[`+strings.Join(sample.values, ",")+`]}`)}
+		changes := []tideline.Change{
+			changeOf(table, tideline.Insert, userKey(0), 1,
+				`{"One":null,"Many":[`+strings.Join(sample.values, ",")+`]}`),
+		}
 		want := converted[sample.t]
 		for i, value := range sample.values {
-			changes = append(changes, changeOf(table, tideline.Insert, userKey(i+1), 1, `{"One":`+value+`,"Many":null}`))
+			changes = append(changes,
+				changeOf(table, tideline.Insert, userKey(i+1), 1, `{"One":`+value+`,"Many":null}`))
 			if converted[sample.t] == nil {
 				var text string
 				require.NoError(w, json.Unmarshal([]byte(value), &text))
@@ -301,7 +338,8 @@ func mapsEveryType(w warehouse) {
 		if stored == "" {
 			stored = string(sample.t)
 		}
-		require.Equal(w, []string{"One " + stored + " NULLABLE", "Many " + stored + " REPEATED"}, w.columns(name + "_changelog")[1:3])
+		require.Equal(w, []string{"One " + stored + " NULLABLE", "Many " + stored + " REPEATED"},
+			w.columns(name + "_changelog")[1:3])
 		rows := w.Rows(name + "_changelog")
 		var ones []any
 		for _, row := range rows[1:] {
@@ -309,7 +347,8 @@ func mapsEveryType(w warehouse) {
 			ones = append(ones, row["One"])
 		}
 		require.NotContains(w, rows[0], "One")
-		require.Equal(w, fmt.Sprintf("%v %[1]v", want), fmt.Sprintf("%v %v", ones, rows[0]["Many"]), sample.t) // as text, for NaN
+		// as text, for NaN
+		require.Equal(w, fmt.Sprintf("%v %[1]v", want), fmt.Sprintf("%v %v", ones, rows[0]["Many"]), sample.t)
 	}
 
 	table := tableOf("Gaps", 1, "Id", "INT64", "Many", "ARRAY<STRING>")
@@ -337,7 +376,9 @@ func keepsNamesApart(w warehouse) {
 
 	w.config.Rename, w.opened = map[string]string{"sales_order": "orders"}, nil
 	w.write(row(dotted), row(plain))
-	require.ElementsMatch(w, []string{"sales_Order_changelog", "sales_Order_latest", "orders_changelog", "orders_latest"}, slices.Collect(maps.Keys(w.Tables())))
+	require.ElementsMatch(w, []string{
+		"sales_Order_changelog", "sales_Order_latest", "orders_changelog", "orders_latest",
+	}, slices.Collect(maps.Keys(w.Tables())))
 
 	w.config.Rename = nil
 	w.config.Naming = "snake_case"

@@ -35,10 +35,14 @@ func viewIsRight(w warehouse) {
 	w.put("Theirs_changelog", append([]string{"K STRING NULLABLE und:ci", "V STRING NULLABLE"}, templateColumns...)...)
 	var withinAMicrosecond []tideline.Key
 	for nanos := range 8 {
-		withinAMicrosecond = append(withinAMicrosecond, keyOf(timed, fmt.Sprintf(`"2026-12-01T00:00:00.00000000%dZ"`, nanos)))
+		withinAMicrosecond = append(withinAMicrosecond,
+			keyOf(timed, fmt.Sprintf(`"2026-12-01T00:00:00.00000000%dZ"`, nanos)))
 	}
 	for table, keys := range map[*schema.Table][]tideline.Key{
-		&pairs:  {keyOf(pairs, `"a"`, "0.5"), keyOf(pairs, `"a"`, "1"), keyOf(pairs, "null", "1"), keyOf(pairs, `""`, "1"), keyOf(pairs, `"b"`, `"NaN"`), keyOf(pairs, `"c"`, "null")},
+		&pairs: {
+			keyOf(pairs, `"a"`, "0.5"), keyOf(pairs, `"a"`, "1"), keyOf(pairs, "null", "1"),
+			keyOf(pairs, `""`, "1"), keyOf(pairs, `"b"`, `"NaN"`), keyOf(pairs, `"c"`, "null"),
+		},
 		&single: {nil},
 		&timed:  withinAMicrosecond,
 		&theirs: {keyOf(theirs, `"a"`), keyOf(theirs, `"A"`), keyOf(theirs, "null")},
@@ -67,7 +71,9 @@ func viewIsRight(w warehouse) {
 
 // randomHistory returns changes, and the V of each row that is left. Many share
 // a commit time, with each other and with rows that were read from the source.
-func randomHistory(random *rand.Rand, table schema.Table, keys []tideline.Key) (changes []tideline.Change, left []string) {
+func randomHistory(
+	random *rand.Rand, table schema.Table, keys []tideline.Key,
+) (changes []tideline.Change, left []string) {
 	for k, key := range keys {
 		value := ""
 		for step := range 6 {
@@ -78,7 +84,10 @@ func randomHistory(random *rand.Rand, table schema.Table, keys []tideline.Key) (
 				op, value = tideline.Delete, ""
 			}
 			change := changeOf(table, op, key, tick, `{"V":`+quoted(value)+`}`)
-			change.Transaction = tideline.Transaction{ID: fmt.Sprint("txn", -tick), Sequence: fmt.Sprintf("%08d", step%3*5)}
+			change.Transaction = tideline.Transaction{
+				ID:       fmt.Sprint("txn", -tick),
+				Sequence: fmt.Sprintf("%08d", step%3*5),
+			}
 			if step == 5 && k%2 == 0 { // the snapshot has seen the transaction's last record, and the stream has not
 				change.Transaction, change.Snapshot = tideline.Transaction{}, true
 			}

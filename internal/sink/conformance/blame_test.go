@@ -42,7 +42,8 @@ var blamePromises = []promise{
 		}
 		bad := insert(1, 1, user(planted, "Oslo"))
 		require.Equal(f, bad.ID, sink.Classify(f.try(bad)).ChangeID)
-		require.NotEqual(f, "good", sink.Classify(f.try(withID("good", insert(2, 1, user("Bo", "Bern"))), bad)).ChangeID)
+		require.NotEqual(f,
+			"good", sink.Classify(f.try(withID("good", insert(2, 1, user("Bo", "Bern"))), bad)).ChangeID)
 	}},
 	{"an unfit table is named as the source has it, and the others go on", onSQL, func(f *fixture) {
 		f.createUsers("")
@@ -51,7 +52,8 @@ var blamePromises = []promise{
 		f.config.Rename = map[string]string{"Members": "Users"}
 		f.source.tables = []schema.Table{members, pets}
 		pet := changeOf(pets, tideline.Insert, userKey(1), 1, `{}`)
-		f.failsForTable(f.try(pet, changeOf(members, tideline.Insert, userKey(1), 1, `{"City":true}`)), "Members", "cannot hold BOOL")
+		f.failsForTable(f.try(pet, changeOf(members, tideline.Insert, userKey(1), 1, `{"City":true}`)),
+			"Members", "cannot hold BOOL")
 		f.write(pet)
 		f.delivered(pets, pet)
 	}},
@@ -60,11 +62,14 @@ var blamePromises = []promise{
 		f.config.FixedSchema = true
 		require.Empty(f, sink.Classify(f.try(remove(1, 1))).Table)
 		require.NoError(f, loose.Write(f.ctx, []tideline.Change{remove(1, 1)}))
-		f.failsForTable(f.try(changeOf(tableOf("Pets", 1, "Id", "INT64"), tideline.Delete, userKey(1), 1, "")), "Pets", "missing")
-		f.failsForTable(f.try(changeOf(tableOf("Users", 1, "Id", "INT64", "Age", "INT64"), tideline.Insert, userKey(1), 2, `{"Age":"7"}`)), "Users", `"Age"`)
+		f.failsForTable(f.try(changeOf(tableOf("Pets", 1, "Id", "INT64"), tideline.Delete, userKey(1), 1, "")),
+			"Pets", "missing")
+		f.failsForTable(f.try(changeOf(tableOf("Users", 1, "Id", "INT64", "Age", "INT64"),
+			tideline.Insert, userKey(1), 2, `{"Age":"7"}`)), "Users", `"Age"`)
 	}},
 	{"a required column that the source lacks is its table's fault", onSpanner, func(f *fixture) {
-		f.createUsers(f.pick(", Born INT64 NOT NULL, Seen INT64 NOT NULL DEFAULT (0)", `, "Born" bigint NOT NULL, "Seen" bigint NOT NULL DEFAULT 0`))
+		f.createUsers(f.pick(", Born INT64 NOT NULL, Seen INT64 NOT NULL DEFAULT (0)",
+			`, "Born" bigint NOT NULL, "Seen" bigint NOT NULL DEFAULT 0`))
 		f.fails(f.check(), tideline.NeedsOperator, `"Born"`, "NOT NULL")
 		f.failsForTable(f.try(insert(1, 1, user("Ann", "Oslo"))), "Users", `"Born"`)
 		f.exec(f.pick("ALTER TABLE Users DROP COLUMN Born", `ALTER TABLE "Users" DROP COLUMN "Born"`))
@@ -74,7 +79,8 @@ var blamePromises = []promise{
 	{"a table named like an index is told so", onSpanner, func(f *fixture) {
 		f.createUsers("")
 		f.exec(f.pick("CREATE INDEX Pets ON Users (City)", `CREATE INDEX "Pets" ON "Users" ("City")`))
-		f.failsForTable(f.try(changeOf(tableOf("Pets", 1, "Id", "INT64"), tideline.Delete, userKey(1), 1, "")), "Pets", "an index")
+		f.failsForTable(f.try(changeOf(tableOf("Pets", 1, "Id", "INT64"), tideline.Delete, userKey(1), 1, "")),
+			"Pets", "an index")
 	}},
 	{"no table is written among the version records", append([]string{"firestore"}, onSQL...), func(f *fixture) {
 		table := tableOf("TidelineVersions", 1, "Id", "INT64")
@@ -83,17 +89,26 @@ var blamePromises = []promise{
 		f.failsForTable(f.try(changeOf(table, tideline.Delete, userKey(1), 1, "")), table.Name, schema.VersionsTable)
 	}},
 	{"a quota says slow down, and for how long", onGoogle, func(f *fixture) {
-		quota, err := status.New(codes.ResourceExhausted, "quota").WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Hour)})
+		quota, err := status.New(codes.ResourceExhausted, "quota").
+			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Hour)})
 		require.NoError(f, err)
 		failure := f.refusedWith(quota)
-		require.Equal(f, tideline.SinkError{Class: tideline.Transient, SlowDown: true, RetryAfter: time.Hour, Hint: failure.Hint, Err: failure.Err}, *failure)
+		require.Equal(f, tideline.SinkError{
+			Class:      tideline.Transient,
+			SlowDown:   true,
+			RetryAfter: time.Hour,
+			Hint:       failure.Hint,
+			Err:        failure.Err,
+		}, *failure)
 	}},
 	{"a disabled key or a lost permission is no fault of a row or table", onGoogle, func(f *fixture) {
 		for _, refusal := range []*status.Status{
-			status.New(codes.FailedPrecondition, "KMS key required by the resource is not accessible"), status.New(codes.PermissionDenied, "denied"),
+			status.New(codes.FailedPrecondition, "KMS key required by the resource is not accessible"),
+			status.New(codes.PermissionDenied, "denied"),
 		} {
 			failure := f.refusedWith(refusal)
-			require.Equal(f, tideline.SinkError{Class: tideline.NeedsOperator, Hint: failure.Hint, Err: failure.Err}, *failure)
+			require.Equal(f,
+				tideline.SinkError{Class: tideline.NeedsOperator, Hint: failure.Hint, Err: failure.Err}, *failure)
 			require.NotContains(f, failure.Hint, "appProfile")
 		}
 	}},
@@ -101,7 +116,8 @@ var blamePromises = []promise{
 		f.fails(f.refusedWith(status.New(codes.DataLoss, "damaged")), tideline.NeedsOperator, "DataLoss")
 	}},
 	{"a topic that refuses valid messages needs an operator", []string{"pubsub"}, func(f *fixture) {
-		f.fails(f.refusedWith(status.New(codes.InvalidArgument, "Message failed schema validation")), tideline.NeedsOperator, "schema")
+		f.fails(f.refusedWith(status.New(codes.InvalidArgument, "Message failed schema validation")),
+			tideline.NeedsOperator, "schema")
 	}},
 }
 
@@ -125,7 +141,12 @@ func (f *fixture) refusedWith(refusal *status.Status) *tideline.SinkError {
 	service := grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error { return refusal.Err() }))
 	go func() { _ = service.Serve(listener) }()
 	defer service.Stop()
-	servers := map[string]*server{"spanner": spannerServer, "bigtable": bigtableServer, "firestore": firestoreServer, "pubsub": pubsubServer}
+	servers := map[string]*server{
+		"spanner":   spannerServer,
+		"bigtable":  bigtableServer,
+		"firestore": firestoreServer,
+		"pubsub":    pubsubServer,
+	}
 	defer servers[f.backend].link.divert(listener.Addr().String())()
 
 	ctx, cancel := context.WithTimeout(f.ctx, 20*time.Second)

@@ -20,8 +20,10 @@ func filtered(table schema.Table, column int) schema.Table {
 func (f *fixture) createCarts(action string) {
 	f.createUsers("")
 	f.exec(f.pick(
-		"CREATE TABLE Carts (Id INT64, Owner INT64, CONSTRAINT owned FOREIGN KEY (Owner) REFERENCES Users (Id) ON DELETE "+action+") PRIMARY KEY (Id)",
-		`CREATE TABLE "Carts" ("Id" bigint PRIMARY KEY, "Owner" bigint, CONSTRAINT owned FOREIGN KEY ("Owner") REFERENCES "Users" ("Id") ON DELETE `+action+")"))
+		"CREATE TABLE Carts (Id INT64, Owner INT64, "+
+			"CONSTRAINT owned FOREIGN KEY (Owner) REFERENCES Users (Id) ON DELETE "+action+") PRIMARY KEY (Id)",
+		`CREATE TABLE "Carts" ("Id" bigint PRIMARY KEY, "Owner" bigint, `+
+			`CONSTRAINT owned FOREIGN KEY ("Owner") REFERENCES "Users" ("Id") ON DELETE `+action+")"))
 	f.env.Transactional = true
 	f.source.tables = []schema.Table{users, pgCarts}
 	f.source.links = []schema.Link{cartsOfUsers}
@@ -87,30 +89,34 @@ var cascadePromises = []promise{
 	{"a cascade from a column outside the key is refused", onSpanner, func(f *fixture) {
 		f.createUsers("")
 		f.exec(f.pick(
-			"CREATE TABLE Tags (Id INT64, Name STRING(5), CONSTRAINT named FOREIGN KEY (Name) REFERENCES Users (Name) ON DELETE CASCADE) PRIMARY KEY (Id)",
-			`CREATE TABLE "Tags" ("Id" bigint PRIMARY KEY, "Name" varchar(5), CONSTRAINT named FOREIGN KEY ("Name") REFERENCES "Users" ("Name") ON DELETE CASCADE)`))
+			"CREATE TABLE Tags (Id INT64, Name STRING(5), "+
+				"CONSTRAINT named FOREIGN KEY (Name) REFERENCES Users (Name) ON DELETE CASCADE) PRIMARY KEY (Id)",
+			`CREATE TABLE "Tags" ("Id" bigint PRIMARY KEY, "Name" varchar(5), `+
+				`CONSTRAINT named FOREIGN KEY ("Name") REFERENCES "Users" ("Name") ON DELETE CASCADE)`))
 		f.env.Transactional = true
 		f.refusesDeletes(`"named"`, "outside the primary key")
 	}},
-	{"SET NULL and SET DEFAULT are cascades, also between partitions and under other names", []string{"postgres"}, func(f *fixture) {
-		f.env.Transactional, f.config.Naming = true, tideline.NamingSnakeCase
-		f.config.Rename = map[string]string{"Users": "shop.people"}
-		f.exec(`CREATE SCHEMA shop;
+	{"SET NULL and SET DEFAULT are cascades, also between partitions and under other names",
+		[]string{"postgres"}, func(f *fixture) {
+			f.env.Transactional, f.config.Naming = true, tideline.NamingSnakeCase
+			f.config.Rename = map[string]string{"Users": "shop.people"}
+			f.exec(`CREATE SCHEMA shop;
 			CREATE TABLE shop.people (id bigint PRIMARY KEY, name text, city text) PARTITION BY RANGE (id);
 			CREATE TABLE few PARTITION OF shop.people DEFAULT;
 			CREATE TABLE carts (id bigint PRIMARY KEY, owner bigint) PARTITION BY RANGE (id);
 			CREATE TABLE small PARTITION OF carts DEFAULT`)
-		for _, action := range []string{"SET NULL", "SET DEFAULT"} {
-			f.exec("ALTER TABLE small DROP CONSTRAINT IF EXISTS owned, ADD CONSTRAINT owned FOREIGN KEY (owner) REFERENCES few ON DELETE " + action)
-			f.source.tables = []schema.Table{filtered(users, 2), pgCarts}
-			f.source.links = []schema.Link{cartsOfUsers}
-			f.refusesDeletes(`"owned"`, "source.where")
-			f.source.tables = []schema.Table{filtered(users, 0), filtered(pgCarts, 1)}
-			require.NoError(f, f.check())
-			f.source.links = nil
-			f.refusesDeletes(`"owned"`, "NO ACTION")
-		}
-	}},
+			for _, action := range []string{"SET NULL", "SET DEFAULT"} {
+				f.exec("ALTER TABLE small DROP CONSTRAINT IF EXISTS owned, " +
+					"ADD CONSTRAINT owned FOREIGN KEY (owner) REFERENCES few ON DELETE " + action)
+				f.source.tables = []schema.Table{filtered(users, 2), pgCarts}
+				f.source.links = []schema.Link{cartsOfUsers}
+				f.refusesDeletes(`"owned"`, "source.where")
+				f.source.tables = []schema.Table{filtered(users, 0), filtered(pgCarts, 1)}
+				require.NoError(f, f.check())
+				f.source.links = nil
+				f.refusesDeletes(`"owned"`, "NO ACTION")
+			}
+		}},
 	{"a cascade that is added to a table in use removes nothing", []string{"postgres"}, func(f *fixture) {
 		f.source.tables = []schema.Table{users, pgCarts}
 		cart := pgCart(1, 1, `"1"`)

@@ -51,7 +51,12 @@ var changeIDs atomic.Int64
 
 func changeOf(table schema.Table, op tideline.Op, key tideline.Key, tick int, values string) tideline.Change {
 	change := tideline.Change{
-		ID: fmt.Sprint("change ", changeIDs.Add(1)), Table: table.Name, Op: op, Key: key, CommitTime: at(tick), Columns: table.Columns,
+		ID:         fmt.Sprint("change ", changeIDs.Add(1)),
+		Table:      table.Name,
+		Op:         op,
+		Key:        key,
+		CommitTime: at(tick),
+		Columns:    table.Columns,
 	}
 	if op != tideline.Delete {
 		change.New = tideline.Values(values)
@@ -101,8 +106,14 @@ func (s *source) Origin(context.Context) (schema.Origin, error) { return s.origi
 
 func (s *source) Links(context.Context) ([]schema.Link, error) { return s.links, nil }
 
-func (s *source) ReadRowsAt(ctx context.Context, table string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
-	then := source{rows: slices.DeleteFunc(slices.Clone(s.past), func(row tideline.Change) bool { return !row.CommitTime.Equal(at) })}
+func (s *source) ReadRowsAt(
+	ctx context.Context, table string, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
+	then := source{
+		rows: slices.DeleteFunc(slices.Clone(s.past), func(row tideline.Change) bool {
+			return !row.CommitTime.Equal(at)
+		}),
+	}
 	if len(then.rows) == 0 {
 		return nil, sink.ErrTooOld
 	}
@@ -114,7 +125,9 @@ func (s *source) Tables(context.Context) ([]schema.Table, error) { return s.tabl
 func (s *source) ReadRows(_ context.Context, table string, keys []tideline.Key) (rows []tideline.Change, err error) {
 	for _, key := range keys {
 		s.reads.Add(1)
-		i := slices.IndexFunc(s.rows, func(row tideline.Change) bool { return row.Table == table && row.Key.String() == key.String() })
+		i := slices.IndexFunc(s.rows, func(row tideline.Change) bool {
+			return row.Table == table && row.Key.String() == key.String()
+		})
 		if i < 0 {
 			return nil, fmt.Errorf("the source is down, and cannot read %s", planted)
 		}

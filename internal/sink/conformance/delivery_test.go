@@ -75,7 +75,11 @@ var deliveryPromises = []promise{
 		f.write(change)
 		f.delivered(table, change)
 	}},
-	{"one bad change fails alone", append([]string{"webhook", "pubsub", "temporal", "kafka", "bigquery"}, onTables...), badChangeFailsAlone},
+	{
+		"one bad change fails alone",
+		append([]string{"webhook", "pubsub", "temporal", "kafka", "bigquery"}, onTables...),
+		badChangeFailsAlone,
+	},
 	{"an outage is transient and loses nothing", onAll, survivesOutage},
 }
 

@@ -33,39 +33,42 @@ var driftPromises = []promise{
 		for range 2 {
 			require.NoError(f, f.open().(sink.Preparer).Prepare(f.ctx))
 		}
-		require.Equal(f, "Empty0,Empty1,Empty2", f.queryText("SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'Empty%' ORDER BY table_name"))
+		require.Equal(f, "Empty0,Empty1,Empty2", f.queryText(
+			"SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'Empty%' ORDER BY table_name"))
 	}},
 	{"a descending key stays descending", []string{"spanner"}, func(f *fixture) {
 		table := tableOf("Log", 2, "Host", "STRING", "At", "INT64")
 		table.Descending = []string{"At"}
 		f.source.tables = []schema.Table{table}
 		f.write(changeOf(table, tideline.Insert, keyOf(table, `"a"`, `"1"`), 1, `{}`))
-		require.Equal(f, "ASC,DESC", f.queryText("SELECT column_ordering FROM information_schema.index_columns WHERE table_name = 'Log' ORDER BY ordinal_position"))
+		require.Equal(f, "ASC,DESC", f.queryText("SELECT column_ordering FROM "+
+			"information_schema.index_columns WHERE table_name = 'Log' ORDER BY ordinal_position"))
 	}},
-	{"a row whose ID is no key is listed as such, among the others", []string{"bigtable", "firestore"}, func(f *fixture) {
-		f.write(insert(1, 1, user("Ann", "Oslo")), insert(9, 1, user("Bo", "Bern")))
-		ids := []string{"01", "1#2", "5x"}
-		for _, id := range ids {
-			if f.on("bigtable") {
-				mutation := bigtable.NewMutation()
-				mutation.Set("row", "Name", bigtable.ServerTime, nil)
-				require.NoError(f, f.bigtable().Apply(f.ctx, "Users#"+id, mutation))
-			} else {
-				_, err := f.firestore().Doc("Users/"+id).Set(f.ctx, map[string]string{})
-				require.NoError(f, err)
+	{"a row whose ID is no key is listed as such, among the others",
+		[]string{"bigtable", "firestore"}, func(f *fixture) {
+			f.write(insert(1, 1, user("Ann", "Oslo")), insert(9, 1, user("Bo", "Bern")))
+			ids := []string{"01", "1#2", "5x"}
+			for _, id := range ids {
+				if f.on("bigtable") {
+					mutation := bigtable.NewMutation()
+					mutation.Set("row", "Name", bigtable.ServerTime, nil)
+					require.NoError(f, f.bigtable().Apply(f.ctx, "Users#"+id, mutation))
+				} else {
+					_, err := f.firestore().Doc("Users/"+id).Set(f.ctx, map[string]string{})
+					require.NoError(f, err)
+				}
 			}
-		}
-		var keys, strays []string
-		for key, err := range f.replica().Keys(f.ctx, users) {
-			if stray, ok := errors.AsType[*sink.StrayRow](err); ok {
-				strays = append(strays, stray.ID)
-			} else {
-				keys = append(keys, key.String())
+			var keys, strays []string
+			for key, err := range f.replica().Keys(f.ctx, users) {
+				if stray, ok := errors.AsType[*sink.StrayRow](err); ok {
+					strays = append(strays, stray.ID)
+				} else {
+					keys = append(keys, key.String())
+				}
 			}
-		}
-		require.Equal(f, ids, strays)
-		require.Equal(f, `{"Id":"1"} {"Id":"9"}`, strings.Join(keys, " "))
-	}},
+			require.Equal(f, ids, strays)
+			require.Equal(f, `{"Id":"1"} {"Id":"9"}`, strings.Join(keys, " "))
+		}},
 }
 
 func catchesUpAcrossTypes(f *fixture) {

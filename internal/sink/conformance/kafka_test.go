@@ -44,7 +44,8 @@ func prepareKafka(f *fixture) {
 		for _, partition := range cluster.PartitionInfos(f.id) {
 			n += partition.HighWatermark
 		}
-		consumer, err := kgo.NewClient(kgo.SeedBrokers(front.addr()), kgo.ConsumeTopics(f.id), kgo.DisableClientMetrics())
+		consumer, err := kgo.NewClient(kgo.SeedBrokers(front.addr()),
+			kgo.ConsumeTopics(f.id), kgo.DisableClientMetrics())
 		require.NoError(f, err)
 		defer consumer.Close()
 		for int64(len(changes)) < n {

@@ -22,13 +22,15 @@ var nativePromises = []promise{
 	{"versions of deleted rows expire after 35 days", []string{"postgres"}, func(f *fixture) {
 		f.write(remove(1, 1), remove(2, 2), remove(3, 3))
 		f.write(insert(3, 4, user("Ann", "Oslo")))
-		f.exec("UPDATE tideline_versions SET deleted_at = deleted_at - interval '34 days' - CASE commit_ns % 10 WHEN 2 THEN interval '0' ELSE '2 days' END")
+		f.exec("UPDATE tideline_versions SET deleted_at = deleted_at - interval '34 " +
+			"days' - CASE commit_ns % 10 WHEN 2 THEN interval '0' ELSE '2 days' END")
 		f.expectSweep()
 	}},
 	{"versions of deleted rows expire after 35 days", []string{"firestore"}, func(f *fixture) {
 		f.write(remove(1, 1), remove(2, 2), remove(3, 3))
 		f.write(insert(3, 4, user("Ann", "Oslo")))
-		records, err := f.firestore().Collection(schema.VersionsTable).OrderBy("expires", firestore.Asc).Documents(f.ctx).GetAll()
+		records, err := f.firestore().Collection(schema.VersionsTable).OrderBy("expires", firestore.Asc).
+			Documents(f.ctx).GetAll()
 		require.NoError(f, err)
 		require.Len(f, records, 2)
 		for _, record := range records {
@@ -39,7 +41,9 @@ var nativePromises = []promise{
 			if strings.Contains(record.Data()["version"].(string), "01Z") {
 				days = 36
 			}
-			_, err = record.Ref.Update(f.ctx, []firestore.Update{{Path: "expires", Value: shard + " " + expires.AddDate(0, 0, -days).Format(time.RFC3339)}})
+			_, err = record.Ref.Update(f.ctx, []firestore.Update{
+				{Path: "expires", Value: shard + " " + expires.AddDate(0, 0, -days).Format(time.RFC3339)},
+			})
 			require.NoError(f, err)
 		}
 		f.expectSweep()
@@ -47,7 +51,8 @@ var nativePromises = []promise{
 	{"versions of deleted rows expire after 35 days", onSpanner, func(f *fixture) {
 		f.write(remove(1, 1), insert(2, 1, user("Ann", "Oslo")))
 		require.Regexp(f, `deleted_at.*35 DAY|1 MONTHS 5 DAYS.*deleted_at`, // the emulator's month has 30 days
-			f.queryText("SELECT row_deletion_policy_expression FROM information_schema.tables WHERE table_name = 'tideline_versions'"))
+			f.queryText("SELECT row_deletion_policy_expression FROM "+
+				"information_schema.tables WHERE table_name = 'tideline_versions'"))
 		require.Equal(f, "1", f.queryText("SELECT COUNT(deleted_at) FROM tideline_versions"))
 		deleted, err := time.Parse(time.RFC3339Nano, f.queryText("SELECT MAX(deleted_at) FROM tideline_versions"))
 		require.NoError(f, err)
@@ -74,7 +79,8 @@ var nativePromises = []promise{
 		f.exec(`CREATE TABLE "Prices" (at timestamptz PRIMARY KEY, price numeric(10, 2))`)
 		table := tableOf("Prices", 1, "At", "TIMESTAMP", "Price", "NUMERIC")
 		key := keyOf(table, `"2026-12-01T00:00:00.000001Z"`)
-		f.fails(f.try(changeOf(table, tideline.Insert, keyOf(table, `"2026-12-01T00:00:00.000001001Z"`), 1, `{}`)), tideline.BadChange, "microseconds")
+		f.fails(f.try(changeOf(table, tideline.Insert, keyOf(table, `"2026-12-01T00:00:00.000001001Z"`), 1, `{}`)),
+			tideline.BadChange, "microseconds")
 		f.fails(f.try(changeOf(table, tideline.Insert, key, 1, `{"Price":"1.005"}`)), tideline.BadChange, "round")
 		exact := changeOf(table, tideline.Insert, key, 1, `{"Price":"1.5"}`)
 		f.write(exact)
@@ -91,7 +97,9 @@ var nativePromises = []promise{
 func (f *fixture) expectSweep() {
 	f.opened = nil
 	f.write(insert(4, 1, user("Bo", "Bern")))
-	require.Eventually(f, func() bool { return f.lookup(users, userKey(1)).Version.IsZero() }, patience, 20*time.Millisecond)
+	require.Eventually(f, func() bool {
+		return f.lookup(users, userKey(1)).Version.IsZero()
+	}, patience, 20*time.Millisecond)
 	require.Equal(f, at(2), f.lookup(users, userKey(2)).Version)
 	require.Equal(f, at(4), f.lookup(users, userKey(3)).Version)
 }
@@ -111,7 +119,8 @@ func (f *fixture) queryText(sql string) (text string) {
 }
 
 func documentedForm(f *fixture) {
-	table := tableOf("Items", 2, "Shop", "STRING", "Id", "INT64", "Price", "NUMERIC", "Photo", "BYTES", "Seen", "TIMESTAMP", "Sizes", "ARRAY<INT64>")
+	table := tableOf("Items", 2, "Shop", "STRING", "Id", "INT64", "Price",
+		"NUMERIC", "Photo", "BYTES", "Seen", "TIMESTAMP", "Sizes", "ARRAY<INT64>")
 	table.PrimaryKey = []string{"Id", "Shop"}
 	f.source.tables = []schema.Table{table}
 	values := `{"Price":"1.5","Photo":"AQI=","Seen":"2026-12-01T00:00:00.000001999Z","Sizes":["8",null]}`
@@ -119,16 +128,21 @@ func documentedForm(f *fixture) {
 		values = `{}`
 	}
 	f.write(changeOf(table, tideline.Insert, keyOf(table, `"a/b"`, `"7"`), 1, values))
-	const spannerTypes = "SELECT spanner_type FROM information_schema.columns WHERE table_name = 'Items' ORDER BY ordinal_position"
-	const spannerKey = "SELECT column_name FROM information_schema.index_columns WHERE table_name = 'Items' ORDER BY ordinal_position"
+	const spannerTypes = "SELECT spanner_type FROM information_schema.columns " +
+		"WHERE table_name = 'Items' ORDER BY ordinal_position"
+	const spannerKey = "SELECT column_name FROM information_schema.index_columns " +
+		"WHERE table_name = 'Items' ORDER BY ordinal_position"
 	const postgresTypes = ",bigint,numeric,bytea,timestamp with time zone,bigint[]"
 	switch f.backend {
 	case "spanner", "spanner-pg":
-		require.Equal(f, f.pick("STRING(MAX),INT64,NUMERIC,BYTES(MAX),TIMESTAMP,ARRAY<INT64>", "character varying"+postgresTypes), f.queryText(spannerTypes))
+		require.Equal(f, f.pick("STRING(MAX),INT64,NUMERIC,BYTES(MAX),TIMESTAMP,ARRAY<INT64>",
+			"character varying"+postgresTypes), f.queryText(spannerTypes))
 		require.Equal(f, "Id,Shop", f.queryText(spannerKey))
 	case "postgres":
-		require.Equal(f, "text"+postgresTypes, f.queryText(`SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = '"Items"'::regclass AND attnum > 0 ORDER BY attnum`))
-		require.Equal(f, `PRIMARY KEY ("Id", "Shop")`, f.queryText(`SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = '"Items"'::regclass AND contype = 'p'`))
+		require.Equal(f, "text"+postgresTypes, f.queryText(`SELECT format_type(atttypid, `+
+			`atttypmod) FROM pg_attribute WHERE attrelid = '"Items"'::regclass AND attnum > 0 ORDER BY attnum`))
+		require.Equal(f, `PRIMARY KEY ("Id", "Shop")`, f.queryText(`SELECT pg_get_constraintdef(oid) `+
+			`FROM pg_constraint WHERE conrelid = '"Items"'::regclass AND contype = 'p'`))
 	case "bigtable":
 		row, err := f.bigtable().ReadRow(f.ctx, "Items#a%2Fb#7")
 		require.NoError(f, err)
@@ -144,7 +158,12 @@ func documentedForm(f *fixture) {
 		document, err := f.firestore().Doc("Items/a%2Fb#7").Get(f.ctx)
 		require.NoError(f, err)
 		require.Equal(f, map[string]any{
-			"Shop": "a/b", "Id": int64(7), "Price": "1.5", "Photo": []byte{1, 2}, "Seen": at(1000), "Sizes": []any{int64(8), nil},
+			"Shop":  "a/b",
+			"Id":    int64(7),
+			"Price": "1.5",
+			"Photo": []byte{1, 2},
+			"Seen":  at(1000),
+			"Sizes": []any{int64(8), nil},
 		}, document.Data())
 	}
 }
@@ -173,7 +192,9 @@ func bigtableExpiry(f *fixture) {
 		rule := &adminpb.GcRule{Rule: &adminpb.GcRule_MaxAge{MaxAge: durationpb.New(days * 24 * time.Hour)}}
 		instance, _, _ := strings.Cut(f.config.Table, "/tables/")
 		table, err = client.CreateTable(f.ctx, &adminpb.CreateTableRequest{
-			Parent: instance, TableId: id, Table: &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{"deleted": {GcRule: rule}}},
+			Parent:  instance,
+			TableId: id,
+			Table:   &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{"deleted": {GcRule: rule}}},
 		})
 		require.NoError(f, err)
 		f.config.Table, f.opened = table.Name, nil

@@ -53,11 +53,14 @@ var ownColumnPromises = []promise{
 		f.reviews(`{"Review":"new"}`, approved, `{"Review":"new"}`)
 	}},
 	{"rows that swap unique values keep the target's own columns", []string{"postgres"}, func(f *fixture) {
-		f.transactional(`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text UNIQUE, "City" text, "Review" text)`, users)
+		f.transactional(
+			`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text UNIQUE, "City" text, "Review" text)`, users)
 		f.write(insert(1, 1, user("Ann", "Oslo")), insert(2, 1, user("Bo", "Bern")))
 		f.approve(1)
 		f.approve(2)
-		swap := []tideline.Change{update(1, 2, user("Bo", "Oslo")), update(2, 2, user("Ann", "Bern")), update(3, 2, user("Cy", "Rome"))}
+		swap := []tideline.Change{
+			update(1, 2, user("Bo", "Oslo")), update(2, 2, user("Ann", "Bern")), update(3, 2, user("Cy", "Rome")),
+		}
 		f.write(swap...)
 		f.delivered(users, swap...)
 		f.reviews(approved, approved, unreviewed)
@@ -112,7 +115,8 @@ func (f *fixture) approve(id int) {
 		mutation.Set("row", "Review", bigtable.ServerTime, []byte("approved"))
 		err = f.bigtable().Apply(f.ctx, "Users#"+strconv.Itoa(id), mutation)
 	case "firestore":
-		_, err = f.firestore().Doc("Users/"+strconv.Itoa(id)).Update(f.ctx, []firestore.Update{{Path: "Review", Value: "approved"}})
+		_, err = f.firestore().Doc("Users/"+strconv.Itoa(id)).Update(f.ctx,
+			[]firestore.Update{{Path: "Review", Value: "approved"}})
 	default:
 		mutation := spanner.Update("Users", []string{"Id", "Review"}, []any{id, "approved"})
 		_, err = f.spanner().Apply(f.ctx, []*spanner.Mutation{mutation})

@@ -62,10 +62,20 @@ func TestPostgresReadOnlyConnectionsAreDropped(t *testing.T) {
 	}
 	row, newTable := update(1, 2, user("Bo", "Bern")), pgCart(1, 1, `"1"`)
 	postgresCases{
-		"after a write":                          func(f *fixture) { f.followsPrimary(address, primary.Addr, standby.Addr, row) },
-		"after a schema change":                  func(f *fixture) { f.followsPrimary(address, primary.Addr, standby.Addr, newTable) },
-		"by a pooler too, after a write":         func(f *fixture) { pool(f); f.followsPrimary(address, primary.Addr, standby.Addr, row) },
-		"by a pooler too, after a schema change": func(f *fixture) { pool(f); f.followsPrimary(address, primary.Addr, standby.Addr, newTable) },
+		"after a write": func(f *fixture) {
+			f.followsPrimary(address, primary.Addr, standby.Addr, row)
+		},
+		"after a schema change": func(f *fixture) {
+			f.followsPrimary(address, primary.Addr, standby.Addr, newTable)
+		},
+		"by a pooler too, after a write": func(f *fixture) {
+			pool(f)
+			f.followsPrimary(address, primary.Addr, standby.Addr, row)
+		},
+		"by a pooler too, after a schema change": func(f *fixture) {
+			pool(f)
+			f.followsPrimary(address, primary.Addr, standby.Addr, newTable)
+		},
 		"when a primary was read-only for a while": func(f *fixture) {
 			f.write(row)
 			f.exec("ALTER DATABASE " + f.id + " SET default_transaction_read_only = on")
@@ -87,7 +97,8 @@ func TestPostgresReadOnlyConnectionsAreDropped(t *testing.T) {
 // awaitReplay waits until the standby has all that the primary has committed.
 func (f *fixture) awaitReplay(primary, standby *devstack.Postgres) {
 	var position string
-	require.NoError(f, f.connect(primary.Addr, "postgres").QueryRow(f.ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&position))
+	require.NoError(f,
+		f.connect(primary.Addr, "postgres").QueryRow(f.ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&position))
 	conn := f.connect(standby.Addr, "postgres")
 	require.Eventually(f, func() bool {
 		var replayed bool

@@ -40,7 +40,8 @@ func TestPostgresTables(t *testing.T) {
 				pairs = append(pairs, fmt.Sprint("C", i), "INT64")
 				cells = append(cells, fmt.Sprintf(`"C%d":"1"`, i))
 			}
-			change := changeOf(tableOf("Wide", 1, pairs...), tideline.Insert, userKey(1), 1, "{"+strings.Join(cells, ",")+"}")
+			change := changeOf(tableOf("Wide", 1, pairs...), tideline.Insert,
+				userKey(1), 1, "{"+strings.Join(cells, ",")+"}")
 			err := f.try(change)
 			f.fails(err, tideline.BadChange, "row", "8,160 bytes")
 			f.blames(err, "", change.ID)
@@ -60,7 +61,8 @@ func TestPostgresTables(t *testing.T) {
 		},
 		"partial updates of different columns share a write": func(f *fixture) {
 			f.write(manyUsers(1, 1, "Ann")...)
-			f.write(patch(1, 2, `{"Name":"Bo"}`), patch(2, 2, `{"City":null}`), patch(3, 2, `{}`), patch(4, 2, `{"City":"Rome","Name":"Cy"}`))
+			f.write(patch(1, 2, `{"Name":"Bo"}`), patch(2, 2, `{"City":null}`),
+				patch(3, 2, `{}`), patch(4, 2, `{"City":"Rome","Name":"Cy"}`))
 			f.holds(1, user("Bo", "Oslo"))
 			f.holds(2, `{"Name":"Ann","City":null}`)
 			f.holds(3, user("Ann", "Oslo"))
@@ -93,7 +95,8 @@ func namesNeverCollide(f *fixture) {
 		"Orders", "Orders_pkey", "Orders_pkey_pkey", "_Orders", "tideline_versions_pkey", "tideline_versions_deleted",
 		"excluded", "t", "u", "s0", "pg_class", "pg_settings", "text", "shop.Orders", "shop.Orders_pkey",
 	} {
-		f.source.tables = append(f.source.tables, tableOf(name, 1, "n", "INT64", "t", "STRING", "u", "STRING", "c0", "STRING", "excluded", "STRING"))
+		f.source.tables = append(f.source.tables,
+			tableOf(name, 1, "n", "INT64", "t", "STRING", "u", "STRING", "c0", "STRING", "excluded", "STRING"))
 	}
 	require.NoError(f, f.check())
 	for _, table := range f.source.tables {
@@ -110,19 +113,31 @@ func namesNeverCollide(f *fixture) {
 }
 
 func refusesUnfitTables(f *fixture) {
-	f.exec("CREATE DOMAIN filled AS int NOT NULL", "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+	f.exec("CREATE DOMAIN filled AS int NOT NULL",
+		"CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
 	f.source.tables = []schema.Table{tableOf("Users", 1, "Id", "STRING", "N", "INT64")}
 	const fit = `"Users" ("Id" text PRIMARY KEY, "N" bigint`
 	for definition, words := range map[string][]string{
-		`TABLE ` + fit + `, extra int NOT NULL)`:                                                               {`"extra"`, "NOT NULL"},
-		`TABLE ` + fit + `, extra filled)`:                                                                     {`"extra"`, "NOT NULL"},
-		`TABLE ` + fit + ` GENERATED ALWAYS AS IDENTITY)`:                                                      {`"N"`, "identity"},
-		`UNLOGGED TABLE ` + fit + `)`:                                                                          {"unlogged"},
-		`TABLE ` + fit + `); CREATE RULE r AS ON DELETE TO "Users" DO INSTEAD NOTHING`:                         {"rule"},
-		`TABLE "Users" ("Id" text PRIMARY KEY DEFERRABLE, "N" bigint)`:                                         {`"Id"`, "deferrable"},
-		`TABLE "Users" ("Id" text COLLATE caseless PRIMARY KEY, "N" bigint)`:                                   {`"Id"`, "collation"},
-		`TABLE "Users" ("Id" text GENERATED ALWAYS AS ('a') STORED PRIMARY KEY, "N" int)`:                      {`"Id"`, "generated"},
-		`TABLE ` + fit + `) PARTITION BY LIST ("Id"); CREATE UNLOGGED TABLE part PARTITION OF "Users" DEFAULT`: {"unlogged"},
+		`TABLE ` + fit + `, extra int NOT NULL)`: {
+			`"extra"`, "NOT NULL",
+		},
+		`TABLE ` + fit + `, extra filled)`: {
+			`"extra"`, "NOT NULL",
+		},
+		`TABLE ` + fit +
+			` GENERATED ALWAYS AS IDENTITY)`: {`"N"`, "identity"},
+		`UNLOGGED TABLE ` + fit +
+			`)`: {"unlogged"},
+		`TABLE ` + fit +
+			`); CREATE RULE r AS ON DELETE TO "Users" DO INSTEAD NOTHING`: {"rule"},
+		`TABLE "Users" ("Id" text PRIMARY KEY ` +
+			`DEFERRABLE, "N" bigint)`: {`"Id"`, "deferrable"},
+		`TABLE "Users" ("Id" text COLLATE caseless PRIMARY ` +
+			`KEY, "N" bigint)`: {`"Id"`, "collation"},
+		`TABLE "Users" ("Id" text GENERATED ALWAYS AS ('a') STORED PRIMARY ` +
+			`KEY, "N" int)`: {`"Id"`, "generated"},
+		`TABLE ` + fit +
+			`) PARTITION BY LIST ("Id"); CREATE UNLOGGED TABLE part PARTITION OF "Users" DEFAULT`: {"unlogged"},
 	} {
 		f.exec(`DROP TABLE IF EXISTS "Users"`, "CREATE "+definition)
 		f.fails(f.check(), tideline.NeedsOperator, append(words, `"Users"`)...)
@@ -145,7 +160,8 @@ func rowSecurity(f *fixture) {
 		f.blames(err, "Users", "")
 		f.fails(f.check(), tideline.NeedsOperator, "row-level security", `"Users"`)
 	}
-	f.exec(`ALTER TABLE "Users" ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`, `CREATE POLICY r ON "Users" FOR SELECT USING (true)`,
+	f.exec(`ALTER TABLE "Users" ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`,
+		`CREATE POLICY r ON "Users" FOR SELECT USING (true)`,
 		`CREATE POLICY i ON "Users" FOR INSERT WITH CHECK (true)`, `CREATE POLICY u ON "Users" FOR UPDATE USING (true)`)
 	gone := remove(1, 2)
 	refused(gone)
@@ -160,10 +176,13 @@ func rowSecurity(f *fixture) {
 }
 
 func neverRoundsOrCuts(f *fixture) {
-	f.exec("CREATE DOMAIN code AS varchar(3)", `CREATE TABLE "Fit" ("Id" smallint PRIMARY KEY, "Hundreds" numeric(8, -2), "Tens" numeric(8, -1),
+	f.exec("CREATE DOMAIN code AS varchar(3)",
+		`CREATE TABLE "Fit" ("Id" smallint PRIMARY KEY, "Hundreds" numeric(8, -2), "Tens" numeric(8, -1),
 		"Short" varchar(3), "Shorts" varchar(3)[], "Code" code, "Small" integer)`)
-	table := tableOf("Fit", 1, "Id", "INT64", "Hundreds", "NUMERIC", "Tens", "INT64", "Short", "STRING", "Shorts", "ARRAY<STRING>", "Code", "STRING", "Small", "INT64")
-	exact := changeOf(table, tideline.Insert, userKey(1), 1, `{"Hundreds":"1200","Tens":"0","Short":"é😀 ","Shorts":["abc"],"Code":"ab ","Small":"-2147483648"}`)
+	table := tableOf("Fit", 1, "Id", "INT64", "Hundreds", "NUMERIC", "Tens", "INT64",
+		"Short", "STRING", "Shorts", "ARRAY<STRING>", "Code", "STRING", "Small", "INT64")
+	exact := changeOf(table, tideline.Insert, userKey(1), 1,
+		`{"Hundreds":"1200","Tens":"0","Short":"é😀 ","Shorts":["abc"],"Code":"ab ","Small":"-2147483648"}`)
 	for _, cell := range []string{
 		`"Hundreds":"1234.5"`, `"Hundreds":"1230"`, `"Hundreds":"1.23e3"`, `"Tens":"15"`,
 		`"Short":"abc   "`, `"Shorts":["abc "]`, `"Code":"abc "`, `"Small":"2147483648"`,

@@ -36,7 +36,8 @@ func TestPostgresTransactions(t *testing.T) {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
 	waiting.Go(func() {
-		postgresCases{"a frozen worker loses its locks, and changes nothing when it thaws": outlivesFrozenWorker}.run(t, preparePostgres)
+		postgresCases{"a frozen worker loses its locks, and changes nothing when it thaws": outlivesFrozenWorker}.run(t,
+			preparePostgres)
 	})
 	postgresCases{
 		"a reader always sees a bank's total, under plain foreign keys":       keepsBank(""),
@@ -46,7 +47,8 @@ func TestPostgresTransactions(t *testing.T) {
 		"a refusal names its change, and nothing of the write is kept":        namesRefusedChange,
 		"rows may refer to each other in a circle": func(f *fixture) {
 			table := tableOf("Users", 1, "Id", "INT64", "Cart", "INT64", "Friend", "INT64")
-			f.transactional(pgShopTables+`; ALTER TABLE "Users" ADD "Cart" bigint NOT NULL REFERENCES "Carts", ADD "Friend" bigint REFERENCES "Users"`, table, pgCarts)
+			f.transactional(pgShopTables+`; ALTER TABLE "Users" ADD "Cart" bigint NOT NULL REFERENCES "Carts", `+
+				`ADD "Friend" bigint REFERENCES "Users"`, table, pgCarts)
 			pair := []tideline.Change{
 				changeOf(table, tideline.Insert, userKey(1), 1, `{"Cart":"7","Friend":"2"}`),
 				changeOf(table, tideline.Insert, userKey(2), 1, `{"Cart":"7","Friend":"1"}`),
@@ -58,7 +60,8 @@ func TestPostgresTransactions(t *testing.T) {
 		},
 		"a parent that is deleted and made again keeps its children": func(f *fixture) {
 			f.source.links = []schema.Link{cartsOfUsers}
-			f.transactional(strings.Replace(pgShopTables, `REFERENCES "Users"`, `REFERENCES "Users" ON DELETE CASCADE`, 1), users, pgCarts)
+			f.transactional(strings.Replace(pgShopTables, `REFERENCES "Users"`,
+				`REFERENCES "Users" ON DELETE CASCADE`, 1), users, pgCarts)
 			kept := pgCart(1, 1, `"1"`)
 			f.write(kept, insert(1, 1, user("Ann", "Oslo")))
 			f.write(remove(1, 2), insert(1, 2, user("Bo", "Bern")))
@@ -77,8 +80,10 @@ func TestPostgresTransactions(t *testing.T) {
 			pet := func(op tideline.Op, id, n string, tick int) tideline.Change {
 				return changeOf(pets, op, keyOf(pets, id, n), tick, `{}`)
 			}
-			f.transactional(`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text, "City" text, UNIQUE ("Name", "City"));
-				CREATE TABLE "Pets" ("Id" bigint REFERENCES "Users", "Pet" bigint, PRIMARY KEY ("Id", "Pet"))`, users, pets)
+			f.transactional(
+				`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text, "City" text, UNIQUE ("Name", "City"));
+				CREATE TABLE "Pets" ("Id" bigint REFERENCES "Users", "Pet" bigint, PRIMARY KEY ("Id", "Pet"))`,
+				users, pets)
 			f.write(insert(1, 1, user("Ann", "Oslo")), insert(2, 1, user("Bo", "Oslo")),
 				pet(tideline.Insert, `"1"`, `"1"`, 1), pet(tideline.Insert, `"1"`, `"2"`, 1))
 			parent := remove(1, 2)
@@ -87,9 +92,11 @@ func TestPostgresTransactions(t *testing.T) {
 			f.fails(err, tideline.BadChange)
 			f.blames(err, "", "")
 		},
-		"a soft-deleted row keeps its children, and frees a value that only live rows must not share": func(f *fixture) {
+		"a soft-deleted row keeps its children, " +
+			"and frees a value that only live rows must not share": func(f *fixture) {
 			f.config.SoftDelete = true
-			f.transactional(strings.Replace(pgShopTables, " UNIQUE", "", 1)+`; ALTER TABLE "Users" ADD _deleted_at timestamptz;
+			f.transactional(
+				strings.Replace(pgShopTables, " UNIQUE", "", 1)+`; ALTER TABLE "Users" ADD _deleted_at timestamptz;
 				CREATE UNIQUE INDEX ON "Users" ("Name") WHERE _deleted_at IS NULL`, users, pgCarts)
 			heir := insert(2, 2000, user("Ann", "Bern"))
 			f.write(pgCart(1, 1, `"1"`), insert(1, 1, user("Ann", "Oslo")))
@@ -98,7 +105,8 @@ func TestPostgresTransactions(t *testing.T) {
 			f.delivered(users, heir)
 			f.delivered(pgCarts)
 			f.holds(1, "")
-			require.Equal(f, "1 Oslo 000002,2 Bern", f.queryText(`SELECT concat_ws(' ', "Id", "City", to_char(_deleted_at, 'US')) FROM "Users" ORDER BY 1`))
+			require.Equal(f, "1 Oslo 000002,2 Bern",
+				f.queryText(`SELECT concat_ws(' ', "Id", "City", to_char(_deleted_at, 'US')) FROM "Users" ORDER BY 1`))
 		},
 		"a copied row waits for its parent": func(f *fixture) {
 			f.transactional(pgShopTables, users, pgCarts)
@@ -151,7 +159,8 @@ func namesRefusedChange(f *fixture) {
 		{insert(9, 2, user("Di", planted)), "Users_City_check"},
 		{insert(9, 2, user("Di\x00", "Rome")), "NUL"},
 	} {
-		err := f.try(pgCart(3, 2, `"3"`), patch(2, 2, `{"Name":"Bob"}`), refused.change, insert(3, 2, user("Cy", "Rome")), pgCart(4, 2, `"2"`))
+		err := f.try(pgCart(3, 2, `"3"`), patch(2, 2, `{"Name":"Bob"}`),
+			refused.change, insert(3, 2, user("Cy", "Rome")), pgCart(4, 2, `"2"`))
 		f.fails(err, tideline.BadChange, refused.word)
 		f.blames(err, "", refused.change.ID)
 		f.delivered(users, ann, bo)

@@ -29,7 +29,8 @@ func TestPostgresTriggers(t *testing.T) {
 		},
 		"a trigger that cannot fire is no obstacle": func(f *fixture) {
 			f.createUsers("")
-			f.exec(triggerFunctions, stampUsers, `CREATE TRIGGER emptied AFTER TRUNCATE ON "Users" EXECUTE FUNCTION note()`)
+			f.exec(triggerFunctions, stampUsers,
+				`CREATE TRIGGER emptied AFTER TRUNCATE ON "Users" EXECUTE FUNCTION note()`)
 			for tick, state := range []string{"DISABLE", "ENABLE REPLICA"} {
 				f.exec(`ALTER TABLE "Users" ` + state + " TRIGGER meddler")
 				require.NoError(f, f.check())
@@ -40,7 +41,8 @@ func TestPostgresTriggers(t *testing.T) {
 		"a user in the replica role bypasses ordinary triggers, and no others": func(f *fixture) {
 			f.asOwner()
 			f.createUsers("")
-			f.exec(triggerFunctions, stampUsers, "RESET ROLE", "ALTER ROLE "+f.id+" SET session_replication_role = replica")
+			f.exec(triggerFunctions, stampUsers,
+				"RESET ROLE", "ALTER ROLE "+f.id+" SET session_replication_role = replica")
 			require.NoError(f, f.check())
 			f.write(insert(1, 1, user("Ann", "Oslo")))
 			f.write(update(1, 2, user("Bo", "Bern")))
@@ -58,8 +60,10 @@ func TestPostgresTriggers(t *testing.T) {
 				CREATE TABLE "Settings" ("Mode" text);
 				CREATE TRIGGER audit AFTER DELETE ON "Users" FOR EACH ROW EXECUTE FUNCTION note();
 				CREATE TRIGGER audit AFTER DELETE ON "Settings" FOR EACH ROW EXECUTE FUNCTION note()`, users, settings)
-			f.write(insert(1, 1, user("Ann", "Oslo")), insert(2, 1, user("Bo", "Bern")), changeOf(settings, tideline.Insert, nil, 1, `{"Mode":"a"}`))
-			f.write(update(1, 2, user("Bo", "Oslo")), patch(2, 2, `{"Name":"Ann"}`), changeOf(settings, tideline.Update, nil, 2, `{"Mode":"b"}`))
+			f.write(insert(1, 1, user("Ann", "Oslo")), insert(2, 1, user("Bo", "Bern")),
+				changeOf(settings, tideline.Insert, nil, 1, `{"Mode":"a"}`))
+			f.write(update(1, 2, user("Bo", "Oslo")), patch(2, 2, `{"Name":"Ann"}`),
+				changeOf(settings, tideline.Update, nil, 2, `{"Mode":"b"}`))
 			f.holds(1, user("Bo", "Oslo"))
 			require.Empty(f, f.queryText("SELECT op FROM log"))
 			f.write(remove(1, 3))
@@ -82,7 +86,8 @@ func refusesMeddlers(f *fixture) {
 		trigger + `AFTER UPDATE ON "Users" FOR EACH ROW EXECUTE FUNCTION wipe()`,
 		trigger + `AFTER INSERT ON "Users" FOR EACH STATEMENT EXECUTE FUNCTION wipe()`,
 		trigger + `BEFORE UPDATE ON leaf FOR EACH ROW EXECUTE FUNCTION stamp()`,
-		`CREATE CONSTRAINT TRIGGER meddler AFTER UPDATE ON "Users" INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wipe()`,
+		`CREATE CONSTRAINT TRIGGER meddler AFTER UPDATE ON "Users" ` +
+			`INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wipe()`,
 		`CREATE RULE meddler AS ON DELETE TO "Users" DO INSTEAD NOTHING`,
 	} {
 		f.exec(`DROP TABLE IF EXISTS "Users";
@@ -101,7 +106,8 @@ func refusesMeddlers(f *fixture) {
 func classesErrors(f *fixture) {
 	f.config.AllowTriggers = []string{"fail"}
 	f.createUsers("")
-	f.exec(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE EXCEPTION USING ERRCODE = NEW."Name"; END $$`,
+	f.exec(`CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql `+
+		`AS $$ BEGIN RAISE EXCEPTION USING ERRCODE = NEW."Name"; END $$`,
 		`CREATE TRIGGER fail BEFORE INSERT ON "Users" FOR EACH ROW EXECUTE FUNCTION fail()`)
 	for class, codes := range map[tideline.ErrorClass][]string{
 		tideline.Transient:     {"08006", "25P03", "40001", "40P01", "55P03", "57014", "57P01"},

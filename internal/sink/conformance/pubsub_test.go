@@ -36,7 +36,8 @@ func (f *fixture) subscribe(name string) func(n int) []*pubsubpb.PubsubMessage {
 	require.NoError(f, err)
 	f.Cleanup(func() { _ = client.Close() })
 	name = "projects/" + devstack.Project + "/subscriptions/" + f.id + name
-	_, err = client.CreateSubscription(f.ctx, &pubsubpb.Subscription{Name: name, Topic: f.config.Topic, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
+	_, err = client.CreateSubscription(f.ctx,
+		&pubsubpb.Subscription{Name: name, Topic: f.config.Topic, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
 	require.NoError(f, err)
 	var messages []*pubsubpb.PubsubMessage
 	return func(n int) []*pubsubpb.PubsubMessage {
@@ -48,7 +49,8 @@ func (f *fixture) subscribe(name string) func(n int) []*pubsubpb.PubsubMessage {
 				messages, ids = append(messages, received.Message), append(ids, received.AckId)
 			}
 			if len(ids) > 0 {
-				require.NoError(f, client.Acknowledge(f.ctx, &pubsubpb.AcknowledgeRequest{Subscription: name, AckIds: ids}))
+				require.NoError(f,
+					client.Acknowledge(f.ctx, &pubsubpb.AcknowledgeRequest{Subscription: name, AckIds: ids}))
 			}
 		}
 		return messages
@@ -89,9 +91,12 @@ var pubsubPromises = []promise{
 		schemas, err := pubsub.NewSchemaClient(f.ctx, pubsubServer.running.ClientOptions()...)
 		require.NoError(f, err)
 		defer schemas.Close()
-		avro, err := schemas.CreateSchema(f.ctx, &pubsubpb.CreateSchemaRequest{Parent: "projects/" + devstack.Project, SchemaId: f.id, Schema: &pubsubpb.Schema{
-			Type: pubsubpb.Schema_AVRO, Definition: `{"type":"record","name":"R","fields":[{"name":"n","type":"int"}]}`,
-		}})
+		avro, err := schemas.CreateSchema(f.ctx, &pubsubpb.CreateSchemaRequest{Parent: "projects/" + devstack.Project,
+			SchemaId: f.id,
+			Schema: &pubsubpb.Schema{
+				Type:       pubsubpb.Schema_AVRO,
+				Definition: `{"type":"record","name":"R","fields":[{"name":"n","type":"int"}]}`,
+			}})
 		require.NoError(f, err)
 		topics, err := pubsub.NewTopicAdminClient(f.ctx)
 		require.NoError(f, err)
@@ -104,12 +109,16 @@ var pubsubPromises = []promise{
 			return f.check()
 		}
 		f.fails(check(&pubsubpb.Topic{}), tideline.NeedsOperator, "no subscription")
-		f.fails(check(&pubsubpb.Topic{SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_JSON}}), tideline.NeedsOperator)
+		f.fails(check(&pubsubpb.Topic{
+			SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_JSON},
+		}), tideline.NeedsOperator)
 		f.subscribe("typed")
 		var warning sink.Warning
 		require.ErrorAs(f, f.check(), &warning)
 		require.Contains(f, warning, "has a schema")
-		f.fails(check(&pubsubpb.Topic{SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_BINARY}}), tideline.NeedsOperator, "schema")
+		f.fails(check(&pubsubpb.Topic{
+			SchemaSettings: &pubsubpb.SchemaSettings{Schema: avro.Name, Encoding: pubsubpb.Encoding_BINARY},
+		}), tideline.NeedsOperator, "schema")
 	}},
 	{"an attribute over the limit is a bad change", []string{"pubsub"}, func(f *fixture) {
 		change := insert(1, 1, user("a", "b"))

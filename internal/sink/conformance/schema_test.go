@@ -38,7 +38,8 @@ var schemaPromises = []promise{
 			if id%3 == 0 {
 				whole = append(whole, name, "INT64")
 			}
-			change := changeOf(tableOf("Users", 1, "Id", "INT64", name, "INT64"), tideline.Insert, userKey(id), 1, fmt.Sprintf(`{"%s":"%d"}`, name, id))
+			change := changeOf(tableOf("Users", 1, "Id", "INT64", name, "INT64"),
+				tideline.Insert, userKey(id), 1, fmt.Sprintf(`{"%s":"%d"}`, name, id))
 			changes = append(changes, change)
 			writes.Go(func() error { return workers[id%2].Write(f.ctx, []tideline.Change{change}) })
 		}
@@ -70,8 +71,10 @@ var schemaPromises = []promise{
 	{"replacing a row keeps its interleaved children", onSpanner, func(f *fixture) {
 		f.createUsers("")
 		f.exec(f.pick(
-			"CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
-			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", "Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`))
+			"CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, "+
+				"Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
+			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", `+
+				`"Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`))
 		pets := tableOf("Pets", 2, "Id", "INT64", "Pet", "INT64")
 		pet := changeOf(pets, tideline.Insert, keyOf(pets, `"1"`, `"1"`), 1, `{}`)
 		f.fails(f.check(), tideline.NeedsOperator, `"Users"`, "interleaving", `"Pets"`)
@@ -84,7 +87,8 @@ var schemaPromises = []promise{
 		f.delivered(pets, pet)
 	}},
 	{"an existing table is respected", onSQL, func(f *fixture) {
-		f.createUsers(f.pick(", Loud STRING(MAX) AS (UPPER(Name)) STORED", `, "Loud" text GENERATED ALWAYS AS (upper("Name")) STORED`))
+		f.createUsers(f.pick(", Loud STRING(MAX) AS (UPPER(Name)) STORED",
+			`, "Loud" text GENERATED ALWAYS AS (upper("Name")) STORED`))
 		table := tableOf("Users", 1, "Id", "INT64", "Name", "STRING", "Loud", "STRING")
 		f.write(changeOf(table, tideline.Insert, userKey(1), 1, `{"Name":"Ann","Loud":"ignored"}`))
 		require.Equal(f, `{"Name":"Ann","Loud":"ANN"}`, string(f.lookup(table, userKey(1)).Values))
@@ -144,7 +148,8 @@ func fixedSchema(f *fixture) {
 	if f.on(onSQL...) {
 		wider := tableOf("Users", 1, "Id", "INT64", "Age", "INT64")
 		f.source.tables = []schema.Table{wider}
-		f.fails(f.try(changeOf(wider, tideline.Insert, userKey(1), 2, `{"Age":"7"}`)), tideline.NeedsOperator, `"Age"`, "add it")
+		f.fails(f.try(changeOf(wider, tideline.Insert, userKey(1), 2, `{"Age":"7"}`)),
+			tideline.NeedsOperator, `"Age"`, "add it")
 		f.fails(f.check(), tideline.NeedsOperator, `"Age"`)
 	}
 	f.delivered(users, change)
@@ -156,12 +161,15 @@ func refusesCouplings(f *fixture) {
 	f.exec(
 		f.pick("CREATE UNIQUE INDEX one_name ON Users (Name)", `CREATE UNIQUE INDEX one_name ON "Users" ("Name")`),
 		f.pick("CREATE INDEX harmless ON Users (City)", `CREATE INDEX harmless ON "Users" ("City")`),
-		f.pick("CREATE TABLE Carts (Id INT64, Owner INT64, CONSTRAINT owned FOREIGN KEY (Owner) REFERENCES Users (Id)) PRIMARY KEY (Id)",
-			`CREATE TABLE "Carts" ("Id" bigint PRIMARY KEY, "Owner" bigint, CONSTRAINT owned FOREIGN KEY ("Owner") REFERENCES "Users" ("Id"))`))
+		f.pick("CREATE TABLE Carts (Id INT64, Owner INT64, "+
+			"CONSTRAINT owned FOREIGN KEY (Owner) REFERENCES Users (Id)) PRIMARY KEY (Id)",
+			`CREATE TABLE "Carts" ("Id" bigint PRIMARY KEY, "Owner" bigint, `+
+				`CONSTRAINT owned FOREIGN KEY ("Owner") REFERENCES "Users" ("Id"))`))
 	carts := tableOf("Carts", 1, "Id", "INT64", "Owner", "INT64")
 	f.source.tables = []schema.Table{users, carts}
 	first := insert(1, 1, user("Ann", "Oslo"))
-	f.fails(f.try(first), tideline.NeedsOperator, `"Users"`, `unique index "one_name"`, `foreign key "owned"`, "allowConstraints")
+	f.fails(f.try(first), tideline.NeedsOperator, `"Users"`,
+		`unique index "one_name"`, `foreign key "owned"`, "allowConstraints")
 	err := f.check()
 	f.fails(err, tideline.NeedsOperator, `"Users"`, `"Carts"`)
 	require.NotContains(f, err.Error(), "harmless")

@@ -16,23 +16,26 @@ var (
 )
 
 var shapePromises = []promise{
-	{"a naming respells tables and columns", append([]string{"jsonl", "webhook", "pubsub"}, onTables...), func(f *fixture) {
-		f.config.Naming, f.source.tables = tideline.NamingSnakeCase, []schema.Table{paidOrders}
-		change := changeOf(paidOrders, tideline.Update, keyOf(paidOrders, `"1"`), 1, `{"ShipTo":"Oslo"}`)
-		respelt := withID(change.ID, changeOf(snakeCased, tideline.Update, keyOf(snakeCased, `"1"`), 1, `{"ship_to":"Oslo"}`))
-		change.Old = tideline.Values(`{"ShipTo":"Rome"}`)
-		respelt.Old = tideline.Values(`{"ship_to":"Rome"}`)
-		require.NoError(f, f.check())
-		f.write(change)
-		if f.on(onTables...) {
-			f.delivered(paidOrders, change)
-		}
-		f.config.Naming, f.opened = "", nil
-		f.delivered(snakeCased, respelt)
-		if f.on(onSQL...) {
-			require.Equal(f, "order_id,ship_to", f.queryText("SELECT column_name FROM information_schema.columns WHERE table_name = 'paid_orders' ORDER BY ordinal_position"))
-		}
-	}},
+	{"a naming respells tables and columns",
+		append([]string{"jsonl", "webhook", "pubsub"}, onTables...), func(f *fixture) {
+			f.config.Naming, f.source.tables = tideline.NamingSnakeCase, []schema.Table{paidOrders}
+			change := changeOf(paidOrders, tideline.Update, keyOf(paidOrders, `"1"`), 1, `{"ShipTo":"Oslo"}`)
+			respelt := withID(change.ID,
+				changeOf(snakeCased, tideline.Update, keyOf(snakeCased, `"1"`), 1, `{"ship_to":"Oslo"}`))
+			change.Old = tideline.Values(`{"ShipTo":"Rome"}`)
+			respelt.Old = tideline.Values(`{"ship_to":"Rome"}`)
+			require.NoError(f, f.check())
+			f.write(change)
+			if f.on(onTables...) {
+				f.delivered(paidOrders, change)
+			}
+			f.config.Naming, f.opened = "", nil
+			f.delivered(snakeCased, respelt)
+			if f.on(onSQL...) {
+				require.Equal(f, "order_id,ship_to", f.queryText("SELECT column_name FROM "+
+					"information_schema.columns WHERE table_name = 'paid_orders' ORDER BY ordinal_position"))
+			}
+		}},
 	{"a rename wins over a naming, and a repair follows both", onTables, func(f *fixture) {
 		f.config.Naming = tideline.NamingLower
 		f.config.Rename = map[string]string{"USERS": "People"}
@@ -50,7 +53,8 @@ var shapePromises = []promise{
 	{"a soft delete keeps what the same write set, and makes no row", onTables, func(f *fixture) {
 		f.config.SoftDelete = true
 		f.write(insert(2, 1, user("Bo", "Bern")))
-		f.write(insert(1, 1, user("Ann", "Oslo")), remove(1, 2000), patch(2, 2, `{"City":"Rome"}`), remove(2, 3000), remove(3, 1), patch(4, 1, `{"City":"Rome"}`), remove(4, 2))
+		f.write(insert(1, 1, user("Ann", "Oslo")), remove(1, 2000), patch(2, 2, `{"City":"Rome"}`),
+			remove(2, 3000), remove(3, 1), patch(4, 1, `{"City":"Rome"}`), remove(4, 2))
 		f.delivered(users)
 		f.keeps(1, user("Ann", "Oslo"), at(2000))
 		f.keeps(2, user("Bo", "Rome"), at(3000))

@@ -31,13 +31,19 @@ func (f *fixture) createFamily() {
 	}
 	f.createUsers("")
 	f.exec(
-		f.pick("CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
-			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", "Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`),
-		f.pick("CREATE TABLE Toys (Id INT64, Pet INT64, Toy INT64) PRIMARY KEY (Id, Pet, Toy), INTERLEAVE IN PARENT Pets ON DELETE NO ACTION",
-			`CREATE TABLE "Toys" ("Id" bigint, "Pet" bigint, "Toy" bigint, PRIMARY KEY ("Id", "Pet", "Toy")) INTERLEAVE IN PARENT "Pets" ON DELETE NO ACTION`),
-		f.pick("CREATE TABLE Workers (Id INT64, Account INT64, Boss INT64, FOREIGN KEY (Account) REFERENCES Users (Id) ON DELETE CASCADE, "+
+		f.pick("CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, "+
+			"Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
+			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", `+
+				`"Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`),
+		f.pick("CREATE TABLE Toys (Id INT64, Pet INT64, Toy INT64) PRIMARY KEY (Id, "+
+			"Pet, Toy), INTERLEAVE IN PARENT Pets ON DELETE NO ACTION",
+			`CREATE TABLE "Toys" ("Id" bigint, "Pet" bigint, "Toy" bigint, PRIMARY KEY ("Id", `+
+				`"Pet", "Toy")) INTERLEAVE IN PARENT "Pets" ON DELETE NO ACTION`),
+		f.pick("CREATE TABLE Workers (Id INT64, Account INT64, Boss INT64, "+
+			"FOREIGN KEY (Account) REFERENCES Users (Id) ON DELETE CASCADE, "+
 			"FOREIGN KEY (Boss) REFERENCES Workers (Id)) PRIMARY KEY (Id)",
-			`CREATE TABLE "Workers" ("Id" bigint PRIMARY KEY, "Account" bigint, "Boss" bigint, FOREIGN KEY ("Account") REFERENCES "Users" ("Id") ON DELETE CASCADE, `+
+			`CREATE TABLE "Workers" ("Id" bigint PRIMARY KEY, "Account" bigint, "Boss" bigint, `+
+				`FOREIGN KEY ("Account") REFERENCES "Users" ("Id") ON DELETE CASCADE, `+
 				`FOREIGN KEY ("Boss") REFERENCES "Workers" ("Id"))`))
 }
 
@@ -56,23 +62,27 @@ func workerOf(id, tick, account, boss int) tideline.Change {
 }
 
 var spannerTransactionPromises = []promise{
-	{"a transaction keeps interleaving and foreign keys in any order, and can be replayed", onSpanner, func(f *fixture) {
-		f.createFamily()
-		require.NoError(f, f.check())
-		toy := toyOf(tideline.Insert, 1)
-		first := []tideline.Change{toy, workerOf(2, 1, 1, 1), petOf(tideline.Insert, 1), workerOf(1, 1, 1, 0), insert(1, 1, user("Ann", "Oslo"))}
-		f.write(first...)
-		f.write(insert(1, 2, user("Ann", "Bern")))
-		f.delivered(toysOfPets, toy)
+	{"a transaction keeps interleaving and foreign keys in any order, and can be replayed",
+		onSpanner, func(f *fixture) {
+			f.createFamily()
+			require.NoError(f, f.check())
+			toy := toyOf(tideline.Insert, 1)
+			first := []tideline.Change{
+				toy, workerOf(2, 1, 1, 1), petOf(tideline.Insert, 1),
+				workerOf(1, 1, 1, 0), insert(1, 1, user("Ann", "Oslo")),
+			}
+			f.write(first...)
+			f.write(insert(1, 2, user("Ann", "Bern")))
+			f.delivered(toysOfPets, toy)
 
-		moved := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}
-		other := insert(2, 3, user("Bo", "Rome"))
-		f.write(remove(1, 3), petOf(tideline.Delete, 3), toyOf(tideline.Delete, 3), moved[0], moved[1], other)
-		f.write(first...)
-		f.delivered(users, other)
-		f.delivered(toysOfPets)
-		f.delivered(workers, moved...)
-	}},
+			moved := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}
+			other := insert(2, 3, user("Bo", "Rome"))
+			f.write(remove(1, 3), petOf(tideline.Delete, 3), toyOf(tideline.Delete, 3), moved[0], moved[1], other)
+			f.write(first...)
+			f.delivered(users, other)
+			f.delivered(toysOfPets)
+			f.delivered(workers, moved...)
+		}},
 	{"a refused transaction leaves nothing, however long", []string{"spanner"}, func(f *fixture) {
 		f.env.Transactional = true
 		f.createUsers("")
@@ -81,7 +91,8 @@ var spannerTransactionPromises = []promise{
 			changes[id] = insert(id, 1, user("Ann", strings.Repeat("x", 1_000_000)))
 		}
 		f.fails(f.try(append(changes, insert(99, 1, user(planted, "")))...), tideline.BadChange)
-		f.fails(f.try(changes[0], patch(99, 1, `{"Name":"Bo"}`)), tideline.Transient, "reading it from the source failed")
+		f.fails(f.try(changes[0], patch(99, 1, `{"Name":"Bo"}`)), tideline.Transient,
+			"reading it from the source failed")
 		f.delivered(users)
 	}},
 	{"a transaction over the limit is not split", []string{"spanner"}, func(f *fixture) {

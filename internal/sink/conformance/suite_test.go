@@ -59,8 +59,10 @@ func TestSinks(t *testing.T) {
 	running.Wait()
 }
 
-var promises = slices.Concat(deliveryPromises, versionPromises, valuePromises, schemaPromises, nativePromises, pubsubPromises,
-	blamePromises, driftPromises, shapePromises, spannerTransactionPromises, ownColumnPromises, cascadePromises, erasePromises)
+var promises = slices.Concat(deliveryPromises, versionPromises,
+	valuePromises, schemaPromises, nativePromises, pubsubPromises,
+	blamePromises, driftPromises, shapePromises, spannerTransactionPromises,
+	ownColumnPromises, cascadePromises, erasePromises)
 
 // runPromises runs the shared promises and the extra ones, where they apply to the backend.
 func runPromises(t *testing.T, b backend, extra ...promise) {
@@ -102,7 +104,13 @@ var fixtures atomic.Int64
 func newFixture(t *testing.T, b backend) *fixture {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
 	t.Cleanup(cancel)
-	f := &fixture{T: t, ctx: ctx, backend: b.name, id: fmt.Sprint("case", fixtures.Add(1)), source: &source{tables: []schema.Table{users}}}
+	f := &fixture{
+		T:       t,
+		ctx:     ctx,
+		backend: b.name,
+		id:      fmt.Sprint("case", fixtures.Add(1)),
+		source:  &source{tables: []schema.Table{users}},
+	}
 	f.env = sink.Env{Pipeline: "orders", Source: f.source}
 	b.prepare(f)
 	return f
@@ -217,7 +225,8 @@ func (f *fixture) delivered(table schema.Table, inserts ...tideline.Change) {
 		for _, column := range table.Columns {
 			if want, ok := change.New.Get(column.Name); ok {
 				got, _ := rows[i].Values.Get(column.Name)
-				require.True(f, f.replica().Equal(column.Type, want, got), "column %s: want %.200s, got %.200s", column.Name, want, got)
+				require.True(f, f.replica().Equal(column.Type, want, got), "column %s: want %.200s, got %.200s",
+					column.Name, want, got)
 			}
 		}
 	}

@@ -33,8 +33,18 @@ func onLimitedTemporal(t *testing.T, limit string, observe call) *fixture {
 		require.NoError(f, err)
 		f.Cleanup(server.Stop)
 		f.env.Pipeline = f.id
-		f.env.Temporal = sink.Temporal{Client: f.dialTemporal(server.Addr, observe), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
-		f.config = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: f.id, Signal: "changed", Payload: "change"}
+		f.env.Temporal = sink.Temporal{
+			Client:    f.dialTemporal(server.Addr, observe),
+			Namespace: client.DefaultNamespace,
+			TaskQueue: "capture",
+		}
+		f.config = tideline.SinkConfig{
+			Type:      "temporal",
+			Workflow:  "Row",
+			TaskQueue: f.id,
+			Signal:    "changed",
+			Payload:   "change",
+		}
 	}})
 }
 
@@ -66,7 +76,8 @@ func TestARowIsHeldBeforeTemporalTerminatesItsWorkflow(t *testing.T) {
 	f.write(insert(2, 1, user("Bo", "Bern")))
 
 	var handled sync.Map
-	w := worker.New(f.env.Temporal.Client, f.id, worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
+	w := worker.New(f.env.Temporal.Client, f.id,
+		worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
 	w.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
 		signals := workflow.GetSignalChannel(ctx, "changed")
 		for signals.Len() > 0 || !workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
@@ -100,9 +111,10 @@ func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 	f.fails(err, tideline.BadChange, "terminated", "reset")
 
 	named := strings.TrimPrefix(sink.Classify(err).Err.Error(), "workflow ")
-	_, err = f.env.Temporal.Client.WorkflowService().DeleteWorkflowExecution(f.ctx, &workflowservice.DeleteWorkflowExecutionRequest{
-		Namespace: client.DefaultNamespace, WorkflowExecution: &common.WorkflowExecution{WorkflowId: named},
-	})
+	_, err = f.env.Temporal.Client.WorkflowService().DeleteWorkflowExecution(f.ctx,
+		&workflowservice.DeleteWorkflowExecutionRequest{
+			Namespace: client.DefaultNamespace, WorkflowExecution: &common.WorkflowExecution{WorkflowId: named},
+		})
 	require.NoError(t, err)
 	f.eventually(func() bool { return f.try(next) == nil })
 }
@@ -151,7 +163,8 @@ func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
 
 	// A poll gets only what the sink leaves of the limit.
 	poll := &workflowservice.PollWorkflowTaskQueueRequest{
-		Namespace: client.DefaultNamespace, TaskQueue: &taskqueue.TaskQueue{Name: f.id, Kind: enums.TASK_QUEUE_KIND_NORMAL},
+		Namespace: client.DefaultNamespace,
+		TaskQueue: &taskqueue.TaskQueue{Name: f.id, Kind: enums.TASK_QUEUE_KIND_NORMAL},
 	}
 	for tasks := 0; tasks < 2*limit || starts.Load() < 4*limit; {
 		require.NoError(t, f.ctx.Err(), "%d polls got a task", tasks)

@@ -59,7 +59,14 @@ func (f *fixture) dialTemporal(addr string, intercept call) client.Client {
 	*dial = []grpc.DialOption{temporal.DialOption()}
 	if intercept != nil {
 		*dial = append(*dial, grpc.WithChainUnaryInterceptor(
-			func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			func(
+				ctx context.Context,
+				method string,
+				request, reply any,
+				conn *grpc.ClientConn,
+				invoke grpc.UnaryInvoker,
+				opts ...grpc.CallOption,
+			) error {
 				if err := intercept(request); err != nil {
 					return serviceerror.ToStatus(err).Err()
 				}
@@ -75,12 +82,26 @@ func (f *fixture) dialTemporal(addr string, intercept call) client.Client {
 func prepareTemporal(f *fixture) {
 	direct := f.dialTemporal(temporalServer.await(f.T).Addr, nil)
 	f.env.Pipeline = f.id
-	f.env.Temporal = sink.Temporal{Client: f.dialTemporal(temporalServer.link.addr(), nil), Namespace: client.DefaultNamespace, TaskQueue: "capture"}
-	f.config = tideline.SinkConfig{Type: "temporal", Workflow: "Row", TaskQueue: f.id, Signal: "changed", Payload: "change"}
+	f.env.Temporal = sink.Temporal{
+		Client:    f.dialTemporal(temporalServer.link.addr(), nil),
+		Namespace: client.DefaultNamespace,
+		TaskQueue: "capture",
+	}
+	f.config = tideline.SinkConfig{
+		Type:      "temporal",
+		Workflow:  "Row",
+		TaskQueue: f.id,
+		Signal:    "changed",
+		Payload:   "change",
+	}
 	f.cut = temporalServer.link.cut
 	w := worker.New(direct, f.id, worker.Options{LocalActivityWorkerOnly: true, DeadlockDetectionTimeout: patience})
-	w.RegisterWorkflowWithOptions(func(ctx workflow.Context) error { return workflow.Await(ctx, func() bool { return false }) }, workflow.RegisterOptions{Name: "Row"})
-	w.RegisterWorkflowWithOptions(func(_ workflow.Context, input json.RawMessage) (json.RawMessage, error) { return input, nil }, workflow.RegisterOptions{Name: "Echo"})
+	w.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
+		return workflow.Await(ctx, func() bool { return false })
+	}, workflow.RegisterOptions{Name: "Row"})
+	w.RegisterWorkflowWithOptions(func(_ workflow.Context, input json.RawMessage) (json.RawMessage, error) {
+		return input, nil
+	}, workflow.RegisterOptions{Name: "Echo"})
 	require.NoError(f, w.Start())
 	f.Cleanup(w.Stop)
 	f.eventually(func() bool {
@@ -91,10 +112,12 @@ func prepareTemporal(f *fixture) {
 		f.eventually(func() bool {
 			changes = nil
 			for _, id := range f.workflows(direct) {
-				for events := direct.GetWorkflowHistory(f.ctx, id, "", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
+				for events := direct.GetWorkflowHistory(f.ctx, id,
+					"", false, enums.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); events.HasNext(); {
 					event, err := events.Next()
 					require.NoError(f, err)
-					for _, payload := range event.GetWorkflowExecutionSignaledEventAttributes().GetInput().GetPayloads() {
+					for _, payload := range event.GetWorkflowExecutionSignaledEventAttributes().GetInput().
+						GetPayloads() {
 						changes = append(changes, f.parse(payload.GetData()))
 					}
 				}
@@ -113,7 +136,9 @@ func (f *fixture) eventually(condition func() bool) {
 }
 
 func (f *fixture) workflows(c client.Client) (ids []string) {
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: fmt.Sprintf("TaskQueue = '%s'", f.config.TaskQueue)}
+	request := &workflowservice.ListWorkflowExecutionsRequest{
+		Query: fmt.Sprintf("TaskQueue = '%s'", f.config.TaskQueue),
+	}
 	for more := true; more; more = len(request.NextPageToken) > 0 {
 		page, err := c.ListWorkflow(f.ctx, request)
 		require.NoError(f, err)
@@ -176,7 +201,8 @@ var temporalPromises = []promise{
 		var calls atomic.Int64
 		f.env.Temporal.Client = f.dialTemporal(temporalServer.link.addr(), func(request any) error {
 			if _, ok := request.(*workflowservice.SignalWithStartWorkflowExecutionRequest); ok && calls.Add(1) <= 2 {
-				return serviceerror.NewResourceExhausted(enums.RESOURCE_EXHAUSTED_CAUSE_APS_LIMIT, "namespace rate limit exceeded")
+				return serviceerror.NewResourceExhausted(enums.RESOURCE_EXHAUSTED_CAUSE_APS_LIMIT,
+					"namespace rate limit exceeded")
 			}
 			return nil
 		})
@@ -204,8 +230,11 @@ func startsOnce(f *fixture) {
 			run := c.GetWorkflow(f.ctx, f.id+"/change/"+change.ID, "")
 			var input json.RawMessage
 			require.NoError(f, run.Get(f.ctx, &input))
-			require.JSONEq(f, fmt.Sprintf(`{"id":%q,"table":"Users","op":%q,"key":{"Id":"1"},"snapshot":false,"commitTime":"2026-12-01T00:00:00.00000000%dZ"}`,
-				change.ID, change.Op, i+1), string(input))
+			require.JSONEq(f,
+				fmt.Sprintf(
+					`{"id":%q,"table":"Users","op":%q,"key":{"Id":"1"},`+
+						`"snapshot":false,"commitTime":"2026-12-01T00:00:00.00000000%dZ"}`,
+					change.ID, change.Op, i+1), string(input))
 			ids = append(ids, run.GetRunID())
 		}
 		return ids
@@ -219,7 +248,8 @@ func startsOnce(f *fixture) {
 
 func startsOnlyWhatIsAllowed(f *fixture) {
 	open := func(namespace, queue, workflow string) error {
-		_, err := builtin.Open(f.ctx, f.env, tideline.SinkConfig{Type: "temporal", Namespace: namespace, TaskQueue: queue, Workflow: workflow})
+		_, err := builtin.Open(f.ctx, f.env,
+			tideline.SinkConfig{Type: "temporal", Namespace: namespace, TaskQueue: queue, Workflow: workflow})
 		return err
 	}
 	f.fails(open("other", "q", "W"), tideline.NeedsOperator, "other/q/W", "TIDELINE_TEMPORAL_ALLOW")
@@ -237,7 +267,10 @@ func startsOnlyWhatIsAllowed(f *fixture) {
 	f.config.Namespace, f.config.Signal = f.id, ""
 	f.fails(f.check(), tideline.NeedsOperator, f.id, "does not exist")
 	service := f.env.Temporal.Client.WorkflowService()
-	_, err := service.RegisterNamespace(f.ctx, &workflowservice.RegisterNamespaceRequest{Namespace: f.id, WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour)})
+	_, err := service.RegisterNamespace(f.ctx, &workflowservice.RegisterNamespaceRequest{
+		Namespace:                        f.id,
+		WorkflowExecutionRetentionPeriod: durationpb.New(24 * time.Hour),
+	})
 	require.NoError(f, err)
 	change := insert(1, 1, user("Ann", "Oslo"))
 	f.eventually(func() bool { return f.try(change) == nil })

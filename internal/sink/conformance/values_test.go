@@ -28,7 +28,10 @@ var samples = []struct {
 	{tideline.TypeProto, []string{`"CgF4"`, `"CAE="`}},
 	{tideline.TypeEnum, []string{`"3"`, `"0"`}},
 	{tideline.TypeDate, []string{`"2026-12-01"`, `"0001-01-01"`, `"9999-12-31"`}},
-	{tideline.TypeTimestamp, []string{`"2026-12-01T10:20:30.123456Z"`, `"0001-01-01T00:00:00Z"`, `"9999-12-31T23:59:59.999999999Z"`}},
+	{
+		tideline.TypeTimestamp,
+		[]string{`"2026-12-01T10:20:30.123456Z"`, `"0001-01-01T00:00:00Z"`, `"9999-12-31T23:59:59.999999999Z"`},
+	},
 	{tideline.TypeJSON, []string{`"{\"b\":[1,null],\"a\":9007199254740993}"`, `"null"`, `"\"text\""`}},
 	{tideline.TypePGJSONB, []string{`"{\"a\": 1.5}"`, `"[]"`}},
 	{tideline.TypeUUID, []string{`"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`, `"00000000-0000-0000-0000-000000000000"`}},
@@ -37,8 +40,10 @@ var samples = []struct {
 var valuePromises = []promise{
 	{"every type arrives exactly", onAll, everyType},
 	{"keys of every type are found again", onTables, func(f *fixture) {
-		table := tableOf("Keys", 8, "B", "BOOL", "I", "INT64", "F", "FLOAT64", "N", "NUMERIC", "Y", "BYTES", "D", "DATE", "T", "TIMESTAMP", "U", "UUID", "V", "STRING")
-		key := keyOf(table, `true`, `"-7"`, `1e-07`, `"1.5"`, `"/+8="`, `"2026-12-01"`, `"2026-12-01T10:20:30.5Z"`, `"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`)
+		table := tableOf("Keys", 8, "B", "BOOL", "I", "INT64", "F", "FLOAT64", "N", "NUMERIC",
+			"Y", "BYTES", "D", "DATE", "T", "TIMESTAMP", "U", "UUID", "V", "STRING")
+		key := keyOf(table, `true`, `"-7"`, `1e-07`, `"1.5"`, `"/+8="`, `"2026-12-01"`,
+			`"2026-12-01T10:20:30.5Z"`, `"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`)
 		later := changeOf(table, tideline.Update, key, 2, `{"V":"b"}`)
 		later.Partial = true
 		f.write(changeOf(table, tideline.Insert, key, 1, `{"V":"a"}`))
@@ -66,7 +71,8 @@ var valuePromises = []promise{
 	{"a column of an unknown type holds only its key", onTables, func(f *fixture) {
 		table := tableOf("Users", 1, "Id", "INT64", "Name", "STRING", "City", "STRING", "Shape", "GEOGRAPHY")
 		f.source.tables = []schema.Table{table}
-		f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"Shape":"`+planted+`"}`)), tideline.BadChange, `"Shape"`, "GEOGRAPHY")
+		f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"Shape":"`+planted+`"}`)),
+			tideline.BadChange, `"Shape"`, "GEOGRAPHY")
 		good := changeOf(table, tideline.Insert, userKey(2), 1, user("Ann", "Oslo"))
 		f.write(good)
 		f.delivered(users, good)
@@ -82,7 +88,8 @@ var valuePromises = []promise{
 		}
 		for i, value := range refused[f.backend] {
 			table := tableOf(fmt.Sprint("T", i), 1, "Id", "INT64", "V", value[0])
-			f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"V":`+value[1]+`}`)), tideline.BadChange, value[2])
+			f.fails(f.try(changeOf(table, tideline.Insert, userKey(1), 1, `{"V":`+value[1]+`}`)),
+				tideline.BadChange, value[2])
 		}
 	}},
 }
@@ -90,7 +97,8 @@ var valuePromises = []promise{
 func everyType(f *fixture) {
 	pairs := []string{"Id", "INT64"}
 	for _, sample := range samples {
-		pairs = append(pairs, "One_"+string(sample.t), string(sample.t), "Many_"+string(sample.t), "ARRAY<"+string(sample.t)+">")
+		pairs = append(pairs, "One_"+string(sample.t), string(sample.t),
+			"Many_"+string(sample.t), "ARRAY<"+string(sample.t)+">")
 	}
 	table := tableOf("Types", 1, pairs...)
 	var changes []tideline.Change
@@ -115,7 +123,8 @@ func everyType(f *fixture) {
 	for _, sample := range samples {
 		first, _ := stored.Get("One_" + string(sample.t))
 		for _, other := range append([]string{"null"}, sample.values[1:]...) {
-			require.False(f, f.replica().Equal(sample.t, []byte(other), first), "%s: %s passes for %s", sample.t, first, other)
+			require.False(f, f.replica().Equal(sample.t, []byte(other), first), "%s: %s passes for %s",
+				sample.t, first, other)
 		}
 	}
 }
@@ -129,7 +138,8 @@ func lookalikeKeys(f *fixture) {
 		{"a", ""}, {"a", "null"}, {"a", "%null"}, {"", "a"}, {"", ""}, {"a#b", "c"}, {"a", "b#c"}, {"a%23b", "c"},
 		{"a/b/c", "d"}, {".", ".."}, {"__x", "y__"}, {"A", ""}, {"a ", ""}, {"é", "'; --"},
 	} {
-		changes = append(changes, changeOf(table, tideline.Insert, keyOf(table, quoted(pair[0]), quoted(pair[1])), 1, fmt.Sprintf(`{"V":"%d"}`, i)))
+		changes = append(changes, changeOf(table, tideline.Insert,
+			keyOf(table, quoted(pair[0]), quoted(pair[1])), 1, fmt.Sprintf(`{"V":"%d"}`, i)))
 	}
 	null := changeOf(table, tideline.Insert, keyOf(table, `"a"`, "null"), 1, `{"V":"-1"}`)
 	if f.on("postgres", "spanner-pg") {
@@ -151,10 +161,12 @@ func awkwardNames(f *fixture) {
 		tableOf(long+"a", 1, long+"k", "INT64", long+"a", "STRING", long+"b", "STRING"),
 		tableOf(long+"b", 1, long+"k", "INT64", long+"a", "STRING"),
 	}
-	odd := tableOf("a\"b`c'; DROP TABLE x/ü", 1, "k\"`", "INT64", "a.b $1 名前", "STRING", strings.Repeat("é", 40), "STRING")
+	odd := tableOf("a\"b`c'; DROP TABLE x/ü", 1, "k\"`", "INT64",
+		"a.b $1 名前", "STRING", strings.Repeat("é", 40), "STRING")
 	switch {
 	case f.on(onSpanner...):
-		f.fails(f.try(changeOf(odd, tideline.Insert, keyOf(odd, `"1"`), 1, `{}`)), tideline.NeedsOperator, "sink.rename")
+		f.fails(f.try(changeOf(odd, tideline.Insert, keyOf(odd, `"1"`), 1, `{}`)),
+			tideline.NeedsOperator, "sink.rename")
 		odd.Name = "Odd"
 		f.fails(f.try(changeOf(odd, tideline.Insert, keyOf(odd, `"1"`), 1, `{}`)), tideline.NeedsOperator, "a name is")
 	default:
@@ -167,7 +179,8 @@ func awkwardNames(f *fixture) {
 		for j, column := range table.Columns[1:] {
 			cells = append(cells, fmt.Sprintf(`%s:"%d.%d"`, quoted(column.Name), i, j))
 		}
-		changes = append(changes, changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, "{"+strings.Join(cells, ",")+"}"))
+		changes = append(changes,
+			changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, "{"+strings.Join(cells, ",")+"}"))
 	}
 	f.write(changes...)
 	if f.on(onEvents...) {

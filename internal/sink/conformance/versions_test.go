@@ -12,7 +12,9 @@ import (
 
 var versionPromises = []promise{
 	{"a repeat changes nothing", onTables, func(f *fixture) {
-		changes := []tideline.Change{insert(1, 1, user("Ann", "Oslo")), patch(1, 2, `{"City":"Bern"}`), patch(1, 3, `{"Name":"Bo"}`)}
+		changes := []tideline.Change{
+			insert(1, 1, user("Ann", "Oslo")), patch(1, 2, `{"City":"Bern"}`), patch(1, 3, `{"Name":"Bo"}`),
+		}
 		f.write(changes...)
 		for n := len(changes); n > 0; n-- {
 			f.write(changes[:n]...)
@@ -24,7 +26,9 @@ var versionPromises = []promise{
 	}},
 	{"a stale write does not regress a row", onTables, func(f *fixture) {
 		f.write(insert(1, 10, user("new", "new")))
-		for _, stale := range []tideline.Change{insert(1, 9, user("old", "old")), patch(1, 9, `{"Name":"old"}`), remove(1, 9), asRead(remove(1, 9))} {
+		for _, stale := range []tideline.Change{
+			insert(1, 9, user("old", "old")), patch(1, 9, `{"Name":"old"}`), remove(1, 9), asRead(remove(1, 9)),
+		} {
 			require.NoError(f, f.open().Write(f.ctx, []tideline.Change{stale}))
 			f.holds(1, user("new", "new"))
 		}
@@ -94,7 +98,9 @@ var versionPromises = []promise{
 	{"a partial update to a missing row is repaired", onTables, func(f *fixture) {
 		f.fails(f.try(patch(1, 2, `{"City":"Bern"}`)), tideline.Transient, "reading it from the source")
 		f.holds(1, "")
-		f.source.rows = []tideline.Change{insert(1, 10, user("Ann", "Rome")), remove(2, 10), insert(4, 10, user("Di", "Kyiv"))}
+		f.source.rows = []tideline.Change{
+			insert(1, 10, user("Ann", "Rome")), remove(2, 10), insert(4, 10, user("Di", "Kyiv")),
+		}
 		f.write(patch(1, 2, `{"City":"Bern"}`), patch(2, 2, `{"City":"Bern"}`), insert(3, 2, user("Cy", "Oslo")),
 			insert(4, 1, user("old", "old")), remove(4, 2), patch(4, 4, `{"City":"Bern"}`))
 		f.write(patch(1, 10, `{"City":"tied"}`), insert(2, 9, user("old", "old")))
@@ -105,7 +111,9 @@ var versionPromises = []promise{
 		require.Equal(f, at(10), f.lookup(users, userKey(1)).Version)
 	}},
 	{"a read of the source mends damaged, removed and added rows", onTables, func(f *fixture) {
-		truth := []tideline.Change{asRead(insert(1, 2, user("Ann", "Oslo"))), asRead(insert(2, 2, user("Bo", "Bern"))), asRead(remove(3, 2))}
+		truth := []tideline.Change{
+			asRead(insert(1, 2, user("Ann", "Oslo"))), asRead(insert(2, 2, user("Bo", "Bern"))), asRead(remove(3, 2)),
+		}
 		f.write(insert(1, 1, user("Ann", "Oslo")), insert(2, 1, user("Bo", "Bern")))
 		for range 2 { // the second time, the versions are equal
 			f.plant(1, "damaged")

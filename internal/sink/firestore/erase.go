@@ -33,7 +33,9 @@ func (s *Sink) EraseDeleted(ctx context.Context, table schema.Table, columns []s
 		case err != nil || len(documents) < pageSize:
 			return s.resource.Classify(err)
 		default:
-			last = &firestorepb.Value{ValueType: &firestorepb.Value_ReferenceValue{ReferenceValue: documents[pageSize-1].Name}}
+			last = &firestorepb.Value{
+				ValueType: &firestorepb.Value_ReferenceValue{ReferenceValue: documents[pageSize-1].Name},
+			}
 		}
 	}
 }

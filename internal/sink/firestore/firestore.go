@@ -49,7 +49,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		headers: []string{
 			"google-cloud-resource-prefix", config.Database,
 			// Google's own client routes requests to a named database with this.
-			"x-goog-request-params", "project_id=" + url.QueryEscape(ids[0]) + "&database_id=" + url.QueryEscape(ids[1]),
+			"x-goog-request-params",
+			"project_id=" + url.QueryEscape(ids[0]) + "&database_id=" + url.QueryEscape(ids[1]),
 		},
 	}
 	emulator := cloud.Emulator("FIRESTORE_EMULATOR_HOST")
@@ -116,7 +117,8 @@ func (s *Sink) outgoing(ctx context.Context) context.Context {
 
 // get returns the documents that exist, by name, as of one moment.
 func (s *Sink) get(ctx context.Context, names []string) (map[string]*firestorepb.Document, error) {
-	stream, err := s.client.BatchGetDocuments(s.outgoing(ctx), &firestorepb.BatchGetDocumentsRequest{Database: s.resource.Name, Documents: names})
+	stream, err := s.client.BatchGetDocuments(s.outgoing(ctx),
+		&firestorepb.BatchGetDocumentsRequest{Database: s.resource.Name, Documents: names})
 	documents := make(map[string]*firestorepb.Document, len(names))
 	for err == nil {
 		var response *firestorepb.BatchGetDocumentsResponse
@@ -131,9 +133,13 @@ func (s *Sink) get(ctx context.Context, names []string) (map[string]*firestorepb
 	return documents, nil
 }
 
-func (s *Sink) query(ctx context.Context, collection string, query *firestorepb.StructuredQuery) ([]*firestorepb.Document, error) {
+func (s *Sink) query(
+	ctx context.Context, collection string, query *firestorepb.StructuredQuery,
+) ([]*firestorepb.Document, error) {
 	query.From = []*firestorepb.StructuredQuery_CollectionSelector{{CollectionId: replica.Escape(collection)}}
-	query.Select = &firestorepb.StructuredQuery_Projection{Fields: []*firestorepb.StructuredQuery_FieldReference{{FieldPath: nameField}}}
+	query.Select = &firestorepb.StructuredQuery_Projection{
+		Fields: []*firestorepb.StructuredQuery_FieldReference{{FieldPath: nameField}},
+	}
 	if s.softDelete {
 		query.Select.Fields[0].FieldPath = replica.DeletedAt.Name
 	}
@@ -162,11 +168,14 @@ func (s *Sink) commit(ctx context.Context, writes []*firestorepb.Write) error {
 
 // exists reports whether a document is there, and not marked as deleted.
 func (s *Sink) exists(document *firestorepb.Document) bool {
-	return document != nil && (!s.softDelete || replica.IsNull(decode(replica.DeletedAt.Type, document.Fields[replica.DeletedAt.Name])))
+	return document != nil &&
+		(!s.softDelete || replica.IsNull(decode(replica.DeletedAt.Type, document.Fields[replica.DeletedAt.Name])))
 }
 
 func put(name string, values fields) *firestorepb.Write {
-	return &firestorepb.Write{Operation: &firestorepb.Write_Update{Update: &firestorepb.Document{Name: name, Fields: values}}}
+	return &firestorepb.Write{
+		Operation: &firestorepb.Write_Update{Update: &firestorepb.Document{Name: name, Fields: values}},
+	}
 }
 
 func remove(name string) *firestorepb.Write {

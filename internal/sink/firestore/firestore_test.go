@@ -29,7 +29,9 @@ type service struct {
 	queryErr error
 }
 
-func (*service) BatchGetDocuments(*firestorepb.BatchGetDocumentsRequest, firestorepb.Firestore_BatchGetDocumentsServer) error {
+func (*service) BatchGetDocuments(
+	*firestorepb.BatchGetDocumentsRequest, firestorepb.Firestore_BatchGetDocumentsServer,
+) error {
 	return nil
 }
 
@@ -55,7 +57,8 @@ func serve(t *testing.T, fake *service) *Sink {
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	t.Setenv("FIRESTORE_EMULATOR_HOST", listener.Addr().String())
-	s, err := Open(t.Context(), sink.Env{Source: noTables{}}, tideline.SinkConfig{Database: "projects/p/databases/shop"})
+	s, err := Open(t.Context(), sink.Env{Source: noTables{}},
+		tideline.SinkConfig{Database: "projects/p/databases/shop"})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, s.Close()) })
 	return s
@@ -83,8 +86,9 @@ func TestRequestsAreRoutedToANamedDatabase(t *testing.T) {
 
 func TestAMissingIndexForTheSweepIsReported(t *testing.T) {
 	s := serve(t, &service{
-		commit:   func(context.Context, []*firestorepb.Write) error { return nil },
-		queryErr: status.Error(codes.FailedPrecondition, "The query requires a COLLECTION_ASC index for collection tideline_versions and field expires."),
+		commit: func(context.Context, []*firestorepb.Write) error { return nil },
+		queryErr: status.Error(codes.FailedPrecondition,
+			"The query requires a COLLECTION_ASC index for collection tideline_versions and field expires."),
 	})
 	require.ErrorContains(t, s.sweep(t.Context()), "index exemption")
 	err := s.Check(t.Context())

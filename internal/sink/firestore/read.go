@@ -50,7 +50,9 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 			row := sink.Row{Version: version.Time}
 			if document := stored[s.documentName(target, id)]; s.exists(document) {
 				row.Found = true
-				row.Values = replica.ValuesOf(table, func(c tideline.Column) json.RawMessage { return decode(c.Type, document.Fields[c.Name]) })
+				row.Values = replica.ValuesOf(table, func(c tideline.Column) json.RawMessage {
+					return decode(c.Type, document.Fields[c.Name])
+				})
 			}
 			found = append(found, row)
 		}
@@ -77,7 +79,9 @@ func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.
 			if len(documents) < pageSize {
 				return
 			}
-			last = &firestorepb.Value{ValueType: &firestorepb.Value_ReferenceValue{ReferenceValue: documents[pageSize-1].Name}}
+			last = &firestorepb.Value{
+				ValueType: &firestorepb.Value_ReferenceValue{ReferenceValue: documents[pageSize-1].Name},
+			}
 		}
 	}
 }

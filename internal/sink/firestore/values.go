@@ -24,7 +24,9 @@ var converter = replica.Converter[*firestorepb.Value]{
 	Null:   func() *firestorepb.Value { return &firestorepb.Value{ValueType: &firestorepb.Value_NullValue{}} },
 	Scalar: encodeScalar,
 	Array: func(elements []*firestorepb.Value) *firestorepb.Value {
-		return &firestorepb.Value{ValueType: &firestorepb.Value_ArrayValue{ArrayValue: &firestorepb.ArrayValue{Values: elements}}}
+		return &firestorepb.Value{
+			ValueType: &firestorepb.Value_ArrayValue{ArrayValue: &firestorepb.ArrayValue{Values: elements}},
+		}
 	},
 }
 
@@ -51,7 +53,11 @@ func encodeScalar(t tideline.Type, text string) (*firestorepb.Value, error) {
 		return &firestorepb.Value{ValueType: &firestorepb.Value_BytesValue{BytesValue: data}}, err
 	case tideline.TypeTimestamp:
 		at, err := time.Parse(time.RFC3339Nano, text)
-		return &firestorepb.Value{ValueType: &firestorepb.Value_TimestampValue{TimestampValue: timestamppb.New(at.Truncate(time.Microsecond))}}, err
+		return &firestorepb.Value{
+			ValueType: &firestorepb.Value_TimestampValue{
+				TimestampValue: timestamppb.New(at.Truncate(time.Microsecond)),
+			},
+		}, err
 	default:
 		return stringValue(text), nil
 	}

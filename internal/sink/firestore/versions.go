@@ -61,7 +61,8 @@ func versionIn(document *firestorepb.Document) (replica.Version, error) {
 func page(field string, after *firestorepb.Value) *firestorepb.StructuredQuery {
 	query := &firestorepb.StructuredQuery{
 		OrderBy: []*firestorepb.StructuredQuery_Order{{
-			Field: &firestorepb.StructuredQuery_FieldReference{FieldPath: field}, Direction: firestorepb.StructuredQuery_ASCENDING,
+			Field:     &firestorepb.StructuredQuery_FieldReference{FieldPath: field},
+			Direction: firestorepb.StructuredQuery_ASCENDING,
 		}},
 		Limit: wrapperspb.Int32(pageSize),
 	}
@@ -71,8 +72,9 @@ func page(field string, after *firestorepb.Value) *firestorepb.StructuredQuery {
 	return query
 }
 
-const errNoIndex = sink.Warning("Firestore has no ascending index on field " + expiresField + " of collection " + schema.VersionsTable +
-	", so the version records of deleted rows are never removed; take away that field's index exemption")
+const errNoIndex = sink.Warning(
+	"Firestore has no ascending index on field " + expiresField + " of collection " + schema.VersionsTable +
+		", so the version records of deleted rows are never removed; take away that field's index exemption")
 
 // expired returns the first of a shard's version documents that can go.
 func (s *Sink) expired(ctx context.Context, shard string) ([]*firestorepb.Document, error) {

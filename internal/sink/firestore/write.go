@@ -38,14 +38,17 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 }
 
 func (s *Sink) attempt(ctx context.Context, rows []*replica.Row) (left []*replica.Row, err error) {
-	rows = slices.DeleteFunc(rows, func(row *replica.Row) bool { return row.EndsDeleted() && !fits(row.Target, row.Path) })
+	rows = slices.DeleteFunc(rows, func(row *replica.Row) bool {
+		return row.EndsDeleted() && !fits(row.Target, row.Path)
+	})
 	var refused sink.Refusals
 	for _, row := range rows {
 		if err := checkCollection(row.Target); err != nil {
 			return nil, sink.InTable(row.Table, err)
 		}
 		if !fits(row.Target, row.Path) {
-			refused.Keep(row.Blame(sink.BadChange(nil, "a key of table %q, or its name, is over Firestore's 1,500 bytes for an ID", row.Table)))
+			refused.Keep(row.Blame(sink.BadChange(nil,
+				"a key of table %q, or its name, is over Firestore's 1,500 bytes for an ID", row.Table)))
 		}
 	}
 	if err := refused.Err(); err != nil {
@@ -181,7 +184,8 @@ func (s *Sink) plan(row *replica.Row, stored map[string]*firestorepb.Document) (
 		}
 	}
 	if documentSize(replica.Escape(row.Target), row.Path, values) > maxDocumentBytes {
-		return plan{}, row.Blame(sink.BadChange(nil, "a row of table %q is over Firestore's 1 MiB for a document; exclude its large columns", row.Table))
+		return plan{}, row.Blame(sink.BadChange(nil,
+			"a row of table %q is over Firestore's 1 MiB for a document; exclude its large columns", row.Table))
 	}
 	p.document = put(name, values)
 	switch {

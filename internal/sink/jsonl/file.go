@@ -38,7 +38,8 @@ func locate(root, path string) (*file, error) {
 		name, err = filepath.Rel(root, path)
 	}
 	if err != nil || !filepath.IsLocal(name) {
-		return nil, sink.NeedsOperator(err, "sink.path %q is not under %q; change it, or set TIDELINE_FILE_ROOT on the worker", path, root)
+		return nil, sink.NeedsOperator(err,
+			"sink.path %q is not under %q; change it, or set TIDELINE_FILE_ROOT on the worker", path, root)
 	}
 	return &file{root: root, name: filepath.Clean(name)}, nil
 }
@@ -88,7 +89,8 @@ func (f *file) checkIsOurs() error {
 		return err
 	}
 	if !strings.HasPrefix(lineStart, string(head[:n])) {
-		return sink.NeedsOperator(nil, "%q holds something other than changes; move it, or choose another sink.path", f.name)
+		return sink.NeedsOperator(nil, "%q holds something other than changes; move it, or choose another sink.path",
+			f.name)
 	}
 	return nil
 }
@@ -198,13 +200,16 @@ func (f *file) classify(err error) error {
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch {
 	case errno == syscall.ENOSPC, errno == syscall.EDQUOT, errno == syscall.EFBIG:
-		return sink.NeedsOperator(err, "no room to write %q (%v); free some space or rotate the file, and delivery resumes by itself", f.name, errno)
-	case errno.Temporary(), errno == syscall.EIO, errno == syscall.ESTALE, errno == syscall.ENOLCK, errors.Is(err, io.EOF):
+		return sink.NeedsOperator(err, "no room to write %q (%v); "+
+			"free some space or rotate the file, and delivery resumes by itself", f.name, errno)
+	case errno.Temporary(), errno == syscall.EIO, errno == syscall.ESTALE,
+		errno == syscall.ENOLCK, errors.Is(err, io.EOF):
 		return sink.Transient(err, "cannot write %q just now", f.name)
 	}
 	cause := err
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		cause = pathErr.Err
 	}
-	return sink.NeedsOperator(err, "cannot write %q under TIDELINE_FILE_ROOT, %q (%v); fix sink.path or its permissions", f.name, f.root, cause)
+	return sink.NeedsOperator(err,
+		"cannot write %q under TIDELINE_FILE_ROOT, %q (%v); fix sink.path or its permissions", f.name, f.root, cause)
 }

@@ -23,7 +23,8 @@ type intent struct {
 }
 
 func (f *file) openIntent(flags int) (*os.File, error) {
-	return f.dir.OpenFile(filepath.Join(filepath.Dir(f.name), "."+filepath.Base(f.name)+".intent"), os.O_RDWR|flags, 0o644)
+	return f.dir.OpenFile(filepath.Join(filepath.Dir(f.name), "."+filepath.Base(f.name)+".intent"),
+		os.O_RDWR|flags, 0o644)
 }
 
 // appendWhole adds lines at the file's end, which is start. The next commit

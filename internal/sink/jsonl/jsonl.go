@@ -60,7 +60,14 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
-	s := &Sink{env: env, file: file, requests: make(chan *request), stop: stop, stopping: life.Done(), stopped: make(chan struct{})}
+	s := &Sink{
+		env:      env,
+		file:     file,
+		requests: make(chan *request),
+		stop:     stop,
+		stopping: life.Done(),
+		stopped:  make(chan struct{}),
+	}
 	go s.commitLoop()
 	if err := s.Check(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -102,7 +109,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 var errClosed = sink.Transient(os.ErrClosed, "the file sink is closed")
 
 func (s *Sink) gaveUp(ctx context.Context) error {
-	return sink.Transient(ctx.Err(), "gave up waiting for %q; the disk is slow, or a stalled process holds the file's lock", s.file.name)
+	return sink.Transient(ctx.Err(),
+		"gave up waiting for %q; the disk is slow, or a stalled process holds the file's lock", s.file.name)
 }
 
 // Close waits for the commit in progress, and closes the file.

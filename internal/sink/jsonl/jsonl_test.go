@@ -183,7 +183,8 @@ func TestOnlyAFileOfChangesUnderTheRootIsWritten(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(filepath.Join(root, "pipe"), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "notes"), []byte("no line end"), 0o600))
 	for _, path := range []string{
-		"", ".", "../" + filepath.Base(outside) + "/" + name, filepath.Join(outside, name), "link/" + name, "link/d/" + name, "file-link", "pipe", "notes",
+		"", ".", "../" + filepath.Base(outside) + "/" + name, filepath.Join(outside, name),
+		"link/" + name, "link/d/" + name, "file-link", "pipe", "notes",
 	} {
 		_, err := Open(t.Context(), sink.Env{FileRoot: root}, tideline.SinkConfig{Path: path})
 		require.Error(t, err, path)

@@ -35,7 +35,8 @@ func (s *Sink) Check(ctx context.Context) error {
 			return err
 		}
 		if outside != "" {
-			warnings = append(warnings, fmt.Sprintf("%s names %s, which is not in the primary key: a row's changes lose their order when it changes, and a change that does not carry it is held", p.setting, outside))
+			warnings = append(warnings, fmt.Sprintf("%s names %s, which is not in the primary key: a row's changes "+
+				"lose their order when it changes, and a change that does not carry it is held", p.setting, outside))
 		}
 	}
 	if s.debezium != nil {
@@ -43,7 +44,8 @@ func (s *Sink) Check(ctx context.Context) error {
 			return err
 		}
 		if origin.WholeRowsDDL != "" {
-			warnings = append(warnings, "an update has null for the columns that it did not write, as in Debezium; for whole rows, run "+origin.WholeRowsDDL)
+			warnings = append(warnings, "an update has null for the columns that it did not write, "+
+				"as in Debezium; for whole rows, run "+origin.WholeRowsDDL)
 		}
 	}
 	if err := s.checkTopics(ctx, tables); err != nil || len(warnings) == 0 {
@@ -56,9 +58,12 @@ func (s *Sink) Check(ctx context.Context) error {
 func (p pattern) check(tables []schema.Table) (outside string, err error) {
 	for _, table := range tables {
 		for _, name := range p.columns {
-			i := slices.IndexFunc(table.Columns, func(c tideline.Column) bool { return strings.EqualFold(c.Name, name) })
+			i := slices.IndexFunc(table.Columns, func(c tideline.Column) bool {
+				return strings.EqualFold(c.Name, name)
+			})
 			if i < 0 {
-				return "", sink.NeedsOperator(nil, "%s names column %q, which table %q does not deliver; correct it, or exclude the table", p.setting, name, table.Name)
+				return "", sink.NeedsOperator(nil, "%s names column %q, which table %q does not deliver; "+
+					"correct it, or exclude the table", p.setting, name, table.Name)
 			}
 			if !table.IsKey(table.Columns[i].Name) {
 				outside = table.Name + "." + table.Columns[i].Name
@@ -98,9 +103,12 @@ func (s *Sink) checkTopics(ctx context.Context, tables []schema.Table) error {
 	if err != nil {
 		return err
 	}
-	missing := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool { return !isAny(states[topic].refusal, kerr.UnknownTopicOrPartition) })
+	missing := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
+		return !isAny(states[topic].refusal, kerr.UnknownTopicOrPartition)
+	})
 	if len(missing) > 1 {
-		return sink.NeedsOperator(nil, "these Kafka topics do not exist; create them, or exclude their tables: %s", strings.Join(missing, ", "))
+		return sink.NeedsOperator(nil, "these Kafka topics do not exist; create them, or exclude their tables: %s",
+			strings.Join(missing, ", "))
 	}
 	for _, topic := range topics {
 		if refusal := states[topic].refusal; refusal != nil {

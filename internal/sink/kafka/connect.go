@@ -30,7 +30,8 @@ const dialTimeout = 10 * time.Second
 // under cloud.goog, such as those of Cloud Endpoints, are anybody's.
 var googleHost = regexp.MustCompile(`^[a-z0-9.-]+\.managedkafka\.[a-z0-9-]+\.cloud\.goog$`)
 
-const notGoogles = "`sasl: google` sends the worker's access token, so every broker must be one of Google's, such as bootstrap.CLUSTER.REGION.managedkafka.PROJECT.cloud.goog:9092"
+const notGoogles = "`sasl: google` sends the worker's access token, so every broker must be one of Google's, " +
+	"such as bootstrap.CLUSTER.REGION.managedkafka.PROJECT.cloud.goog:9092"
 
 func isGoogles(address string) bool { return googleHost.MatchString(hostOf(address)) }
 
@@ -105,7 +106,9 @@ func (c connector) tls() (*tls.Config, error) {
 func (c connector) mechanism() (sasl.Mechanism, error) {
 	user := c.config.Username
 	if c.config.SASL == googleSASL {
-		found, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"}})
+		found, err := credentials.DetectDefault(&credentials.DetectOptions{
+			Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"},
+		})
 		if err != nil {
 			return nil, sink.NeedsOperator(err, "`sasl: google` needs Application Default Credentials on the worker")
 		}
@@ -135,7 +138,8 @@ func googleMechanism(tokens auth.TokenProvider, principal string) sasl.Mechanism
 	return oauth.Oauth(func(ctx context.Context) (oauth.Auth, error) {
 		token, err := tokens.Token(ctx)
 		if err != nil {
-			return oauth.Auth{}, sink.Transient(err, "the worker cannot get a Google access token; check its credentials")
+			return oauth.Auth{}, sink.Transient(err,
+				"the worker cannot get a Google access token; check its credentials")
 		}
 		claims, err := json.Marshal(struct {
 			Expiry  int64  `json:"exp"`

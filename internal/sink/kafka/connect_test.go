@@ -37,7 +37,8 @@ func selfSigned(t *testing.T) (text string, pair tls.Certificate, pool *x509.Cer
 	require.NoError(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
 	require.NoError(t, err)
-	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	both := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}),
+		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 	pair, err = tls.X509KeyPair(both, both)
 	require.NoError(t, err)
 	pool = x509.NewCertPool()
@@ -52,13 +53,20 @@ func TestTLSChecksBothSides(t *testing.T) {
 	t.Setenv("TIDELINE_SECRET_ME", workers)
 	t.Setenv("TIDELINE_SECRET_JUNK", "s3cr3t")
 	cluster := startCluster(t, shopTopics, kfake.TLS(&tls.Config{
-		Certificates: []tls.Certificate{brokersPair}, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: workersPool,
+		Certificates: []tls.Certificate{brokersPair},
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		ClientCAs:    workersPool,
 	}))
-	require.NoError(t, write(t, shopSink(t, cluster, tideline.SinkConfig{TLS: true, CASecret: "ca", CertificateSecret: "me"}), order(1, "eu", "a")))
+	require.NoError(t, write(t, shopSink(t, cluster, tideline.SinkConfig{
+		TLS:               true,
+		CASecret:          "ca",
+		CertificateSecret: "me",
+	}), order(1, "eu", "a")))
 	require.EqualValues(t, 1, cluster.PartitionInfo("shop.Orders", 0).HighWatermark)
 
 	check := func(config tideline.SinkConfig) error { return shopSink(t, cluster, config).Check(t.Context()) }
-	refusal(t, check(tideline.SinkConfig{TLS: true, CASecret: "me", CertificateSecret: "me"}), tideline.NeedsOperator, "not trusted")
+	refusal(t, check(tideline.SinkConfig{TLS: true, CASecret: "me", CertificateSecret: "me"}),
+		tideline.NeedsOperator, "not trusted")
 	require.Contains(t, sink.Classify(check(tideline.SinkConfig{TLS: true, CASecret: "ca"})).Hint, "sink.tls")
 	require.Contains(t, sink.Classify(check(tideline.SinkConfig{})).Hint, "sink.tls")
 	for _, config := range []tideline.SinkConfig{{CASecret: "junk"}, {CertificateSecret: "junk"}} {
@@ -81,7 +89,13 @@ func TestSASLSignsInAndFollowsARotatedPassword(t *testing.T) {
 				return answer, nil, true
 			})
 			t.Setenv("TIDELINE_SECRET_PASS", "s3cr3t")
-			s := shopSink(t, cluster, tideline.SinkConfig{TLS: true, CASecret: "ca", SASL: mechanism, Username: "tideline", PasswordSecret: "pass"})
+			s := shopSink(t, cluster, tideline.SinkConfig{
+				TLS:            true,
+				CASecret:       "ca",
+				SASL:           mechanism,
+				Username:       "tideline",
+				PasswordSecret: "pass",
+			})
 			refusal(t, s.Check(t.Context()), tideline.NeedsOperator, "refuses the sign-in")
 			t.Setenv("TIDELINE_SECRET_PASS", "new")
 			require.NoError(t, write(t, s, order(1, "eu", "a")))
@@ -92,13 +106,21 @@ func TestSASLSignsInAndFollowsARotatedPassword(t *testing.T) {
 
 func TestAUserNeedsOnlyTheRightToWrite(t *testing.T) {
 	grant := func(topic string, operation kmsg.ACLOperation) kfake.ACL {
-		return kfake.ACL{Resource: kmsg.ACLResourceTypeTopic, Name: topic, Pattern: kmsg.ACLResourcePatternTypeLiteral, Operation: operation, Allow: true}
+		return kfake.ACL{
+			Resource:  kmsg.ACLResourceTypeTopic,
+			Name:      topic,
+			Pattern:   kmsg.ACLResourcePatternTypeLiteral,
+			Operation: operation,
+			Allow:     true,
+		}
 	}
 	cluster := startCluster(t, shopTopics, kfake.EnableSASL(), kfake.EnableACLs(),
-		kfake.User("SCRAM-SHA-256", "tideline", "pass", grant("shop.Orders", kmsg.ACLOperationWrite), grant("shop.sales.Lines", kmsg.ACLOperationRead)))
+		kfake.User("SCRAM-SHA-256", "tideline",
+			"pass", grant("shop.Orders", kmsg.ACLOperationWrite), grant("shop.sales.Lines", kmsg.ACLOperationRead)))
 	t.Setenv("TIDELINE_SECRET_PASS", "pass")
 	s := shopSink(t, cluster, tideline.SinkConfig{SASL: "scram-sha-256", Username: "tideline", PasswordSecret: "pass"})
-	require.Equal(t, "sales.Lines", refusal(t, s.Check(t.Context()), tideline.NeedsOperator, `"shop.sales.Lines"`, "grant Write").Table)
+	require.Equal(t, "sales.Lines",
+		refusal(t, s.Check(t.Context()), tideline.NeedsOperator, `"shop.sales.Lines"`, "grant Write").Table)
 	require.NoError(t, write(t, s, order(1, "eu", "a")))
 }
 
@@ -122,13 +144,17 @@ func TestGooglesSignInWrapsTheAccessToken(t *testing.T) {
 	})
 	token := &fixedToken{Value: "ya29.?>token", Expiry: time.Unix(2_000_000_000, 0)}
 	s, err := open(sink.Env{Pipeline: "shop", Source: shop}, tideline.SinkConfig{},
-		[]kgo.Opt{kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.SASL(googleMechanism(token, "worker@p.iam.gserviceaccount.com"))})
+		[]kgo.Opt{
+			kgo.SeedBrokers(cluster.ListenAddrs()...),
+			kgo.SASL(googleMechanism(token, "worker@p.iam.gserviceaccount.com")),
+		})
 	require.NoError(t, err)
 	defer s.Close()
 	require.NoError(t, write(t, s, order(1, "eu", "a")))
 
 	var parts []string
-	for part := range strings.SplitSeq(strings.TrimSuffix(strings.TrimPrefix(given.Load().(string), "n,,\x01auth=Bearer "), "\x01\x01"), ".") {
+	for part := range strings.SplitSeq(
+		strings.TrimSuffix(strings.TrimPrefix(given.Load().(string), "n,,\x01auth=Bearer "), "\x01\x01"), ".") {
 		decoded, err := base64.RawURLEncoding.DecodeString(part)
 		require.NoError(t, err)
 		parts = append(parts, string(decoded))
@@ -140,7 +166,8 @@ func TestGooglesSignInWrapsTheAccessToken(t *testing.T) {
 		Iss, Sub string
 	}
 	require.NoError(t, json.Unmarshal([]byte(parts[1]), &claims))
-	require.Equal(t, []any{token.Expiry.Unix(), "Google", "worker@p.iam.gserviceaccount.com", token.Value}, []any{claims.Exp, claims.Iss, claims.Sub, parts[2]})
+	require.Equal(t, []any{token.Expiry.Unix(), "Google", "worker@p.iam.gserviceaccount.com", token.Value},
+		[]any{claims.Exp, claims.Iss, claims.Sub, parts[2]})
 	require.Positive(t, claims.Iat)
 }
 

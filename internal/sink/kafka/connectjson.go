@@ -33,7 +33,10 @@ type connectSchema struct {
 // connectTypes lists what is not a string. Debezium itself has no PROTO or ENUM.
 var connectTypes = map[tideline.Type]string{
 	tideline.TypeBool: "boolean", tideline.TypeInt64: "int64", tideline.TypeEnum: "int64",
-	tideline.TypeFloat32: "float", tideline.TypeFloat64: "double", tideline.TypeBytes: "bytes", tideline.TypeProto: "bytes",
+	tideline.TypeFloat32: "float",
+	tideline.TypeFloat64: "double",
+	tideline.TypeBytes:   "bytes",
+	tideline.TypeProto:   "bytes",
 }
 
 func schemaOf(field string, t tideline.Type, optional bool) connectSchema {
@@ -142,5 +145,7 @@ func hashMapOrder(names []string, entries int) []string {
 		}
 		return (hash ^ hash>>16) % capacity
 	}
-	return slices.SortedStableFunc(slices.Values(names), func(a, b string) int { return cmp.Compare(bucket(a), bucket(b)) })
+	return slices.SortedStableFunc(slices.Values(names), func(a, b string) int {
+		return cmp.Compare(bucket(a), bucket(b))
+	})
 }

@@ -73,12 +73,14 @@ func (d *debezium) envelope(ctx context.Context, table schema.Table) (*envelope,
 		e.keyStart = startWith(structOf(table.Name+".Key", e.key))
 	}
 	if !d.omits(omitValueSchema) {
-		e.valueStart = startWith(envelopeSchema(illegalInOne.ReplaceAllString(d.connector+"."+table.Name, "_"), structOf(table.Name+".Value", e.row)))
+		e.valueStart = startWith(envelopeSchema(illegalInOne.ReplaceAllString(d.connector+"."+table.Name, "_"),
+			structOf(table.Name+".Value", e.row)))
 	}
 	ids := append(strings.Split(origin.Database, "/"), make([]string, 6)...) // projects/P/instances/I/databases/D
 	e.sourceStart = members(`,"source":{`, "version", version.String(), "connector", "spanner", "name", d.connector)
 	e.database = members(",", "db", ids[5])
-	e.place = members(",", "project_id", ids[1], "instance_id", ids[3], "database_id", ids[5], "change_stream_name", origin.Stream, "table", table.Name)
+	e.place = members(",", "project_id", ids[1], "instance_id", ids[3],
+		"database_id", ids[5], "change_stream_name", origin.Stream, "table", table.Name)
 	e.capture = origin.Capture
 	return e, nil
 }
@@ -98,14 +100,16 @@ func (d *debezium) keyOrder(ctx context.Context, table schema.Table, origin sche
 		if order, ok := reorderColumns(columns, given); ok {
 			return order, nil
 		}
-		return nil, sink.InTable(table.Name, sink.NeedsOperator(nil, "sink.keyOrder: table %q must list each of its key columns once: %s", table.Name, strings.Join(columns, ", ")))
+		return nil, sink.InTable(table.Name, sink.NeedsOperator(nil, "sink.keyOrder: table %q "+
+			"must list each of its key columns once: %s", table.Name, strings.Join(columns, ", ")))
 	}
 	order := hashMapOrder(columns, max(len(origin.Watched[table.Name]), len(table.Columns)))
 	if len(order) < 2 || d.env.Remember == nil {
 		return order, nil
 	}
 	// The name has the columns, since a table can be made anew with another key.
-	stored, err := d.env.Remember(ctx, "kafka key order of "+table.Name+"("+strings.Join(columns, ",")+")", strings.Join(order, ","))
+	stored, err := d.env.Remember(ctx,
+		"kafka key order of "+table.Name+"("+strings.Join(columns, ",")+")", strings.Join(order, ","))
 	if err != nil {
 		return nil, sink.Transient(err, "the sink cannot reach the metadata database; delivery resumes by itself")
 	}
@@ -165,22 +169,32 @@ func envelopeSchema(topic string, row connectSchema) connectSchema {
 	before.Field, after.Field = "before", "after"
 	snapshot := connectSchema{
 		Type: "string", Optional: true, Name: "io.debezium.data.Enum", Version: 1, Default: "false", Field: "snapshot",
-		Parameters: map[string]string{"allowed": "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"},
+		Parameters: map[string]string{
+			"allowed": "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental",
+		},
 	}
-	source := connectSchema{Type: "struct", Name: "com.google.spanner.connector.Source", Version: 1, Field: "source", Fields: slices.Concat(
-		fieldsOf("version string", "connector string", "name string", "ts_ms int64"), []connectSchema{snapshot},
-		fieldsOf("db string", "sequence string?", "ts_us int64?", "ts_ns int64?",
-			"project_id string", "instance_id string", "database_id string", "change_stream_name string", "table string",
-			"server_transaction_id string?", "low_watermark int64?", "read_at_timestamp int64?", "number_records_in_transaction int64?",
-			"transaction_tag string?", "system_transaction boolean?", "value_capture_type string?", "partition_token string?", "mod_number int32?",
-			"is_last_record_in_transaction_in_partition boolean?", "number_of_partitions_in_transaction int64?"),
-	)}
+	source := connectSchema{Type: "struct",
+		Name:    "com.google.spanner.connector.Source",
+		Version: 1,
+		Field:   "source",
+		Fields: slices.Concat(
+			fieldsOf("version string", "connector string", "name string", "ts_ms int64"), []connectSchema{snapshot},
+			fieldsOf("db string", "sequence string?", "ts_us int64?", "ts_ns int64?",
+				"project_id string", "instance_id string", "database_id string",
+				"change_stream_name string", "table string",
+				"server_transaction_id string?", "low_watermark int64?",
+				"read_at_timestamp int64?", "number_records_in_transaction int64?",
+				"transaction_tag string?", "system_transaction boolean?",
+				"value_capture_type string?", "partition_token string?", "mod_number int32?",
+				"is_last_record_in_transaction_in_partition boolean?", "number_of_partitions_in_transaction int64?"),
+		)}
 	transaction := connectSchema{
 		Type: "struct", Optional: true, Name: "event.block", Version: 1, Field: "transaction",
 		Fields: fieldsOf("id string", "total_order int64", "data_collection_order int64"),
 	}
 	return connectSchema{Type: "struct", Name: topic + ".Envelope", Version: 2, Fields: slices.Concat(
-		[]connectSchema{before, after, source}, fieldsOf("op string", "ts_ms int64?", "ts_us int64?", "ts_ns int64?"), []connectSchema{transaction},
+		[]connectSchema{before, after, source},
+		fieldsOf("op string", "ts_ms int64?", "ts_us int64?", "ts_ns int64?"), []connectSchema{transaction},
 	)}
 }
 
@@ -223,7 +237,9 @@ func (e *envelope) appendValue(b []byte, c *tideline.Change, now time.Time, cell
 }
 
 // appendRow writes null for a column that was not reported, as Debezium does.
-func (e *envelope) appendRow(b []byte, exists bool, key tideline.Key, values tideline.Values, cells []jsontext.Value) []byte {
+func (e *envelope) appendRow(
+	b []byte, exists bool, key tideline.Key, values tideline.Values, cells []jsontext.Value,
+) []byte {
 	if !exists {
 		return append(b, "null"...)
 	}
@@ -249,18 +265,24 @@ func (e *envelope) appendSource(b []byte, c *tideline.Change) []byte {
 	t := &c.Transaction
 	if c.Snapshot {
 		b = append(appendFineTimes(append(b, "null"...), c.CommitTime), e.place...)
-		return append(b, `,"server_transaction_id":null,"low_watermark":null,"read_at_timestamp":null,"number_records_in_transaction":null,`+
-			`"transaction_tag":null,"system_transaction":null,"value_capture_type":null,"partition_token":null,"mod_number":null,`+
-			`"is_last_record_in_transaction_in_partition":null,"number_of_partitions_in_transaction":null}`...)
+		return append(b,
+			`,"server_transaction_id":null,"low_watermark":null,`+
+				`"read_at_timestamp":null,"number_records_in_transaction":null,`+
+				`"transaction_tag":null,"system_transaction":null,`+
+				`"value_capture_type":null,"partition_token":null,"mod_number":null,`+
+				`"is_last_record_in_transaction_in_partition":null,"number_of_partitions_in_transaction":null}`...)
 	}
 	b = appendJacksonString(b, cmp.Or(strings.TrimLeft(t.Sequence, "0"), "0"))
 	b = append(appendFineTimes(b, c.CommitTime), e.place...)
 	b = appendJacksonString(append(b, `,"server_transaction_id":`...), t.ID)
-	b = strconv.AppendInt(append(b, `,"low_watermark":null,"read_at_timestamp":null,"number_records_in_transaction":`...), int64(t.Records), 10)
+	b = strconv.AppendInt(append(b,
+		`,"low_watermark":null,"read_at_timestamp":null,"number_records_in_transaction":`...), int64(t.Records), 10)
 	b = appendJacksonString(append(b, `,"transaction_tag":`...), t.Tag)
 	b = strconv.AppendBool(append(b, `,"system_transaction":`...), t.System)
 	b = appendJacksonString(append(b, `,"value_capture_type":`...), cmp.Or(c.Capture, e.capture))
-	b = strconv.AppendBool(append(b, `,"partition_token":null,"mod_number":null,"is_last_record_in_transaction_in_partition":`...), t.LastInPartition)
+	b = strconv.AppendBool(
+		append(b, `,"partition_token":null,"mod_number":null,"is_last_record_in_transaction_in_partition":`...),
+		t.LastInPartition)
 	b = strconv.AppendInt(append(b, `,"number_of_partitions_in_transaction":`...), int64(t.Partitions), 10)
 	return append(b, '}')
 }

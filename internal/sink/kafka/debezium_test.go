@@ -38,17 +38,39 @@ func filler(columns int) (text string) {
 func TestKeysHaveDebeziumsBytes(t *testing.T) {
 	for _, c := range []struct{ name, columns, key, want string }{
 		// By Java's hash "a" falls in bucket 1, "b" in 2, and "q" in 1 of 16 or 17 of 32.
-		{"in the order of a hash map", "b:INT64:K q:INT64:K a:INT64:K", `{"b":"1","q":"2","a":"3"}`, `{"q":2,"a":3,"b":1}`},
-		{"that is nearly full", "b:INT64:K q:INT64:K a:INT64:K" + filler(9), `{"b":"1","q":"2","a":"3"}`, `{"q":2,"a":3,"b":1}`},
-		{"that has grown", "b:INT64:K q:INT64:K a:INT64:K" + filler(10), `{"b":"1","q":"2","a":"3"}`, `{"a":3,"b":1,"q":2}`},
+		{
+			"in the order of a hash map",
+			"b:INT64:K q:INT64:K a:INT64:K",
+			`{"b":"1","q":"2","a":"3"}`,
+			`{"q":2,"a":3,"b":1}`,
+		},
+		{
+			"that is nearly full",
+			"b:INT64:K q:INT64:K a:INT64:K" + filler(9),
+			`{"b":"1","q":"2","a":"3"}`,
+			`{"q":2,"a":3,"b":1}`,
+		},
+		{
+			"that has grown",
+			"b:INT64:K q:INT64:K a:INT64:K" + filler(10),
+			`{"b":"1","q":"2","a":"3"}`,
+			`{"a":3,"b":1,"q":2}`,
+		},
 		{"Jackson's escapes", "a:STRING:K", `{"a":"<ü/\u000b\t\"\\🌊"}`, `{"a":"<ü/\u000B\t\"\\\uD83C\uDF0A"}`},
-		{"Java's doubles", "a:FLOAT64:K b:FLOAT64:K c:FLOAT64:K d:FLOAT64:K e:FLOAT64:K f:FLOAT64:K", `{"a":9999999,"b":25000000,"c":0.001,"d":-0.00099,"e":0,"f":"Infinity"}`,
+		{"Java's doubles", "a:FLOAT64:K b:FLOAT64:K c:FLOAT64:K d:FLOAT64:K e:FLOAT64:K f:FLOAT64:K",
+			`{"a":9999999,"b":25000000,"c":0.001,"d":-0.00099,"e":0,"f":"Infinity"}`,
 			`{"a":9999999.0,"b":2.5E7,"c":0.001,"d":-9.9E-4,"e":0.0,"f":"Infinity"}`},
-		{"whole integers and NULL", "a:INT64:K b:DATE:k", `{"a":"-9223372036854775808","b":null}`, `{"a":-9223372036854775808,"b":null}`},
+		{
+			"whole integers and NULL",
+			"a:INT64:K b:DATE:k",
+			`{"a":"-9223372036854775808","b":null}`,
+			`{"a":-9223372036854775808,"b":null}`,
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			src := sourceOf("T " + c.columns)
-			records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Omit: schemaless}, src.change("T", tideline.Insert, c.key, "{}"))
+			records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Omit: schemaless},
+				src.change("T", tideline.Insert, c.key, "{}"))
 			require.Equal(t, c.want, string(records[0].Key))
 		})
 	}
@@ -56,9 +78,11 @@ func TestKeysHaveDebeziumsBytes(t *testing.T) {
 
 func TestAKeysSchemaSaysWhichColumnsAreNullable(t *testing.T) {
 	src := sourceOf("Visits b:UUID:k a:BYTES:K Page:STRING")
-	records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{}, src.change("Visits", tideline.Insert, `{"a":"AA==","b":null}`, "{}"))
+	records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{},
+		src.change("Visits", tideline.Insert, `{"a":"AA==","b":null}`, "{}"))
 	require.Equal(t, `{"schema":{"type":"struct","fields":[{"type":"bytes","optional":false,"field":"a"},`+
-		`{"type":"string","optional":true,"name":"io.debezium.data.Uuid","version":1,"field":"b"}],"optional":false,"name":"Visits.Key"},`+
+		`{"type":"string","optional":true,"name":"io.debezium.data.Uuid",`+
+		`"version":1,"field":"b"}],"optional":false,"name":"Visits.Key"},`+
 		`"payload":{"a":"AA==","b":null}}`, string(records[0].Key))
 }
 
@@ -75,7 +99,9 @@ func TestARowKeepsItsKeyWhenColumnsAreAddedOrFiltered(t *testing.T) {
 		if order != nil {
 			config.KeyOrder = map[string][]string{"t": order}
 		}
-		return string(encoded(t, sink.Env{Source: src, Hooks: hooks}, config, src.change("T", tideline.Insert, `{"b":"1","q":"2"}`, "{}"))[0].Key)
+		return string(
+			encoded(t, sink.Env{Source: src, Hooks: hooks}, config,
+				src.change("T", tideline.Insert, `{"b":"1","q":"2"}`, "{}"))[0].Key)
 	}
 	narrow, wide := sourceOf("T b:INT64:K q:INT64:K"), sourceOf("T b:INT64:K q:INT64:K"+filler(11))
 	require.Equal(t, `{"q":2,"b":1}`, keyOf(narrow, sink.Hooks{Remember: remember}))
@@ -90,14 +116,22 @@ func TestARowKeepsItsKeyWhenColumnsAreAddedOrFiltered(t *testing.T) {
 func TestATableThatIsMadeAnewGetsItsNewKey(t *testing.T) {
 	before, after := sourceOf("T a:INT64:K b:INT64"), sourceOf("T a:INT64 b:INT64:K")
 	records := encoded(t, sink.Env{Source: after}, tideline.SinkConfig{Omit: schemaless},
-		before.change("T", tideline.Insert, `{"a":"1"}`, `{"b":"2"}`), after.change("T", tideline.Insert, `{"b":"2"}`, `{"a":"1"}`))
+		before.change("T", tideline.Insert, `{"a":"1"}`, `{"b":"2"}`),
+		after.change("T", tideline.Insert, `{"b":"2"}`, `{"a":"1"}`))
 	require.Equal(t, []string{`{"a":1}`, `{"b":2}`}, []string{string(records[0].Key), string(records[1].Key)})
 }
 
 func TestEnvelopesAreDebeziums(t *testing.T) {
 	src := sourceOf("Orders Total:FLOAT64 Id:INT64:K Tags:ARRAY<INT64> Note:STRING")
 	insert := src.change("Orders", tideline.Insert, `{"Id":"7"}`, `{"Note":"é","Tags":["1",null],"Total":3}`)
-	insert.Transaction = tideline.Transaction{ID: "dHg=", Tag: "app=till", Sequence: "00000010", Records: 3, Partitions: 2, LastInPartition: true}
+	insert.Transaction = tideline.Transaction{
+		ID:              "dHg=",
+		Tag:             "app=till",
+		Sequence:        "00000010",
+		Records:         3,
+		Partitions:      2,
+		LastInPartition: true,
+	}
 	update := src.change("Orders", tideline.Update, `{"Id":"7"}`, `{"Note":"b"}`)
 	update.Partial, update.Columns = true, []tideline.Column{insert.Columns[1], insert.Columns[3]}
 	remove := src.change("Orders", tideline.Delete, `{"Id":"7"}`, "")
@@ -105,16 +139,22 @@ func TestEnvelopesAreDebeziums(t *testing.T) {
 	read := insert
 	read.Snapshot, read.Transaction = true, tideline.Transaction{}
 
-	records := encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Connector: "old connector", Omit: schemaless}, insert, update, remove, read)
+	records := encoded(t, sink.Env{Source: src},
+		tideline.SinkConfig{Connector: "old connector", Omit: schemaless}, insert, update, remove, read)
 	require.Len(t, records, 5)
 	require.Equal(t, "old_connector.Orders", records[0].Topic)
 	sent := regexp.MustCompile(`"ts_ms":\d{13},"ts_us":\d{16},"ts_ns":\d{19},"transaction"`)
-	require.Equal(t, `{"before":null,"after":{"Total":3.0,"Id":7,"Tags":[1,null],"Note":"é"},"source":{"version":"`+version.String()+`",`+
-		`"connector":"spanner","name":"old connector","ts_ms":1796117400123,"snapshot":"false","db":"d","sequence":"10",`+
+	require.Equal(t, `{"before":null,"after":{"Total":3.0,"Id":7,"Tags":[1,null],"Note":"é"},"source":{"version":"`+
+		version.String()+`",`+
+		`"connector":"spanner","name":"old `+
+		`connector","ts_ms":1796117400123,"snapshot":"false","db":"d","sequence":"10",`+
 		`"ts_us":1796117400123456,"ts_ns":1796117400123456000,"project_id":"p","instance_id":"i","database_id":"d",`+
-		`"change_stream_name":"Everything","table":"Orders","server_transaction_id":"dHg=","low_watermark":null,"read_at_timestamp":null,`+
-		`"number_records_in_transaction":3,"transaction_tag":"app=till","system_transaction":false,"value_capture_type":"NEW_ROW",`+
-		`"partition_token":null,"mod_number":null,"is_last_record_in_transaction_in_partition":true,"number_of_partitions_in_transaction":2},`+
+		`"change_stream_name":"Everything","table":"Orders",`+
+		`"server_transaction_id":"dHg=","low_watermark":null,"read_at_timestamp":null,`+
+		`"number_records_in_transaction":3,"transaction_tag":"app=till",`+
+		`"system_transaction":false,"value_capture_type":"NEW_ROW",`+
+		`"partition_token":null,"mod_number":null,"is_last_record_in_transaction_in_partition":true,`+
+		`"number_of_partitions_in_transaction":2},`+
 		`"op":"c",SENT:null}`, sent.ReplaceAllString(string(records[0].Value), "SENT"))
 
 	gist := func(record kgo.Record) string {
@@ -126,9 +166,11 @@ func TestEnvelopesAreDebeziums(t *testing.T) {
 		require.NoError(t, json.Unmarshal(record.Value, &e))
 		return fmt.Sprintf("%s %s %s %s", e.Op, e.Before, e.After, e.Source.Snapshot)
 	}
-	require.Equal(t, `u {"Total":null,"Id":7,"Tags":null,"Note":null} {"Total":null,"Id":7,"Tags":null,"Note":"b"} false`, gist(records[1]))
+	require.Equal(t, `u {"Total":null,"Id":7,"Tags":null,"Note":null} `+
+		`{"Total":null,"Id":7,"Tags":null,"Note":"b"} false`, gist(records[1]))
 	require.Equal(t, `d {"Total":null,"Id":7,"Tags":null,"Note":"b"} null false`, gist(records[2]))
-	require.Equal(t, kgo.Record{Topic: records[2].Topic, Key: records[2].Key, Headers: records[2].Headers}, records[3], "the tombstone")
+	require.Equal(t, kgo.Record{Topic: records[2].Topic, Key: records[2].Key, Headers: records[2].Headers}, records[3],
+		"the tombstone")
 	require.Equal(t, `r null {"Total":3.0,"Id":7,"Tags":[1,null],"Note":"é"} true`, gist(records[4]))
 	require.Len(t, encoded(t, sink.Env{Source: src}, tideline.SinkConfig{Omit: []string{omitTombstones}}, remove), 1)
 }
@@ -147,7 +189,15 @@ func conforms(t *testing.T, s connectSchema, value json.RawMessage) {
 		require.True(t, s.Optional, "%s is null", s.Field)
 		return
 	}
-	into := map[string]any{"boolean": new(bool), "int32": new(int32), "int64": new(int64), "float": new(float32), "double": new(float64), "bytes": new([]byte), "string": new(string)}
+	into := map[string]any{
+		"boolean": new(bool),
+		"int32":   new(int32),
+		"int64":   new(int64),
+		"float":   new(float32),
+		"double":  new(float64),
+		"bytes":   new([]byte),
+		"string":  new(string),
+	}
 	switch s.Type {
 	case "struct":
 		var want, got []string
@@ -171,10 +221,14 @@ func conforms(t *testing.T, s connectSchema, value json.RawMessage) {
 }
 
 func TestEveryValueConformsToItsSchemaAsColumnsComeAndGo(t *testing.T) {
-	const before = "T Id:INT64:K A:BOOL B:FLOAT32 C:NUMERIC D:BYTES E:JSON F:ENUM G:PROTO H:ARRAY<FLOAT64> I:GEOGRAPHY Gone:DATE"
+	const before = "T Id:INT64:K A:BOOL B:FLOAT32 C:NUMERIC D:BYTES " +
+		"E:JSON F:ENUM G:PROTO H:ARRAY<FLOAT64> I:GEOGRAPHY Gone:DATE"
 	src := sourceOf(before)
-	s := openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Format: debeziumFormat, Brokers: []string{"127.0.0.1:9092"}})
-	early := src.change("T", tideline.Update, `{"Id":"1"}`, `{"A":true,"B":0.1,"C":"1.5","D":"AA==","E":"{}","F":"2","G":"CAE=","H":[1e+21,null],"I":{"x":1},"Gone":"2026-12-01"}`)
+	s := openSink(t, sink.Env{Source: src},
+		tideline.SinkConfig{Format: debeziumFormat, Brokers: []string{"127.0.0.1:9092"}})
+	early := src.change("T", tideline.Update, `{"Id":"1"}`,
+		`{"A":true,"B":0.1,"C":"1.5","D":"AA==","E":"{}","F":"2",`+
+			`"G":"CAE=","H":[1e+21,null],"I":{"x":1},"Gone":"2026-12-01"}`)
 	write := func(change tideline.Change, want string) {
 		b, err := s.encode(t.Context(), []tideline.Change{change})
 		require.NoError(t, err)
@@ -187,7 +241,9 @@ func TestEveryValueConformsToItsSchemaAsColumnsComeAndGo(t *testing.T) {
 		conforms(t, value.Schema, value.Payload)
 		require.Contains(t, string(value.Payload), want)
 	}
-	write(early, `{"Id":1,"A":true,"B":0.1,"C":"1.5","D":"AA==","E":"{}","F":2,"G":"CAE=","H":[1.0E21,null],"I":"{\"x\":1}","Gone":"2026-12-01"}`)
+	write(early,
+		`{"Id":1,"A":true,"B":0.1,"C":"1.5","D":"AA==","E":"{}","F":2,`+
+			`"G":"CAE=","H":[1.0E21,null],"I":"{\"x\":1}","Gone":"2026-12-01"}`)
 	*src = *sourceOf(strings.Replace(before, "Gone:DATE", "Added:INT64", 1))
 	late := src.change("T", tideline.Insert, `{"Id":"2"}`, `{"Added":"5"}`)
 	late.Snapshot = true
@@ -202,7 +258,8 @@ func TestEveryValueConformsToItsSchemaAsColumnsComeAndGo(t *testing.T) {
 func kcat(t *testing.T, cluster *kfake.Cluster, input string, args ...string) string {
 	path, err := exec.LookPath("kcat")
 	require.NoError(t, err, "run `make setup`")
-	command := exec.CommandContext(t.Context(), path, append([]string{"-b", cluster.ListenAddrs()[0], "-q"}, args...)...)
+	command := exec.CommandContext(t.Context(), path,
+		append([]string{"-b", cluster.ListenAddrs()[0], "-q"}, args...)...)
 	var complaints strings.Builder
 	command.Stdin, command.Stderr = strings.NewReader(input), &complaints
 	output, err := command.Output()
@@ -213,18 +270,21 @@ func kcat(t *testing.T, cluster *kfake.Cluster, input string, args ...string) st
 func TestAnotherClientReadsTheRecordsFromThePartitionsThatItChoosesItself(t *testing.T) {
 	cluster := startCluster(t, kfake.SeedTopics(12, "shop.Albums", "theirs"))
 	src := sourceOf("Albums SingerId:INT64:K AlbumId:INT64:K Title:STRING")
-	s := openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Format: debeziumFormat, Omit: schemaless})
+	s := openSink(t, sink.Env{Source: src},
+		tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Format: debeziumFormat, Omit: schemaless})
 	var changes []tideline.Change
 	var keys string
 	for id := range 30 {
-		changes = append(changes, src.change("Albums", tideline.Delete, fmt.Sprintf(`{"SingerId":"5","AlbumId":"%d"}`, id), ""))
+		changes = append(changes,
+			src.change("Albums", tideline.Delete, fmt.Sprintf(`{"SingerId":"5","AlbumId":"%d"}`, id), ""))
 		keys += fmt.Sprintf(`{"AlbumId":%d,"SingerId":5}|value`+"\n", id)
 	}
 	require.NoError(t, s.Write(t.Context(), changes))
 	kcat(t, cluster, keys, "-P", "-t", "theirs", "-K", "|", "-X", "partitioner=murmur2_random")
 
 	read := func(topic, format string) []string {
-		return strings.Split(strings.TrimSpace(kcat(t, cluster, "", "-C", "-t", topic, "-e", "-Z", "-X", "fetch.wait.max.ms=10", "-f", format+`\n`)), "\n")
+		return strings.Split(strings.TrimSpace(
+			kcat(t, cluster, "", "-C", "-t", topic, "-e", "-Z", "-X", "fetch.wait.max.ms=10", "-f", format+`\n`)), "\n")
 	}
 	var tombstones []string
 	last := make(map[string]string)

@@ -23,7 +23,8 @@ var Driver = sink.Driver{
 		checkSignIn(p, s)
 	},
 	Destination: func(s tideline.SinkConfig) string {
-		return "kafka " + strings.ToLower(strings.Join(slices.Sorted(slices.Values(s.Brokers)), ",")) + "/" + topicPattern("NAME", s)
+		return "kafka " + strings.ToLower(strings.Join(slices.Sorted(slices.Values(s.Brokers)), ",")) +
+			"/" + topicPattern("NAME", s)
 	},
 	Open: sink.Opener(Open),
 	Secrets: func(s tideline.SinkConfig) []string {
@@ -43,10 +44,13 @@ const (
 )
 
 var (
-	brokerFormat = sink.NewFormat(`([A-Za-z0-9][\w.-]*|\[[0-9A-Fa-f:]+\]):([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])`,
+	brokerFormat = sink.NewFormat(
+		`([A-Za-z0-9][\w.-]*|\[[0-9A-Fa-f:]+\]):([1-5]?\d{1,4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])`,
 		"a host and port, such as kafka-1.example.com:9092; for several, use a list")
-	topicFormat = sink.NewFormat(`([\w.-]|\{\w+\}){1,249}`, "a topic of letters, digits, dots, dashes and underscores, in which {table} and {Column} may stand")
-	keyFormat   = sink.NewFormat(`([^{}]|\{\w+\})+`, "a text in which {table} and {Column} may stand, and no other braces")
+	topicFormat = sink.NewFormat(`([\w.-]|\{\w+\}){1,249}`,
+		"a topic of letters, digits, dots, dashes and underscores, in which {table} and {Column} may stand")
+	keyFormat = sink.NewFormat(`([^{}]|\{\w+\})+`,
+		"a text in which {table} and {Column} may stand, and no other braces")
 )
 
 func checkRecords(p sink.Problems, s tideline.SinkConfig) {
@@ -64,9 +68,11 @@ func checkRecords(p sink.Problems, s tideline.SinkConfig) {
 	if s.Key != "" {
 		p.Fail("sink.key", "`format: debezium` has its own keys; remove one of the two")
 	}
-	p.Optional("sink.connector", s.Connector, sink.NewFormat(`[^{}_][^{}]{0,199}`, "the name of the Debezium connector"))
+	p.Optional("sink.connector", s.Connector,
+		sink.NewFormat(`[^{}_][^{}]{0,199}`, "the name of the Debezium connector"))
 	for _, part := range s.Omit {
-		p.Required("sink.omit", part, sink.NewFormat(`keySchema|valueSchema|tombstones`, "any of keySchema, valueSchema and tombstones"))
+		p.Required("sink.omit", part,
+			sink.NewFormat(`keySchema|valueSchema|tombstones`, "any of keySchema, valueSchema and tombstones"))
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.KeyOrder)) {
 		if len(s.KeyOrder[table]) == 0 {
@@ -90,14 +96,17 @@ func checkSignIn(p sink.Problems, s tideline.SinkConfig) {
 	p.SecretName("sink.passwordSecret", s.PasswordSecret)
 	p.SecretName("sink.caSecret", s.CASecret)
 	p.SecretName("sink.certificateSecret", s.CertificateSecret)
-	if !p.Optional("sink.sasl", s.SASL, sink.NewFormat(`plain|scram-sha-256|scram-sha-512|google`, "plain, scram-sha-256, scram-sha-512 or google")) {
+	if !p.Optional("sink.sasl", s.SASL,
+		sink.NewFormat(`plain|scram-sha-256|scram-sha-512|google`, "plain, scram-sha-256, scram-sha-512 or google")) {
 		return
 	}
 	switch {
 	case s.SASL == googleSASL:
-		p.Required("sink.username", s.Username, sink.NewFormat(`\S+`, "the e-mail address of the worker's service account"))
+		p.Required("sink.username", s.Username,
+			sink.NewFormat(`\S+`, "the e-mail address of the worker's service account"))
 		if s.PasswordSecret != "" || s.CASecret != "" || s.CertificateSecret != "" {
-			p.Fail("sink.sasl", "google uses the worker's credentials and the system's certificates; remove passwordSecret, caSecret and certificateSecret")
+			p.Fail("sink.sasl", "google uses the worker's credentials and the system's certificates; "+
+				"remove passwordSecret, caSecret and certificateSecret")
 		}
 	case s.SASL == "" && (s.Username != "" || s.PasswordSecret != ""):
 		p.Fail("sink.sasl", "missing; say how to sign in: plain, scram-sha-256 or scram-sha-512")

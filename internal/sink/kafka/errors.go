@@ -32,20 +32,30 @@ func classify(err error) error {
 	case isAny(err, kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.IllegalSaslState):
 		return sink.NeedsOperator(err, "Kafka refuses the sign-in; check sink.sasl, sink.username and the password")
 	case isAny(err, kerr.ClusterAuthorizationFailed):
-		return sink.NeedsOperator(err, "Kafka does not let this user produce idempotently; grant it IdempotentWrite on the cluster")
+		return sink.NeedsOperator(err,
+			"Kafka does not let this user produce idempotently; grant it IdempotentWrite on the cluster")
 	case isA[*tls.CertificateVerificationError](err):
-		return sink.NeedsOperator(err, "a Kafka broker's certificate is not trusted, or is for another host; check sink.brokers and sink.caSecret")
+		return sink.NeedsOperator(err,
+			"a Kafka broker's certificate is not trusted, or is for another host; check sink.brokers and sink.caSecret")
 	case isA[tls.RecordHeaderError](err), operation != nil && operation.Op == "remote error":
-		return sink.NeedsOperator(err, "a Kafka broker refuses the TLS handshake; check sink.tls and sink.certificateSecret")
+		return sink.NeedsOperator(err,
+			"a Kafka broker refuses the TLS handshake; check sink.tls and sink.certificateSecret")
 	case isA[*kgo.ErrFirstReadEOF](err):
 		// A broker that is restarting does the same.
-		return sink.Transient(err, "a Kafka broker closes new connections; if that lasts, check sink.tls, sink.sasl and the password")
+		return sink.Transient(err,
+			"a Kafka broker closes new connections; if that lasts, check sink.tls, sink.sasl and the password")
 	case isAny(err, kerr.MessageTooLarge, kerr.RecordListTooLarge):
-		return sink.BadChange(err, "Kafka refuses a record as over the topic's %s; raise that, and let this user describe the topic's settings", limitSetting)
+		return sink.BadChange(err, "Kafka refuses a record as over the topic's %s; "+
+			"raise that, and let this user describe the topic's settings", limitSetting)
 	case isAny(err, kerr.InvalidRecord):
 		return sink.BadChange(err, "Kafka refuses a record as invalid, as a compacted topic does one without a key")
 	case isAny(err, kerr.ThrottlingQuotaExceeded):
-		return &tideline.SinkError{Class: tideline.Transient, SlowDown: true, Err: err, Hint: "Kafka is limiting this user's rate; delivery goes on at its pace"}
+		return &tideline.SinkError{
+			Class:    tideline.Transient,
+			SlowDown: true,
+			Err:      err,
+			Hint:     "Kafka is limiting this user's rate; delivery goes on at its pace",
+		}
 	default:
 		return sink.Transient(err, "Kafka is unreachable, busy or short of replicas; delivery resumes by itself")
 	}
@@ -64,7 +74,8 @@ func (s *Sink) classifyTopic(err error, topic string, change *tideline.Change) e
 		return classify(err)
 	}
 	if len(s.topic.columns) > 0 { // so the name is row data
-		return sink.InChange(change.ID, sink.BadChange(fmt.Errorf("topic %q: %w", topic, err), "the Kafka topic for this row of table %q %s", change.Table, advice))
+		return sink.InChange(change.ID, sink.BadChange(fmt.Errorf("topic %q: %w", topic, err),
+			"the Kafka topic for this row of table %q %s", change.Table, advice))
 	}
 	err = sink.NeedsOperator(err, "Kafka topic %q %s", topic, advice)
 	if len(s.topic.parts) > 1 {

@@ -65,7 +65,11 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 }
 
 func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink, err error) {
-	s = &Sink{source: env.Source, topic: parsePattern("sink.topic", topicPattern(env.Pipeline, config)), limits: limits{bytes: make(map[string]int32)}}
+	s = &Sink{
+		source: env.Source,
+		topic:  parsePattern("sink.topic", topicPattern(env.Pipeline, config)),
+		limits: limits{bytes: make(map[string]int32)},
+	}
 	s.unanswered.topics = make(map[string]*unansweredTopic)
 	if config.Key != "" {
 		s.key = new(parsePattern("sink.key", config.Key))
@@ -85,7 +89,8 @@ func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink,
 func newProducer(options []kgo.Opt) (p *producer, err error) {
 	p = &producer{limits: limits{bytes: make(map[string]int32)}}
 	p.Client, err = kgo.NewClient(slices.Concat(options, []kgo.Opt{
-		kgo.ClientID("tideline"), kgo.DisableClientMetrics(), kgo.MetadataMinAge(metadataPause), kgo.RequestRetries(requestRetries),
+		kgo.ClientID("tideline"), kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(metadataPause), kgo.RequestRetries(requestRetries),
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(math.MaxInt32), kgo.StopProducerOnDataLossDetected(),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(p.partitioner)),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
@@ -186,7 +191,8 @@ func (s *Sink) checkLimits(ctx context.Context, b *batch) (map[string]int32, err
 			refusals = append(refusals, err)
 		case sizeOf(&b.records[i]) > int(state.limit):
 			refusals = append(refusals, sink.InChange(change.ID, sink.BadChange(nil,
-				"a record of table %q is over its topic's %s of %d; raise that, or exclude the table's large columns", change.Table, limitSetting, state.limit)))
+				"a record of table %q is over its topic's %s of %d; raise that, or exclude the table's large columns",
+				change.Table, limitSetting, state.limit)))
 		default:
 			limits[topic] = state.limit
 		}
@@ -269,5 +275,6 @@ func (s *Sink) produce(ctx context.Context, p *producer, b *batch) error {
 	if failure == nil {
 		return nil
 	}
-	return s.classifyTopic(failure, topic, b.changes[slices.IndexFunc(b.records, func(r kgo.Record) bool { return r.Topic == topic })])
+	return s.classifyTopic(failure, topic,
+		b.changes[slices.IndexFunc(b.records, func(r kgo.Record) bool { return r.Topic == topic })])
 }

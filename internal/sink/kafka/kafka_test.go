@@ -28,7 +28,8 @@ var (
 )
 
 func order(id int, region, note string) tideline.Change {
-	return shop.change("Orders", tideline.Update, fmt.Sprintf(`{"Id":"%d"}`, id), fmt.Sprintf(`{"Region":%q,"Note":%q}`, region, note))
+	return shop.change("Orders", tideline.Update, fmt.Sprintf(`{"Id":"%d"}`, id),
+		fmt.Sprintf(`{"Region":%q,"Note":%q}`, region, note))
 }
 
 func shopSink(t *testing.T, cluster *kfake.Cluster, config tideline.SinkConfig) *Sink {
@@ -48,7 +49,8 @@ func TestKeysKeepTheirOrderWithoutRepeatsThroughLeaderChangesAndLostAnswers(t *t
 	cluster.Fault(kfake.Fault{Keys: produce, Count: -1, Observe: true, When: func(r kmsg.Request) bool {
 		request := r.(*kmsg.ProduceRequest)
 		var batch kmsg.RecordBatch
-		if batch.ReadFrom(request.Topics[0].Partitions[0].Records) != nil || batch.ProducerID < 0 || request.Acks != -1 {
+		if batch.ReadFrom(request.Topics[0].Partitions[0].Records) != nil ||
+			batch.ProducerID < 0 || request.Acks != -1 {
 			weak.Add(1)
 		}
 		requests.Add(1)
@@ -59,7 +61,8 @@ func TestKeysKeepTheirOrderWithoutRepeatsThroughLeaderChangesAndLostAnswers(t *t
 	for round := range rounds {
 		cluster.ShufflePartitionLeaders()
 		// The first is answered as a failure, but the broker has appended it.
-		lost := cluster.Fault(kfake.Fault{Keys: produce, Err: kerr.RequestTimedOut}, kfake.Fault{Keys: produce, Err: kerr.NotEnoughReplicas})
+		lost := cluster.Fault(kfake.Fault{Keys: produce, Err: kerr.RequestTimedOut},
+			kfake.Fault{Keys: produce, Err: kerr.NotEnoughReplicas})
 		var writes errgroup.Group
 		for writer := range writers {
 			var changes []tideline.Change
@@ -93,7 +96,8 @@ func TestARecordTooLargeIsNamedAndNothingOvertakesIt(t *testing.T) {
 	large := order(1, "eu", strings.Repeat("s3cr3t", 700))
 	later := order(1, "eu", "later")
 	require.NoError(t, write(t, s, first))
-	require.Equal(t, large.ID, refusal(t, write(t, s, large, later), tideline.BadChange, "max.message.bytes of 4000", "Orders").ChangeID)
+	require.Equal(t, large.ID,
+		refusal(t, write(t, s, large, later), tideline.BadChange, "max.message.bytes of 4000", "Orders").ChangeID)
 	require.Len(t, recordsIn(t, cluster, "shop.Orders"), 1)
 
 	admin, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...))
@@ -106,7 +110,8 @@ func TestARecordTooLargeIsNamedAndNothingOvertakesIt(t *testing.T) {
 	}}
 	_, err = raise.RequestWith(t.Context(), admin)
 	require.NoError(t, err)
-	require.NoError(t, write(t, s, large, order(1, "eu", strings.Repeat("x", 3_000_000))), "the same sink follows a raised limit")
+	require.NoError(t, write(t, s, large, order(1, "eu", strings.Repeat("x", 3_000_000))),
+		"the same sink follows a raised limit")
 	require.Len(t, recordsIn(t, cluster, "shop.Orders"), 3)
 }
 
@@ -130,7 +135,8 @@ func TestAMissingTopicHoldsItsTable(t *testing.T) {
 	line := shop.change("sales.Lines", tideline.Insert, `{"Id":"1"}`, "{}")
 	refusal(t, s.Check(t.Context()), tideline.NeedsOperator, "shop.Orders, shop.sales.Lines")
 	require.NoError(t, cluster.CreateTopic("shop.Orders", 1, nil))
-	require.Equal(t, "sales.Lines", refusal(t, write(t, s, order(1, "eu", "a"), line), tideline.NeedsOperator, `"shop.sales.Lines" does not exist`).Table)
+	require.Equal(t, "sales.Lines", refusal(t, write(t, s, order(1, "eu", "a"), line),
+		tideline.NeedsOperator, `"shop.sales.Lines" does not exist`).Table)
 	require.Empty(t, recordsIn(t, cluster, "shop.Orders"))
 	require.NoError(t, write(t, s, order(1, "eu", "a")))
 
@@ -138,7 +144,8 @@ func TestAMissingTopicHoldsItsTable(t *testing.T) {
 	require.NoError(t, s.Check(t.Context()))
 	require.NoError(t, write(t, s, line))
 	require.NoError(t, cluster.DeleteTopic("shop.Orders"))
-	require.Equal(t, "Orders", refusal(t, write(t, s, order(2, "eu", "a")), tideline.NeedsOperator, `"shop.Orders" does not exist`).Table)
+	require.Equal(t, "Orders",
+		refusal(t, write(t, s, order(2, "eu", "a")), tideline.NeedsOperator, `"shop.Orders" does not exist`).Table)
 	require.NoError(t, cluster.CreateTopic("shop.Orders", 1, nil))
 	require.NoError(t, write(t, s, order(2, "eu", "a")))
 }
@@ -152,18 +159,23 @@ func TestColumnsChooseTopicAndKey(t *testing.T) {
 
 	remove := shop.change("Orders", tideline.Delete, `{"Id":"2"}`, "")
 	for cause, change := range map[string]tideline.Change{
-		"does not exist": order(3, "s3cr3t", ""), "no valid topic": order(4, "s3cr3t/../x", ""), "does not carry": remove,
+		"does not exist": order(3, "s3cr3t", ""),
+		"no valid topic": order(4, "s3cr3t/../x", ""),
+		"does not carry": remove,
 	} {
-		require.Equal(t, change.ID, refusal(t, write(t, s, order(1, "eu", "a"), change), tideline.BadChange, cause).ChangeID)
+		require.Equal(t, change.ID,
+			refusal(t, write(t, s, order(1, "eu", "a"), change), tideline.BadChange, cause).ChangeID)
 	}
-	refusal(t, write(t, shopSink(t, cluster, tideline.SinkConfig{Topic: "{Region}"}), order(1, "__consumer_offsets", "")), tideline.BadChange, "no valid topic")
+	refusal(t, write(t, shopSink(t, cluster, tideline.SinkConfig{Topic: "{Region}"}),
+		order(1, "__consumer_offsets", "")), tideline.BadChange, "no valid topic")
 
 	remove.Old = tideline.Values(`{"Region":"eu"}`)
 	require.NoError(t, write(t, s, order(1, "eu", "a"), remove))
 	records := recordsIn(t, cluster, "Orders.eu")
 	require.Len(t, records, 2)
 	require.Equal(t, []string{"eu/1", "eu/2"}, []string{string(records[0].Key), string(records[1].Key)})
-	refusal(t, shopSink(t, cluster, tideline.SinkConfig{Key: "{Note}"}).Check(t.Context()), tideline.NeedsOperator, `"Note"`, `"sales.Lines"`)
+	refusal(t, shopSink(t, cluster, tideline.SinkConfig{Key: "{Note}"}).Check(t.Context()),
+		tideline.NeedsOperator, `"Note"`, `"sales.Lines"`)
 }
 
 func TestTheOnlyRowOfATableWithoutAKeyStaysInOnePartition(t *testing.T) {
@@ -171,7 +183,8 @@ func TestTheOnlyRowOfATableWithoutAKeyStaysInOnePartition(t *testing.T) {
 	src := sourceOf("Settings Mode:STRING")
 	s := openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Format: debeziumFormat})
 	for range 4 {
-		require.NoError(t, write(t, s, src.change("Settings", tideline.Insert, "{}", `{"Mode":"a"}`), src.change("Settings", tideline.Delete, "{}", "")))
+		require.NoError(t, write(t, s, src.change("Settings", tideline.Insert, "{}", `{"Mode":"a"}`),
+			src.change("Settings", tideline.Delete, "{}", "")))
 	}
 	require.EqualValues(t, 8, cluster.PartitionInfo("shop.Settings", 0).HighWatermark)
 }
@@ -213,7 +226,8 @@ func holdBack(t *testing.T, cluster *kfake.Cluster) (ctx context.Context, delive
 			var late kmsg.RecordBatch
 			require.NoError(t, late.ReadFrom(partition.Records))
 			assert.True(t, slices.ContainsFunc(stored, func(r *kgo.Record) bool {
-				return r.Partition == partition.Partition && r.ProducerID == late.ProducerID && r.ProducerEpoch > late.ProducerEpoch
+				return r.Partition == partition.Partition &&
+					r.ProducerID == late.ProducerID && r.ProducerEpoch > late.ProducerEpoch
 			}), "partition %d would take the late request", partition.Partition)
 		}
 	}
@@ -271,7 +285,12 @@ func TestARequestThatWasGivenUpOnCannotLandLast(t *testing.T) {
 func TestCheckWarnsOfPartialRowsAndRefusesAWrongKeyOrder(t *testing.T) {
 	cluster, src := startCluster(t, kfake.SeedTopics(1, "all")), sourceOf("T a:INT64:K b:INT64:K")
 	check := func(order map[string][]string) error {
-		return openSink(t, sink.Env{Source: src}, tideline.SinkConfig{Brokers: cluster.ListenAddrs(), Topic: "all", Format: debeziumFormat, KeyOrder: order}).Check(t.Context())
+		return openSink(t, sink.Env{Source: src}, tideline.SinkConfig{
+			Brokers:  cluster.ListenAddrs(),
+			Topic:    "all",
+			Format:   debeziumFormat,
+			KeyOrder: order,
+		}).Check(t.Context())
 	}
 	require.NoError(t, check(map[string][]string{"T": {"b", "a"}}))
 	refusal(t, check(map[string][]string{"T": {"b", "b"}}), tideline.NeedsOperator, "a, b")
@@ -285,22 +304,30 @@ func TestCheckWarnsOfPartialRowsAndRefusesAWrongKeyOrder(t *testing.T) {
 
 func TestUnusableSettingsAreRefused(t *testing.T) {
 	const googles = "bootstrap.c.us-east1.managedkafka.p.cloud.goog:9092"
-	require.Empty(t, problemsOf(tideline.SinkConfig{Brokers: []string{googles}, SASL: googleSASL, Username: "a@p.iam.gserviceaccount.com"}))
+	require.Empty(t, problemsOf(tideline.SinkConfig{
+		Brokers:  []string{googles},
+		SASL:     googleSASL,
+		Username: "a@p.iam.gserviceaccount.com",
+	}))
 	for want, config := range map[string]tideline.SinkConfig{
-		"sink.brokers: missing":      {Brokers: []string{}},
-		"for several, use a list":    {Brokers: []string{"a:1,b:2"}},
-		"sink.brokers: want a host":  {Brokers: []string{"a:65536"}},
-		"sink.topic: want":           {Topic: "a{b"},
-		"Kafka's own":                {Topic: "__{table}"},
-		"sink.key: want":             {Key: "{a}}"},
-		"has its own keys":           {Key: "{a}", Format: debeziumFormat},
-		"apply only to":              {Omit: schemaless},
-		"sink.omit: want":            {Omit: []string{"schemas"}, Format: debeziumFormat},
-		"sends the password itself":  {SASL: "plain", Username: "u", PasswordSecret: "p"},
-		"needs username":             {SASL: "scram-sha-256", Username: "u"},
-		"say how to sign in":         {Username: "u", PasswordSecret: "p"},
-		"certificates need":          {CASecret: "ca"},
-		"must be one of Google's":    {SASL: googleSASL, Username: "u", Brokers: []string{googles, "x.managedkafka.endpoints.p.cloud.goog:9092"}},
+		"sink.brokers: missing":     {Brokers: []string{}},
+		"for several, use a list":   {Brokers: []string{"a:1,b:2"}},
+		"sink.brokers: want a host": {Brokers: []string{"a:65536"}},
+		"sink.topic: want":          {Topic: "a{b"},
+		"Kafka's own":               {Topic: "__{table}"},
+		"sink.key: want":            {Key: "{a}}"},
+		"has its own keys":          {Key: "{a}", Format: debeziumFormat},
+		"apply only to":             {Omit: schemaless},
+		"sink.omit: want":           {Omit: []string{"schemas"}, Format: debeziumFormat},
+		"sends the password itself": {SASL: "plain", Username: "u", PasswordSecret: "p"},
+		"needs username":            {SASL: "scram-sha-256", Username: "u"},
+		"say how to sign in":        {Username: "u", PasswordSecret: "p"},
+		"certificates need":         {CASecret: "ca"},
+		"must be one of Google's": {
+			SASL:     googleSASL,
+			Username: "u",
+			Brokers:  []string{googles, "x.managedkafka.endpoints.p.cloud.goog:9092"},
+		},
 		"and the system's certifica": {SASL: googleSASL, Username: "u", Brokers: []string{googles}, CASecret: "ca"},
 	} {
 		if config.Brokers == nil {

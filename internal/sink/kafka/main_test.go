@@ -101,7 +101,8 @@ func recordsIn(t *testing.T, cluster *kfake.Cluster, topic string) (records []*k
 	for _, partition := range cluster.PartitionInfos(topic) {
 		n += partition.HighWatermark
 	}
-	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...), kgo.ConsumeTopics(topic), kgo.DisableClientMetrics())
+	consumer, err := kgo.NewClient(kgo.SeedBrokers(cluster.ListenAddrs()...),
+		kgo.ConsumeTopics(topic), kgo.DisableClientMetrics())
 	require.NoError(t, err)
 	defer consumer.Close()
 	for int64(len(records)) < n {

@@ -60,7 +60,8 @@ func (p pattern) appendTo(b []byte, table string, change *tideline.Change) ([]by
 			value, ok := valueOf(change, part)
 			if !ok {
 				return b, sink.InChange(change.ID, sink.BadChange(nil,
-					"%s names column %q, which this %s of table %q does not carry; use key columns, or a stream that captures NEW_ROW_AND_OLD_VALUES",
+					"%s names column %q, which this %s of table %q does not carry; "+
+						"use key columns, or a stream that captures NEW_ROW_AND_OLD_VALUES",
 					p.setting, part, change.Op, change.Table))
 			}
 			if value[0] == '"' {
@@ -75,7 +76,9 @@ func (p pattern) appendTo(b []byte, table string, change *tideline.Change) ([]by
 
 // valueOf returns a column's value after the change, or before it for a delete.
 func valueOf(change *tideline.Change, column string) (json.RawMessage, bool) {
-	if i := slices.IndexFunc(change.Key, func(part tideline.KeyPart) bool { return strings.EqualFold(part.Name, column) }); i >= 0 {
+	if i := slices.IndexFunc(change.Key, func(part tideline.KeyPart) bool {
+		return strings.EqualFold(part.Name, column)
+	}); i >= 0 {
 		return change.Key[i].Value, true
 	}
 	values := change.New
@@ -99,7 +102,9 @@ func (p pattern) topic(change *tideline.Change) (string, error) {
 	}
 	const rule = "a topic has at most 249 letters, digits, dots, dashes and underscores, and does not start with __"
 	if len(p.columns) > 0 {
-		return "", sink.InChange(change.ID, sink.BadChange(nil, "sink.topic gives no valid topic for this row of table %q: %s", change.Table, rule))
+		return "", sink.InChange(change.ID,
+			sink.BadChange(nil, "sink.topic gives no valid topic for this row of table %q: %s", change.Table, rule))
 	}
-	return "", sink.InTable(change.Table, sink.NeedsOperator(nil, "sink.topic gives no valid topic for table %q: %s", change.Table, rule))
+	return "", sink.InTable(change.Table,
+		sink.NeedsOperator(nil, "sink.topic gives no valid topic for table %q: %s", change.Table, rule))
 }

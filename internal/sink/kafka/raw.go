@@ -51,7 +51,9 @@ func findRoute(ctx context.Context, client *kgo.Client, topic string) (route, er
 }
 
 // produceAs makes one attempt to append a record, as the first of a producer's epoch.
-func produceAs(ctx context.Context, client *kgo.Client, as identity, to route, partition int32, record *kgo.Record) error {
+func produceAs(
+	ctx context.Context, client *kgo.Client, as identity, to route, partition int32, record *kgo.Record,
+) error {
 	leader := to.leaders[partition]
 	if leader < 0 {
 		return kerr.LeaderNotAvailable

@@ -68,7 +68,8 @@ func (s *Sink) add(ctx context.Context, b *batch, change *tideline.Change) (err 
 		return err
 	}
 	first := len(b.headers)
-	b.headers = append(b.headers, b.header("id", change.ID), b.header("table", change.Table), b.header("op", string(change.Op)))
+	b.headers = append(b.headers, b.header("id", change.ID),
+		b.header("table", change.Table), b.header("op", string(change.Op)))
 	record.Headers = slices.Clip(b.headers[first:])
 	b.records, b.changes = append(b.records, record), append(b.changes, change)
 	if change.Op == tideline.Delete && s.debezium != nil && record.Key != nil && !s.debezium.omits(omitTombstones) {
@@ -109,7 +110,8 @@ func (d *debezium) fill(ctx context.Context, b *batch, record *kgo.Record, chang
 // recordBuffer returns an empty slice that probably holds all of a change's record.
 func (b *batch) recordBuffer(change *tideline.Change, extra int) []byte {
 	const envelopeBytes, columnBytes = 1024, 64
-	if size := envelopeBytes + extra + len(change.New) + len(change.Old) + columnBytes*len(change.Columns); cap(b.slab) < size {
+	if size := envelopeBytes + extra + len(change.New) + len(change.Old) +
+		columnBytes*len(change.Columns); cap(b.slab) < size {
 		b.slab = make([]byte, 0, max(size, min(slabBytes, size*cap(b.changes))))
 	}
 	return b.slab

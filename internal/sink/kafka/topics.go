@@ -72,13 +72,16 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 		}
 		state := topicState{limit: defaultLimit, refusal: kerr.ErrorForCode(topic.ErrorCode)}
 		// The least number means that the broker does not say.
-		if allowed := topic.AuthorizedOperations; state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
+		if allowed := topic.AuthorizedOperations; state.refusal == nil &&
+			allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
 			state.refusal = kerr.TopicAuthorizationFailed
 		}
 		states[*topic.Topic] = state
 		if state.refusal == nil {
 			settings.Resources = append(settings.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: *topic.Topic, ConfigNames: []string{limitSetting},
+				ResourceType: kmsg.ConfigResourceTypeTopic,
+				ResourceName: *topic.Topic,
+				ConfigNames:  []string{limitSetting},
 			})
 		}
 	}

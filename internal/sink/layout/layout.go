@@ -142,7 +142,8 @@ func fits(table schema.Table, change *tideline.Change) bool {
 }
 
 func hasKey(table schema.Table, key tideline.Key) bool {
-	return len(key) == len(table.PrimaryKey) && !slices.ContainsFunc(key, func(part tideline.KeyPart) bool { return !table.IsKey(part.Name) })
+	return len(key) == len(table.PrimaryKey) &&
+		!slices.ContainsFunc(key, func(part tideline.KeyPart) bool { return !table.IsKey(part.Name) })
 }
 
 // covers reports whether all has each of some. Both are usually in the table's

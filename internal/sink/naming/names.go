@@ -100,7 +100,8 @@ func (d dictionary) covers(changes []tideline.Change) bool {
 			continue
 		}
 		e := d[changes[i].Table]
-		if e == nil || e.collision != nil || slices.ContainsFunc(changes[i].Columns, func(c tideline.Column) bool { return e.columns[c.Name] == "" }) {
+		if e == nil || e.collision != nil ||
+			slices.ContainsFunc(changes[i].Columns, func(c tideline.Column) bool { return e.columns[c.Name] == "" }) {
 			return false
 		}
 	}
@@ -149,7 +150,8 @@ func (n *names) learn(old dictionary, tables []schema.Table, changes []tideline.
 		e := add(table.Name, table.Columns)
 		e.present, e.collision = true, n.columnCollision(table)
 		if other, taken := takenBy[replica.Place(e.target)]; taken {
-			e.collision = sink.NeedsOperator(nil, "sink.naming: tables %q and %q would both be %q; give one another name in sink.rename, or exclude it", other, table.Name, e.target)
+			e.collision = sink.NeedsOperator(nil, "sink.naming: tables %q and %q would both be %q; "+
+				"give one another name in sink.rename, or exclude it", other, table.Name, e.target)
 			known[other].collision = e.collision
 		}
 		takenBy[replica.Place(e.target)] = table.Name
@@ -162,7 +164,8 @@ func (n *names) columnCollision(table schema.Table) error {
 	for _, column := range table.Columns {
 		target := n.column(column.Name)
 		if other, taken := takenBy[target]; taken {
-			return sink.NeedsOperator(nil, "sink.naming: columns %q and %q of table %q would both be %q; exclude one", other, column.Name, table.Name, target)
+			return sink.NeedsOperator(nil, "sink.naming: columns %q and %q of table %q would both be %q; exclude one",
+				other, column.Name, table.Name, target)
 		}
 		takenBy[target] = column.Name
 	}
@@ -221,5 +224,7 @@ func respellKeys(keys []tideline.Key, spell func(string) string) []tideline.Key 
 }
 
 func respellValues(values tideline.Values, spell func(string) string) tideline.Values {
-	return replica.Rewrite(values, func(name string, value json.RawMessage) (string, json.RawMessage) { return spell(name), value })
+	return replica.Rewrite(values, func(name string, value json.RawMessage) (string, json.RawMessage) {
+		return spell(name), value
+	})
 }

@@ -57,7 +57,9 @@ func (s respelt) Write(ctx context.Context, changes []tideline.Change) error {
 	errs := make([]error, len(failures))
 	for i, failure := range failures {
 		translated := *failure
-		if j := slices.IndexFunc(changes, func(c tideline.Change) bool { return known[c.Table].target == failure.Table }); j >= 0 {
+		if j := slices.IndexFunc(changes, func(c tideline.Change) bool {
+			return known[c.Table].target == failure.Table
+		}); j >= 0 {
 			translated.Table = changes[j].Table
 		}
 		errs[i] = &translated
@@ -185,21 +187,28 @@ func (s respeltSource) ReadRows(ctx context.Context, table string, keys []tideli
 	return s.read(ctx, table, keys, s.names.source.ReadRows)
 }
 
-func (s respeltSource) ReadRowsAt(ctx context.Context, table string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
-	return s.read(ctx, table, keys, func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
-		return s.names.source.ReadRowsAt(ctx, table, keys, at)
-	})
+func (s respeltSource) ReadRowsAt(
+	ctx context.Context, table string, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
+	return s.read(ctx, table,
+		keys, func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
+			return s.names.source.ReadRowsAt(ctx, table, keys, at)
+		})
 }
 
 type readFunc func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error)
 
 // read is asked only about tables that a write has just brought.
-func (s respeltSource) read(ctx context.Context, target string, keys []tideline.Key, read readFunc) ([]tideline.Change, error) {
+func (s respeltSource) read(
+	ctx context.Context, target string, keys []tideline.Key, read readFunc,
+) ([]tideline.Change, error) {
 	name, e := s.names.known.Load().sourceOf(target)
 	if e == nil {
 		return nil, sink.Transient(nil, "no source table is known as %q", target)
 	}
-	rows, err := read(ctx, name, respellKeys(keys, func(name string) string { return translateOrKeep(e.sources, name) }))
+	rows, err := read(ctx, name, respellKeys(keys, func(name string) string {
+		return translateOrKeep(e.sources, name)
+	}))
 	if err != nil {
 		return nil, err
 	}

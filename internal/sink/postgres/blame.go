@@ -22,8 +22,9 @@ func (s *Sink) blame(ctx context.Context, t *transaction, err error, whole bool)
 		return err
 	}
 	if s.env.Transactional && !whole && failure.Code == brokenForeignKey {
-		return sink.Transient(failure, "a copied row of table %q waits for the row that it refers to by foreign key %q; "+
-			"if the source has no such row, drop the foreign key", failure.TableName, failure.ConstraintName)
+		return sink.Transient(failure,
+			"a copied row of table %q waits for the row that it refers to by foreign key %q; "+
+				"if the source has no such row, drop the foreign key", failure.TableName, failure.ConstraintName)
 	}
 	suspects := t.entries
 	switch {
@@ -85,7 +86,8 @@ func quotedIn(failure *pgconn.PgError, entries []*entry) []*entry {
 		switch values := e.spell(columns); {
 		case len(values) == len(columns) && strings.Join(values, ", ") == detail[2]:
 			found = append(found, e)
-		case len(values) > 0 && len(values) < len(columns) && e.write.Action == replica.Patch && failure.Code == duplicateKey:
+		case len(values) > 0 && len(values) < len(columns) &&
+			e.write.Action == replica.Patch && failure.Code == duplicateKey:
 			return nil // with the values that it keeps, this row may be the one
 		}
 	}

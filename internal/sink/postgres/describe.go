@@ -105,7 +105,8 @@ var flaws = map[string]string{
 	"rule":     "has rule %q, which rewrites what is written; drop it",
 	"trigger": "has trigger %q, which could change or remove what is written; " +
 		"disable it, or if it leaves the source's columns and rows alone, name it in sink.allowTriggers",
-	"policy":     "has row-level security that can hide rows from user %q; give that user a policy FOR ALL USING (true), or BYPASSRLS",
+	"policy": "has row-level security that can hide rows from user %q; " +
+		"give that user a policy FOR ALL USING (true), or BYPASSRLS",
 	"deferrable": "has column %q in a DEFERRABLE primary key, which upserts cannot use; make the key NOT DEFERRABLE",
 	"generated":  "has a generated key column %q, which cannot take the source's key; make it a plain column",
 	"collation":  "has a collation on key column %q under which different keys are equal; use a deterministic one",
@@ -121,7 +122,8 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	namespace, name := splitName(name)
 	var oid int64
 	var policed bool
-	if err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid, &namespace, &policed); errors.Is(err, pgx.ErrNoRows) {
+	if err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid,
+		&namespace, &policed); errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
 		return nil, classify(err)

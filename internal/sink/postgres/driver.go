@@ -11,8 +11,10 @@ import (
 
 // Driver describes the sink of type postgres.
 var Driver = sink.Driver{
-	Type:   "postgres",
-	Fields: []string{"url", "passwordSecret", "rename", "naming", "softDelete", "fixedSchema", "allowConstraints", "allowTriggers"},
+	Type: "postgres",
+	Fields: []string{
+		"url", "passwordSecret", "rename", "naming", "softDelete", "fixedSchema", "allowConstraints", "allowTriggers",
+	},
 	Validate: func(p sink.Problems, s tideline.SinkConfig) {
 		checkURL(p, s.URL)
 		p.SecretName("sink.passwordSecret", s.PasswordSecret)
@@ -49,6 +51,7 @@ func checkURL(p sink.Problems, text string) {
 		p.Fail("sink.url", useSecret)
 	}
 	if query.Has("passfile") || query.Has("servicefile") {
-		p.Fail("sink.url", "a pipeline may not read passwords from the worker's files; name a secret in sink.passwordSecret")
+		p.Fail("sink.url",
+			"a pipeline may not read passwords from the worker's files; name a secret in sink.passwordSecret")
 	}
 }

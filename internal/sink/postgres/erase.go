@@ -60,7 +60,8 @@ func (s *Sink) erase(ctx context.Context, target *catalog.Table, columns []*cata
 	if err != nil {
 		return err
 	}
-	err = send(ctx, conn, append(beginWrite(s.database.policed.Load()), c.query(), guard(target), query{sql: "COMMIT"})...)
+	err = send(ctx, conn,
+		append(beginWrite(s.database.policed.Load()), c.query(), guard(target), query{sql: "COMMIT"})...)
 	s.database.finish(ctx, conn, err)
 	return err
 }

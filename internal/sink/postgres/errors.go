@@ -88,40 +88,50 @@ func classify(err error) error {
 	case hasCode(err, "53100"):
 		return sink.NeedsOperator(err, "PostgreSQL's disk is full; make room, and delivery resumes by itself")
 	case hasCode(err, "53300"):
-		return slowDown(err, "PostgreSQL has no connection to spare; if this lasts, lower pool_max_conns in sink.url, or raise the server's limit")
+		return slowDown(err, "PostgreSQL has no connection to spare; if this lasts, "+
+			"lower pool_max_conns in sink.url, or raise the server's limit")
 	case hasCode(err, "53"):
-		return slowDown(err, "PostgreSQL is short of memory or another resource (SQLSTATE "+code+"); delivery goes on more slowly")
+		return slowDown(err,
+			"PostgreSQL is short of memory or another resource (SQLSTATE "+code+"); delivery goes on more slowly")
 	case hasCode(err, schemaClass, "3F", "0A", unreadyObject):
 		return sink.NeedsOperator(err, "the target's schema does not fit the change (SQLSTATE %s)", code)
 	case hasCode(err, routineClasses...):
-		return sink.NeedsOperator(err, "a trigger or function in the target fails (SQLSTATE %s); mend or disable it", code)
+		return sink.NeedsOperator(err, "a trigger or function in the target fails (SQLSTATE %s); mend or disable it",
+			code)
 	case hasCode(err, passing...):
 		return sink.Transient(err, "PostgreSQL is busy or restarting (SQLSTATE %s); delivery resumes by itself", code)
 	default:
-		return sink.NeedsOperator(err, "PostgreSQL fails with SQLSTATE %s, which does not pass by itself; see its log", code)
+		return sink.NeedsOperator(err, "PostgreSQL fails with SQLSTATE %s, which does not pass by itself; see its log",
+			code)
 	}
 }
 
 func classifyChange(err error, failure *pgconn.PgError) error {
 	switch code := failure.Code; {
 	case code == untranslatable:
-		return sink.BadChange(err, "PostgreSQL cannot hold a character of a value: NUL in jsonb, or one outside the database's encoding")
+		return sink.BadChange(err,
+			"PostgreSQL cannot hold a character of a value: NUL in jsonb, or one outside the database's encoding")
 	// The server's source file tells these two apart in any language.
 	case code == limitExceeded && failure.File == "hio.c":
-		return sink.BadChange(err, "a row is too large for PostgreSQL, which needs it within 8,160 bytes once long values are set aside; exclude some columns")
+		return sink.BadChange(err, "a row is too large for PostgreSQL, "+
+			"which needs it within 8,160 bytes once long values are set aside; exclude some columns")
 	case code == limitExceeded && (failure.File == "indextuple.c" || strings.HasPrefix(failure.File, "nbt")):
-		return sink.BadChange(err, "a key or indexed value is too large for PostgreSQL, whose index entries stop at 2,704 bytes")
+		return sink.BadChange(err,
+			"a key or indexed value is too large for PostgreSQL, whose index entries stop at 2,704 bytes")
 	case code == duplicateKey || code == brokenExclusion:
-		return sink.BadChange(err, "the change conflicts with another row under constraint %q of target table %q (SQLSTATE %s); "+
-			"if rows swap values, make the constraint DEFERRABLE", failure.ConstraintName, failure.TableName, code)
+		return sink.BadChange(err,
+			"the change conflicts with another row under constraint %q of target table %q (SQLSTATE %s); "+
+				"if rows swap values, make the constraint DEFERRABLE", failure.ConstraintName, failure.TableName, code)
 	// A partition's bounds are a check without a name.
 	case code == brokenCheck && failure.ConstraintName == "" && strings.HasPrefix(failure.File, "exec"):
-		return sink.BadChange(err, "no partition of target table %q takes the row; create one for it", failure.TableName)
+		return sink.BadChange(err, "no partition of target table %q takes the row; create one for it",
+			failure.TableName)
 	case code == brokenNotNull && failure.ColumnName != "":
 		return sink.BadChange(err, "the change gives no value for column %q of target table %q, which is NOT NULL",
 			failure.ColumnName, failure.TableName)
 	case code == brokenNotNull && failure.DataTypeName != "":
-		return sink.BadChange(err, "the change gives no value for a column of domain %q, which is NOT NULL", failure.DataTypeName)
+		return sink.BadChange(err, "the change gives no value for a column of domain %q, which is NOT NULL",
+			failure.DataTypeName)
 	case hasCode(err, "23") && failure.ConstraintName != "":
 		return sink.BadChange(err, "the change breaks constraint %q of target table or domain %q (SQLSTATE %s)",
 			failure.ConstraintName, cmp.Or(failure.TableName, failure.DataTypeName), code)
@@ -141,29 +151,36 @@ func classifyPooler(err error, message string) error {
 	case says("authentication failed", "no such user", "not allowed", "login rejected"):
 		return sink.NeedsOperator(err, refusedLogin)
 	case says("no such database", "does not exist"):
-		return sink.NeedsOperator(err, "the database or the user in sink.url does not exist, or the pooler does not know it")
+		return sink.NeedsOperator(err,
+			"the database or the user in sink.url does not exist, or the pooler does not know it")
 	case says("unsupported startup parameter"):
-		return sink.NeedsOperator(err, "the pooler refuses a parameter in sink.url, such as search_path; remove it, and set it with ALTER ROLE")
+		return sink.NeedsOperator(err,
+			"the pooler refuses a parameter in sink.url, such as search_path; remove it, and set it with ALTER ROLE")
 	case says("SSL required"):
 		return sink.NeedsOperator(err, "the pooler requires TLS; change sslmode in sink.url")
 	case says("no more connections allowed", "query_wait_timeout"):
-		return slowDown(err, "the pooler has no connection to spare; if this lasts, lower pool_max_conns in sink.url, or enlarge the pool")
+		return slowDown(err, "the pooler has no connection to spare; "+
+			"if this lasts, lower pool_max_conns in sink.url, or enlarge the pool")
 	default:
-		return sink.Transient(err, "the pooler lost PostgreSQL, or cannot log in to it; delivery resumes by itself when it can")
+		return sink.Transient(err,
+			"the pooler lost PostgreSQL, or cannot log in to it; delivery resumes by itself when it can")
 	}
 }
 
 func classifyConnection(err error) error {
 	switch {
-	case is[*tls.CertificateVerificationError](err) || is[x509.UnknownAuthorityError](err) || is[x509.CertificateInvalidError](err):
-		return sink.NeedsOperator(err, "PostgreSQL's certificate is untrusted, expired or for another host; check it, and sslrootcert in sink.url")
+	case is[*tls.CertificateVerificationError](err) ||
+		is[x509.UnknownAuthorityError](err) || is[x509.CertificateInvalidError](err):
+		return sink.NeedsOperator(err,
+			"PostgreSQL's certificate is untrusted, expired or for another host; check it, and sslrootcert in sink.url")
 	// pgx has no type for this. If sslmode lets it try again without TLS, that attempt's error comes last.
 	case strings.HasSuffix(err.Error(), "server refused TLS connection"):
 		return sink.NeedsOperator(err, "PostgreSQL does not offer TLS; turn that on, or change sslmode in sink.url")
 	case errors.Is(err, pgconn.ErrReadOnlyConnection):
 		return sink.NeedsOperator(err, isReadOnly)
 	case errors.Is(err, context.DeadlineExceeded):
-		return sink.Transient(err, "PostgreSQL did not answer in time: it is unreachable or overloaded, or another session holds a lock; delivery resumes by itself")
+		return sink.Transient(err, "PostgreSQL did not answer in time: "+
+			"it is unreachable or overloaded, or another session holds a lock; delivery resumes by itself")
 	default:
 		return sink.Transient(err, "PostgreSQL is unreachable; delivery resumes by itself")
 	}

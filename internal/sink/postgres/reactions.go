@@ -65,7 +65,8 @@ func guard(tables ...*catalog.Table) query {
 }
 
 // constraintsOfFamily are the constraints from and to a table c or a part of it, each as it was declared.
-const constraintsOfFamily = `LATERAL (SELECT k.* FROM pg_constraint k WHERE ARRAY[k.conrelid, k.confrelid] && ` + family + `
+const constraintsOfFamily = `LATERAL (SELECT k.* FROM pg_constraint k WHERE ARRAY[k.conrelid, k.confrelid] && ` +
+	family + `
   AND (k.conparentid = 0 OR c.relispartition AND c.oid IN (k.conrelid, k.confrelid)))`
 
 // describeCascades gives each end's own name, and every name under which its rows

@@ -74,7 +74,9 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 }
 
 // lookupRows returns a query that fills in found.
-func (s *Sink) lookupRows(table schema.Table, target *catalog.Table, keys []tideline.Key, found []sink.Row) (query, error) {
+func (s *Sink) lookupRows(
+	table schema.Table, target *catalog.Table, keys []tideline.Key, found []sink.Row,
+) (query, error) {
 	wanted, err := newStatement(target, replica.Skip, keys[0], len(keys))
 	if err != nil {
 		return query{}, err
@@ -88,7 +90,8 @@ func (s *Sink) lookupRows(table schema.Table, target *catalog.Table, keys []tide
 		}
 	}
 	var c command
-	sql := fmt.Sprintf("SELECT u.n%s FROM %s t, %s WHERE %s", selections(target, table.Columns), target.Stored, c.input(wanted), wanted.match())
+	sql := fmt.Sprintf("SELECT u.n%s FROM %s t, %s WHERE %s",
+		selections(target, table.Columns), target.Stored, c.input(wanted), wanted.match())
 	return query{sql: sql, params: c.params, row: func(values [][]byte) {
 		row := &found[positions[integer(values[0])-1]]
 		row.Found = true

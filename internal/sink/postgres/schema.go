@@ -66,7 +66,8 @@ const createVersions = `
 CREATE TABLE IF NOT EXISTS ` + schema.VersionsTable + ` (
   id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL, deleted_at timestamptz
 ) WITH (fillfactor = 80);
-CREATE INDEX IF NOT EXISTS tideline_versions_deleted ON ` + schema.VersionsTable + ` (deleted_at) WHERE deleted_at IS NOT NULL`
+CREATE INDEX IF NOT EXISTS tideline_versions_deleted ON ` +
+	schema.VersionsTable + ` (deleted_at) WHERE deleted_at IS NOT NULL`
 
 func (d *database) CreateVersions(ctx context.Context) error { return d.change(ctx, createVersions) }
 
@@ -96,13 +97,16 @@ func (d *database) Create(ctx context.Context, table schema.Table) error {
 	}
 	definition := define("", table.Columns)
 	if len(table.PrimaryKey) > 0 {
-		definition += ", PRIMARY KEY (" + list(table.PrimaryKey, func(name string) string { return quote(columnName(name)) }) + ")"
+		definition += ", PRIMARY KEY (" + list(table.PrimaryKey, func(name string) string {
+			return quote(columnName(name))
+		}) + ")"
 	}
 	quoted := quote(name)
 	if namespace != "" {
 		quoted = quote(namespace) + "." + quoted
 	}
-	return d.change(ctx, strings.Join(append(statements, "CREATE TABLE IF NOT EXISTS "+quoted+" ("+definition+")"), "; "))
+	return d.change(ctx,
+		strings.Join(append(statements, "CREATE TABLE IF NOT EXISTS "+quoted+" ("+definition+")"), "; "))
 }
 
 func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns []tideline.Column) error {
@@ -168,9 +172,11 @@ func (d *database) probe(ctx context.Context, name string, table *catalog.Table,
 	case err != nil:
 		return classify(err)
 	case len(lacked) > 0:
-		return sink.NeedsOperator(nil, "the PostgreSQL user lacks %s on table %q; grant that", strings.Join(lacked, ", "), name)
+		return sink.NeedsOperator(nil, "the PostgreSQL user lacks %s on table %q; grant that",
+			strings.Join(lacked, ", "), name)
 	case alter && !owner:
-		return sink.NeedsOperator(nil, "table %q needs more columns, and the PostgreSQL user does not own it; add them, or change its owner", name)
+		return sink.NeedsOperator(nil,
+			"table %q needs more columns, and the PostgreSQL user does not own it; add them, or change its owner", name)
 	default:
 		return nil
 	}

@@ -64,7 +64,8 @@ func (c *command) ifGiven(f *field, value string) string {
 	if !slices.Contains(f.given, 0) {
 		return value
 	}
-	return fmt.Sprintf("CASE get_byte($%d::bytea, u.n - 1) WHEN 1 THEN %s ELSE t.%s END", c.param(f.given), value, quote(f.column.Name))
+	return fmt.Sprintf("CASE get_byte($%d::bytea, u.n - 1) WHEN 1 THEN %s ELSE t.%s END",
+		c.param(f.given), value, quote(f.column.Name))
 }
 
 // match joins u to t.
@@ -153,7 +154,8 @@ func (c *command) update(s *statement, input string) (part string) {
 	if len(sets) == 0 {
 		return c.find(s, input)
 	}
-	part = c.part("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n", s.table.Stored, strings.Join(sets, ", "), input, s.match())
+	part = c.part("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n",
+		s.table.Stored, strings.Join(sets, ", "), input, s.match())
 	c.updates = append(c.updates, c.read(s, part))
 	return part
 }
@@ -194,7 +196,8 @@ func (c *command) insertFrom(table *catalog.Table, names, values []string, from 
 	if len(names) > 0 {
 		columns = "(" + list(names, quote) + ")"
 	}
-	c.part("INSERT INTO %s AS t %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s", table.Stored, columns, strings.Join(values, ", "), from)
+	c.part("INSERT INTO %s AS t %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s",
+		table.Stored, columns, strings.Join(values, ", "), from)
 }
 
 // onConflict makes an insert an upsert. The row that was not inserted has the defaults too.

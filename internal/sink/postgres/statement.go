@@ -82,12 +82,15 @@ func (s *statement) fits(e *entry) bool {
 		return false
 	}
 	return s.action != replica.Replace || s.resets == e.write.Resets && slices.Equal(s.clears, e.write.Clears) &&
-		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool { return f.source == c.Column })
+		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool {
+			return f.source == c.Column
+		})
 }
 
 // defaults reports whether the statement sets a column, for which it has no values, back to its default.
 func (s *statement) defaults(column *catalog.Column) bool {
-	return !column.Key && !column.Generated && s.fieldOf(column.Name) < 0 && (s.resets || s.table.Among(s.clears, column))
+	return !column.Key && !column.Generated && s.fieldOf(column.Name) < 0 &&
+		(s.resets || s.table.Among(s.clears, column))
 }
 
 // addKey begins a row, or on an error changes nothing.

@@ -83,7 +83,12 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 	fresh := 0
 	for i, row := range rows {
 		e := &entries[i]
-		*e = entry{Row: row, table: tables[row.Target], id: ids.of(row.Target, row.Path), write: row.Fold(replica.Version{})}
+		*e = entry{
+			Row:   row,
+			table: tables[row.Target],
+			id:    ids.of(row.Target, row.Path),
+			write: row.Fold(replica.Version{}),
+		}
 		e.fresh = row.BeginsWithInsert() && e.write.Action == replica.Replace
 		if e.fresh {
 			fresh++
@@ -177,7 +182,8 @@ func (t *transaction) begin(ctx context.Context) ([]query, error) {
 		add(&names, e.table.Stored)
 	}
 	var refusal error
-	const hidden = "SELECT n::int, current_user::text FROM unnest($1::text[]) WITH ORDINALITY u(name, n) JOIN pg_class c ON c.oid = to_regclass(name) WHERE " + hidesRows
+	const hidden = "SELECT n::int, current_user::text FROM unnest($1::text[]) WITH ORDINALITY u(name, " +
+		"n) JOIN pg_class c ON c.oid = to_regclass(name) WHERE " + hidesRows
 	err := send(ctx, t.conn, query{sql: hidden, params: [][]byte{names.bytes()}, row: func(values [][]byte) {
 		e := tables[integer(values[0])-1]
 		refusal = sink.InTable(e.Table, refuse(e.Target, fmt.Sprintf(flaws["policy"], values[1])))

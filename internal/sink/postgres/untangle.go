@@ -19,7 +19,8 @@ SELECT a.attname::text,
   EXISTS (SELECT FROM pg_constraint k WHERE k.contype = 'f' AND k.conrelid = a.attrelid AND a.attnum = ANY (k.conkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND a.attnum = ANY (k.confkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND k.confdeltype <> 'a')
-    OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers + ` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
+    OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers +
+	` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
 FROM pg_attribute a WHERE a.attrelid = to_regclass($1::text) AND a.attnum > 0 AND EXISTS (
   SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate AND NOT i.indisprimary
     AND (a.attnum = ANY (i.indkey) OR EXISTS (SELECT FROM pg_depend d

@@ -18,11 +18,13 @@ func parseURL(text string) (*url.URL, error) {
 	}
 	query := address.Query()
 	if _, has := address.User.Password(); has || query.Has("password") || query.Has("sslpassword") {
-		return nil, sink.NeedsOperator(nil, "sink.url holds a password, which Temporal would store; use sink.passwordSecret")
+		return nil, sink.NeedsOperator(nil,
+			"sink.url holds a password, which Temporal would store; use sink.passwordSecret")
 	}
 	for _, name := range []string{"passfile", "servicefile", "service"} {
 		if query.Has(name) {
-			return nil, sink.NeedsOperator(nil, "sink.url may not set %s, which reads credentials from the worker's files; use sink.passwordSecret", name)
+			return nil, sink.NeedsOperator(nil, "sink.url may not set %s, "+
+				"which reads credentials from the worker's files; use sink.passwordSecret", name)
 		}
 	}
 	return address, nil
@@ -38,7 +40,8 @@ func Destination(text string) string {
 	query := address.Query()
 	host := cmp.Or(query.Get("host"), strings.ToLower(address.Hostname()))
 	port := cmp.Or(query.Get("port"), address.Port(), defaultPort)
-	name := cmp.Or(query.Get("dbname"), query.Get("database"), strings.TrimPrefix(address.Path, "/"), address.User.Username())
+	name := cmp.Or(query.Get("dbname"), query.Get("database"),
+		strings.TrimPrefix(address.Path, "/"), address.User.Username())
 	destination := host + ":" + port + "/" + name
 	if path := query.Get("search_path"); path != "" {
 		destination += "?search_path=" + path

@@ -102,7 +102,8 @@ func fit(column *catalog.Column, text string) error {
 	case column.Scale != anyScale && exceedsScale(text, column.Scale):
 		return replica.Refusal("the column's scale would round it")
 	case column.Labels != nil && !slices.Contains(column.Labels, text):
-		return replica.Refusal("it is no label of the enum " + strings.TrimSuffix(column.Type, "[]") + "; add it with ALTER TYPE")
+		return replica.Refusal(
+			"it is no label of the enum " + strings.TrimSuffix(column.Type, "[]") + "; add it with ALTER TYPE")
 	case bits > 0:
 		if _, err := strconv.ParseInt(text, 10, bits); errors.Is(err, strconv.ErrRange) {
 			return replica.Refusal("it is out of the range of " + column.Type)

@@ -35,7 +35,8 @@ SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excl
 	readVersions = "SELECT id, commit_ns, applied FROM " + schema.VersionsTable + " WHERE id = ANY ($1::bytea[])"
 
 	sweepVersions = `DELETE FROM ` + schema.VersionsTable + ` WHERE id = ANY (array(
-SELECT id FROM ` + schema.VersionsTable + ` WHERE deleted_at < now() - make_interval(days => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))`
+SELECT id FROM ` + schema.VersionsTable +
+		` WHERE deleted_at < now() - make_interval(days => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
 // versionIDs makes the primary keys of version records: a hash of pipeline and
@@ -71,7 +72,9 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	claimed := make([]bool, len(t.entries))
 	upsert := versionQuery(claimVersions, t.entries)
 	upsert.row = func(values [][]byte) {
-		if i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int { return bytes.Compare(e.id, id) }); found {
+		if i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int {
+			return bytes.Compare(e.id, id)
+		}); found {
 			claimed[i] = true
 		}
 	}
@@ -92,7 +95,9 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	for _, e := range contested {
 		e.write, e.fresh = e.Fold(stored[string(e.id)]), false
 	}
-	if advanced := slices.DeleteFunc(contested, func(e *entry) bool { return e.write.Action == replica.Skip }); len(advanced) > 0 {
+	if advanced := slices.DeleteFunc(contested, func(e *entry) bool {
+		return e.write.Action == replica.Skip
+	}); len(advanced) > 0 {
 		next = append(next, versionQuery(upsertVersions, advanced))
 	}
 	return next, nil

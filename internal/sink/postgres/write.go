@@ -102,7 +102,8 @@ func (s *Sink) commit(ctx context.Context, rows []*replica.Row, whole bool) (don
 		case t.newRows && hasCode(err, duplicateKey):
 			s.rowExisted.mark()
 			plan.newRows = false
-		case t.joined && plan.tangle == nil && len(rows) > 1 && hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
+		case t.joined && plan.tangle == nil && len(rows) > 1 &&
+			hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
 			plan.newVersions = false
 			plan.newRows = false
 			plan.tangle = err

@@ -14,12 +14,15 @@ var Driver = sink.Driver{
 		p.Required("sink.topic", s.Topic, topicFormat)
 		p.Optional("sink.endpoint", s.Endpoint, endpointFormat)
 	},
-	Destination:    func(s tideline.SinkConfig) string { return "pubsub " + s.Topic },
-	Open:           sink.Opener(Open),
-	NoTransactions: "Pub/Sub delivers messages one by one, and in order only within an ordering key, so subscribers would see parts of a transaction",
+	Destination: func(s tideline.SinkConfig) string { return "pubsub " + s.Topic },
+	Open:        sink.Opener(Open),
+	NoTransactions: "Pub/Sub delivers messages one by one, " +
+		"and in order only within an ordering key, so subscribers would see parts of a transaction",
 }
 
 var (
-	topicFormat    = sink.NewFormat(cloud.ProjectPattern+`/topics/[A-Za-z][\w.~+%-]{0,254}`, "projects/PROJECT/topics/TOPIC")
-	endpointFormat = sink.NewFormat(`[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?`, "a host and port, such as us-east1-pubsub.googleapis.com:443")
+	topicFormat = sink.NewFormat(cloud.ProjectPattern+`/topics/[A-Za-z][\w.~+%-]{0,254}`,
+		"projects/PROJECT/topics/TOPIC")
+	endpointFormat = sink.NewFormat(`[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?`,
+		"a host and port, such as us-east1-pubsub.googleapis.com:443")
 )

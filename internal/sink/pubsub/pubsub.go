@@ -66,7 +66,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, sink.NeedsOperator(nil, "sink.orderingKeys is %d; it must be at least 1", config.OrderingKeys)
 	}
 	if config.Endpoint != "" && !googleEndpoint.MatchString(config.Endpoint) {
-		return nil, sink.NeedsOperator(nil, "sink.endpoint is %q; it must be one of Pub/Sub's, such as us-east1-pubsub.googleapis.com:443", config.Endpoint)
+		return nil, sink.NeedsOperator(nil, "sink.endpoint is %q; it must be one of Pub/Sub's, "+
+			"such as us-east1-pubsub.googleapis.com:443", config.Endpoint)
 	}
 	options := cloud.Emulator("PUBSUB_EMULATOR_HOST")
 	if options == nil && config.Endpoint != "" {
@@ -96,14 +97,16 @@ func (s *Sink) Check(ctx context.Context) error {
 	if err != nil && status.Code(err) != codes.PermissionDenied {
 		return s.topic.ClassifyCheck(err)
 	}
-	granted, err := s.client.TestIamPermissions(ctx, &iampb.TestIamPermissionsRequest{Resource: s.topic.Name, Permissions: []string{"pubsub.topics.publish"}})
+	granted, err := s.client.TestIamPermissions(ctx,
+		&iampb.TestIamPermissionsRequest{Resource: s.topic.Name, Permissions: []string{"pubsub.topics.publish"}})
 	switch {
 	case err != nil && status.Code(err) != codes.Unimplemented: // the emulator has no IAM
 		return s.topic.ClassifyCheck(err)
 	case err == nil && len(granted.Permissions) == 0:
 		return sink.NeedsOperator(nil, "the worker may not publish to %q; grant it %s", s.topic.Name, s.topic.Role)
 	case topic == nil:
-		return sink.Warning(fmt.Sprintf("the worker may not view topic %q, so make sure yourself that it has a subscription and no schema", s.topic.Name))
+		return sink.Warning(fmt.Sprintf("the worker may not view topic %q, "+
+			"so make sure yourself that it has a subscription and no schema", s.topic.Name))
 	default:
 		return s.checkSettings(ctx, topic)
 	}
@@ -111,9 +114,11 @@ func (s *Sink) Check(ctx context.Context) error {
 
 func (s *Sink) checkSettings(ctx context.Context, topic *pubsubpb.Topic) error {
 	if topic.GetSchemaSettings().GetEncoding() == pubsubpb.Encoding_BINARY {
-		return sink.NeedsOperator(nil, "topic %q has a schema with binary encoding, and changes are JSON; use a topic without a schema", s.topic.Name)
+		return sink.NeedsOperator(nil, "topic %q has a schema with binary encoding, "+
+			"and changes are JSON; use a topic without a schema", s.topic.Name)
 	}
-	_, err := s.client.ListTopicSubscriptions(ctx, &pubsubpb.ListTopicSubscriptionsRequest{Topic: s.topic.Name, PageSize: 1}).Next()
+	_, err := s.client.ListTopicSubscriptions(ctx,
+		&pubsubpb.ListTopicSubscriptionsRequest{Topic: s.topic.Name, PageSize: 1}).Next()
 	switch none := errors.Is(err, iterator.Done); {
 	case err != nil && !none:
 		return s.topic.ClassifyCheck(err)
@@ -153,7 +158,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	}
 	err := requests.Wait()
 	if status.Code(err) == codes.InvalidArgument { // every limit on a message was checked, so the fault is the topic's
-		return sink.NeedsOperator(err, "topic %q refuses the messages; if it has a schema, use a topic without one", s.topic.Name)
+		return sink.NeedsOperator(err, "topic %q refuses the messages; if it has a schema, use a topic without one",
+			s.topic.Name)
 	}
 	return s.topic.Classify(err)
 }
@@ -162,7 +168,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 func (s *Sink) publish(ctx context.Context, messages []*pubsubpb.PubsubMessage) error {
 	for _, bySize := range replica.Split(messages, s.room(), size) {
 		for _, run := range replica.Split(bySize, maxMessages, func(*pubsubpb.PubsubMessage) int { return 1 }) {
-			if _, err := s.client.Publish(ctx, &pubsubpb.PublishRequest{Topic: s.topic.Name, Messages: run}); err != nil {
+			if _, err := s.client.Publish(ctx,
+				&pubsubpb.PublishRequest{Topic: s.topic.Name, Messages: run}); err != nil {
 				return err
 			}
 		}
@@ -191,7 +198,8 @@ func (s *Sink) message(change *tideline.Change) (*pubsubpb.PubsubMessage, error)
 		}
 	}
 	if size(message) > s.room() {
-		return nil, sink.BadChange(nil, "a change to table %q is over Pub/Sub's 10 MB for a message; exclude its large columns", change.Table)
+		return nil, sink.BadChange(nil,
+			"a change to table %q is over Pub/Sub's 10 MB for a message; exclude its large columns", change.Table)
 	}
 	return message, nil
 }

@@ -49,7 +49,8 @@ func TestAPublishDiffersFromThatOfGooglesPublisherOnlyAsListed(t *testing.T) {
 	s, err := Open(t.Context(), sink.Env{Pipeline: "orders"}, tideline.SinkConfig{Topic: topic})
 	require.NoError(t, err)
 	defer s.Close()
-	require.NoError(t, s.Write(t.Context(), []tideline.Change{{ID: "1", Table: "Users", Op: tideline.Delete, CommitTime: time.Now()}}))
+	require.NoError(t,
+		s.Write(t.Context(), []tideline.Change{{ID: "1", Table: "Users", Op: tideline.Delete, CommitTime: time.Now()}}))
 	ours := <-r.calls
 
 	client, err := official.NewClient(t.Context(), "local", cloud.Emulator("PUBSUB_EMULATOR_HOST")...)
@@ -58,7 +59,11 @@ func TestAPublishDiffersFromThatOfGooglesPublisherOnlyAsListed(t *testing.T) {
 	publisher, sent := client.Publisher(topic), ours.request.GetMessages()[0]
 	defer publisher.Stop()
 	publisher.EnableMessageOrdering = true
-	message := &official.Message{Data: sent.GetData(), Attributes: sent.GetAttributes(), OrderingKey: sent.GetOrderingKey()}
+	message := &official.Message{
+		Data:        sent.GetData(),
+		Attributes:  sent.GetAttributes(),
+		OrderingKey: sent.GetOrderingKey(),
+	}
 	_, err = publisher.Publish(t.Context(), message).Get(t.Context())
 	require.NoError(t, err)
 	theirs := <-r.calls

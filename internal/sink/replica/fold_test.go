@@ -16,7 +16,9 @@ import (
 )
 
 var (
-	columns = []tideline.Column{{Name: "K", Type: "INT64"}, {Name: "A", Type: "INT64"}, {Name: "B", Type: "INT64"}, {Name: "C", Type: "INT64"}}
+	columns = []tideline.Column{
+		{Name: "K", Type: "INT64"}, {Name: "A", Type: "INT64"}, {Name: "B", Type: "INT64"}, {Name: "C", Type: "INT64"},
+	}
 	testKey = tideline.Key{{Column: columns[0], Value: json.RawMessage(`"1"`)}}
 )
 
@@ -121,7 +123,14 @@ func (s *oneRow) ReadRows(context.Context, string, []tideline.Key) ([]tideline.C
 }
 
 func changeAt(tick int, id string, op tideline.Op, cells content) tideline.Change {
-	change := tideline.Change{ID: id, Table: "T", Op: op, Key: testKey, Columns: columns, CommitTime: time.Unix(1_800_000_000, int64(tick))}
+	change := tideline.Change{
+		ID:         id,
+		Table:      "T",
+		Op:         op,
+		Key:        testKey,
+		Columns:    columns,
+		CommitTime: time.Unix(1_800_000_000, int64(tick)),
+	}
 	if op != tideline.Delete {
 		change.New = cells.values()
 	}
@@ -135,13 +144,15 @@ func drawHistory(t *rapid.T) []tideline.Change {
 		tick += rapid.IntRange(0, 1).Draw(t, "gap")
 		cells := content{}
 		for _, column := range columns[1:] {
-			if value := rapid.SampledFrom([]string{"", "null", fmt.Sprintf(`"%d"`, i)}).Draw(t, column.Name); value != "" {
+			if value := rapid.SampledFrom([]string{"", "null", fmt.Sprintf(`"%d"`, i)}).Draw(t,
+				column.Name); value != "" {
 				cells[column.Name] = json.RawMessage(value)
 			}
 		}
 		// IDs that a careless encoding of the set would confuse.
 		id := []string{"*", "a", "a b", "b", "", "a+b", "%2A", "ab", " ", "é"}[i]
-		op := rapid.SampledFrom([]tideline.Op{tideline.Insert, tideline.Update, tideline.Update, tideline.Delete}).Draw(t, "op")
+		op := rapid.SampledFrom([]tideline.Op{tideline.Insert, tideline.Update, tideline.Update, tideline.Delete}).
+			Draw(t, "op")
 		history[i] = changeAt(tick, id, op, cells)
 		history[i].Partial = op == tideline.Update && rapid.IntRange(0, 3).Draw(t, "partial") > 0
 		history[i].Snapshot = op != tideline.Update && rapid.IntRange(0, 5).Draw(t, "snapshot") == 0
@@ -203,7 +214,9 @@ func TestASoftDeleteFoldsAsItsChangesDoOneByOne(t *testing.T) {
 			}
 			return row.after(write), true
 		}
-		start := rapid.SampledFrom([]content{nil, {"A": Null, ownColumn: Null}, {DeletedAt.Name: json.RawMessage(`"2001-01-01T00:00:00Z"`)}}).Draw(t, "stored")
+		start := rapid.SampledFrom([]content{
+			nil, {"A": Null, ownColumn: Null}, {DeletedAt.Name: json.RawMessage(`"2001-01-01T00:00:00Z"`)},
+		}).Draw(t, "stored")
 		want := start
 		for i := range history {
 			history[i].Snapshot = false
@@ -220,7 +233,8 @@ func TestARepairThatReadsThePastFailsInsteadOfLooping(t *testing.T) {
 	update.Partial = true
 	source := &oneRow{row: changeAt(4, "read", tideline.Delete, nil)}
 	var empty target
-	require.ErrorContains(t, Rules{env: sink.Env{Source: source}}.Apply(t.Context(), []tideline.Change{update}, empty.attempt), "before its update")
+	require.ErrorContains(t, Rules{env: sink.Env{Source: source}}.Apply(t.Context(),
+		[]tideline.Change{update}, empty.attempt), "before its update")
 	require.Equal(t, 1, source.reads)
 }
 
@@ -234,5 +248,6 @@ func TestDamagedValuesAreRefusedAndNotCutShort(t *testing.T) {
 }
 
 func TestSplitKeepsOrderAndLimit(t *testing.T) {
-	require.Equal(t, [][]int{{9}, {1, 4}, {3}, {7}, {2, 3}}, Split([]int{9, 1, 4, 3, 7, 2, 3}, 5, func(n int) int { return n }))
+	require.Equal(t, [][]int{{9}, {1, 4}, {3}, {7}, {2, 3}},
+		Split([]int{9, 1, 4, 3, 7, 2, 3}, 5, func(n int) int { return n }))
 }

@@ -86,7 +86,8 @@ func DecodeKey(columns []tideline.Column, path string) (tideline.Key, error) {
 		}
 	}
 	if again, err := EncodeKey(key); err != nil || again != path || len(key) != len(columns) {
-		return nil, sink.NeedsOperator(&sink.StrayRow{ID: path}, "the target has a row whose ID is not a key of its table; remove that row")
+		return nil, sink.NeedsOperator(&sink.StrayRow{ID: path},
+			"the target has a row whose ID is not a key of its table; remove that row")
 	}
 	return key, nil
 }

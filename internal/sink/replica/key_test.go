@@ -19,7 +19,8 @@ func TestEveryKeyDecodesToItselfAndIsAValidID(t *testing.T) {
 		for _, column := range columns {
 			part := Cell{Column: column, Value: Null}
 			if rapid.IntRange(0, 4).Draw(t, "null") > 0 {
-				part.Value = FromText(column.Type, rapid.StringMatching(`([%#/._\x00é"]|23|null|empty){0,4}`).Draw(t, "text"))
+				part.Value = FromText(column.Type,
+					rapid.StringMatching(`([%#/._\x00é"]|23|null|empty){0,4}`).Draw(t, "text"))
 			}
 			key = append(key, part)
 		}

@@ -48,7 +48,8 @@ func (r Rename) Check(table string) error {
 	for source, target := range r {
 		if !strings.EqualFold(source, table) && Place(target) == own {
 			return sink.InTable(table, sink.NeedsOperator(nil,
-				"sink.rename: tables %q and %q would overwrite each other's rows in %q; rename or exclude one", source, table, target))
+				"sink.rename: tables %q and %q would overwrite each other's rows in %q; rename or exclude one",
+				source, table, target))
 		}
 	}
 	return nil

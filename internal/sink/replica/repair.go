@@ -124,7 +124,8 @@ func (r Rules) Read(ctx context.Context, table string, keys []tideline.Key, at t
 	}
 	rows, err := r.read(ctx, table, keys, at)
 	if _, classed := errors.AsType[*tideline.SinkError](err); err != nil && !classed {
-		return nil, sink.Transient(err, "the target lacks an updated row of table %q, and reading it from the source failed", table)
+		return nil, sink.Transient(err,
+			"the target lacks an updated row of table %q, and reading it from the source failed", table)
 	}
 	for i := range rows {
 		rows[i].Snapshot, rows[i].Partial = true, false

@@ -30,7 +30,8 @@ func (s *Sweeper) Start(pipeline string, sweep func(context.Context) error) {
 			for ctx.Err() == nil {
 				round, next := context.WithTimeout(ctx, sweepInterval)
 				if err := sweep(round); err != nil && round.Err() == nil {
-					slog.Warn("expired versions were not removed; will try again", "pipeline", pipeline, "reason", sink.Classify(err).Hint)
+					slog.Warn("expired versions were not removed; will try again",
+						"pipeline", pipeline, "reason", sink.Classify(err).Hint)
 				}
 				<-round.Done()
 				next()

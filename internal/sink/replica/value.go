@@ -61,7 +61,8 @@ func (r Refusal) Error() string { return string(r) }
 // Refuse reports the failure to convert a cell as a bad change.
 func Refuse(table string, column tideline.Column, err error) error {
 	if reason, ok := errors.AsType[Refusal](err); ok {
-		return sink.BadChange(nil, "the target cannot hold a value of column %q of table %q: %s", column.Name, table, reason)
+		return sink.BadChange(nil, "the target cannot hold a value of column %q of table %q: %s",
+			column.Name, table, reason)
 	}
 	return sink.BadChange(err, "a value of column %q of table %q is not a valid %s", column.Name, table, column.Type)
 }
@@ -72,7 +73,8 @@ var plainUUID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`
 // Two spellings of one UUID are two values in the source, and can be two keys.
 func CheckUUID(text string) error {
 	if !plainUUID.MatchString(text) {
-		return Refusal("it is not a UUID in lower case with hyphens; to keep any other spelling, give the column a text type")
+		return Refusal(
+			"it is not a UUID in lower case with hyphens; to keep any other spelling, give the column a text type")
 	}
 	return nil
 }
@@ -81,7 +83,8 @@ func CheckUUID(text string) error {
 func Text(value json.RawMessage) (string, error) {
 	switch jsontext.Value(value).Kind() {
 	case '"':
-		if end := len(value) - 1; end > 0 && value[end] == '"' && bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
+		if end := len(value) - 1; end > 0 && value[end] == '"' &&
+			bytes.IndexByte(value, '\\') < 0 && utf8.Valid(value) {
 			return string(value[1:end]), nil
 		}
 		text, err := jsontext.AppendUnquote(make([]byte, 0, len(value)), value)
@@ -242,7 +245,9 @@ func ValuesOf(table schema.Table, get func(tideline.Column) json.RawMessage) tid
 }
 
 // Rewrite returns values with each column's name and value as change gives them.
-func Rewrite(values tideline.Values, change func(name string, value json.RawMessage) (string, json.RawMessage)) tideline.Values {
+func Rewrite(
+	values tideline.Values, change func(name string, value json.RawMessage) (string, json.RawMessage),
+) tideline.Values {
 	if values == nil {
 		return nil
 	}

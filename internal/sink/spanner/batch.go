@@ -48,7 +48,8 @@ func newBatch(tables map[string]*catalog.Table, mayHaveChildren bool) *batch {
 		byStored[table.Stored] = table
 	}
 	for name, table := range tables {
-		for parent := byStored[table.Parent]; parent != nil && b.depths[name] < maxInterleaving; parent = byStored[parent.Parent] {
+		for parent := byStored[table.Parent]; parent != nil &&
+			b.depths[name] < maxInterleaving; parent = byStored[parent.Parent] {
 			b.depths[name]++
 		}
 	}
@@ -80,7 +81,9 @@ func (b *batch) add(row *replica.Row, digest replica.Digest, write replica.Write
 	return nil
 }
 
-func (b *batch) mutate(table *catalog.Table, row *replica.Row, key []*structpb.Value, write replica.Write) (*spanner.Mutation, error) {
+func (b *batch) mutate(
+	table *catalog.Table, row *replica.Row, key []*structpb.Value, write replica.Write,
+) (*spanner.Mutation, error) {
 	var names []string
 	var values []any
 	set := func(column *catalog.Column, value *structpb.Value) {

@@ -157,8 +157,12 @@ func (c *connection) describe(ctx context.Context, name string) (*catalog.Table,
 			table.Stored, table.Parent = c.stored(detail, name), c.stored(detail, row[5])
 		case "column":
 			table.Columns = append(table.Columns, catalog.Column{
-				Name: name, Type: string(parseType(c.dialect, detail)), Scale: -1, Nullable: row[3] == "YES", Generated: row[4] == "ALWAYS",
-				Required: row[3] != "YES" && row[4] != "ALWAYS" && row[5] == "", Defaulted: row[5] != "",
+				Name:      name,
+				Type:      string(parseType(c.dialect, detail)),
+				Scale:     -1,
+				Nullable:  row[3] == "YES",
+				Generated: row[4] == "ALWAYS",
+				Required:  row[3] != "YES" && row[4] != "ALWAYS" && row[5] == "", Defaulted: row[5] != "",
 			})
 		case "key":
 			table.KeyOrder = append(table.KeyOrder, name)

@@ -8,9 +8,11 @@ import (
 
 // Driver describes the sink of type spanner.
 var Driver = sink.Driver{
-	Type:        "spanner",
-	Fields:      []string{"database", "rename", "fixedSchema", "allowConstraints", "naming", "softDelete"},
-	Validate:    func(p sink.Problems, s tideline.SinkConfig) { p.Required("sink.database", s.Database, databaseFormat) },
+	Type:   "spanner",
+	Fields: []string{"database", "rename", "fixedSchema", "allowConstraints", "naming", "softDelete"},
+	Validate: func(p sink.Problems, s tideline.SinkConfig) {
+		p.Required("sink.database", s.Database, databaseFormat)
+	},
 	Destination: func(s tideline.SinkConfig) string { return "spanner " + s.Database },
 	Open:        sink.Opener(Open),
 	Replica:     true,

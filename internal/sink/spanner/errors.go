@@ -26,7 +26,8 @@ func (d *database) classifyCommit(err error) error {
 	switch code := status.Code(err); {
 	case code == codes.FailedPrecondition && cloud.Mentions(err, "transaction id"):
 		return sink.Transient(err, "Spanner lost a transaction; the write is tried again")
-	case code == codes.FailedPrecondition && cloud.Mentions(err, rowFaults...), code == codes.AlreadyExists, lacksParent(err):
+	case code == codes.FailedPrecondition &&
+		cloud.Mentions(err, rowFaults...), code == codes.AlreadyExists, lacksParent(err):
 		return sink.BadChange(err, "the change breaks a constraint or a length limit of the target table (%s)", code)
 	default:
 		return d.Classify(err)
@@ -44,7 +45,8 @@ func lacksParent(err error) bool {
 // since it was described.
 func schemaMoved(err error) bool {
 	code := status.Code(err)
-	return code == codes.NotFound && !lacksParent(err) || code == codes.FailedPrecondition && cloud.Mentions(err, "invalid value", "could not parse")
+	return code == codes.NotFound && !lacksParent(err) ||
+		code == codes.FailedPrecondition && cloud.Mentions(err, "invalid value", "could not parse")
 }
 
 var errOverLimit = errors.New("over Spanner's limits for a commit")
@@ -53,5 +55,6 @@ var errOverLimit = errors.New("over Spanner's limits for a commit")
 // entries, so it can say so of one that passed the sink's own count.
 func overLimit(err error) bool {
 	return errors.Is(err, errOverLimit) || cloud.Oversized(err) ||
-		status.Code(err) == codes.InvalidArgument && cloud.Mentions(err, "too many mutations", "maximum total bytes", "resource limits exceeded")
+		status.Code(err) == codes.InvalidArgument &&
+			cloud.Mentions(err, "too many mutations", "maximum total bytes", "resource limits exceeded")
 }

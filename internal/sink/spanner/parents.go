@@ -62,8 +62,11 @@ func (f *ancestorFinder) apply(ctx context.Context, changes []tideline.Change) e
 		}
 		return f.apply(ctx, changes[len(changes)/2:])
 	case lacksParent(err):
-		return sink.Transient(sink.Classify(err).Err, "a copied row of table %q refers to a row that the target does not have; "+
-			"delivery resumes when that row is copied, or if the pipeline leaves it out, when you drop the constraint", changes[0].Table)
+		return sink.Transient(sink.Classify(err).Err,
+			"a copied row of table %q refers to a row that the target does not have; "+
+				"delivery resumes when that row is copied, "+
+				"or if the pipeline leaves it out, when you drop the constraint",
+			changes[0].Table)
 	default:
 		return err
 	}
@@ -71,7 +74,9 @@ func (f *ancestorFinder) apply(ctx context.Context, changes []tideline.Change) e
 
 // missingParents reads the parents that are neither seen nor in the target, as
 // they were when their children were read.
-func (f *ancestorFinder) missingParents(ctx context.Context, children []tideline.Change, seen map[[2]string]bool) ([]tideline.Change, error) {
+func (f *ancestorFinder) missingParents(
+	ctx context.Context, children []tideline.Change, seen map[[2]string]bool,
+) ([]tideline.Change, error) {
 	type read struct {
 		table string
 		at    time.Time
@@ -106,7 +111,9 @@ func (f *ancestorFinder) missingParents(ctx context.Context, children []tideline
 		if err != nil {
 			return nil, err
 		}
-		parents = append(parents, slices.DeleteFunc(rows, func(row tideline.Change) bool { return row.Op == tideline.Delete })...)
+		parents = append(parents, slices.DeleteFunc(rows, func(row tideline.Change) bool {
+			return row.Op == tideline.Delete
+		})...)
 	}
 	return parents, nil
 }
@@ -116,7 +123,9 @@ func (l link) keyIn(child *tideline.Change) (tideline.Key, bool) {
 	key := make(tideline.Key, len(l.columns))
 	for i, column := range l.parent.KeyColumns() {
 		key[i].Column = column
-		if j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool { return part.Name == l.columns[i] }); j >= 0 {
+		if j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool {
+			return part.Name == l.columns[i]
+		}); j >= 0 {
 			key[i].Value = child.Key[j].Value
 		} else {
 			key[i].Value, _ = child.New.Get(l.columns[i])
@@ -190,7 +199,9 @@ func (f *ancestorFinder) linksOf(ctx context.Context, name string) ([]link, erro
 
 // link fails for a reference to a table that is not delivered, or to other columns than its key.
 func (f *ancestorFinder) link(c *connection, child schema.Table, target *catalog.Table, r reference) (link, bool) {
-	i := slices.IndexFunc(f.tables, func(t schema.Table) bool { return strings.EqualFold(c.spell(f.sink.rename.Target(t.Name)), r.parent) })
+	i := slices.IndexFunc(f.tables, func(t schema.Table) bool {
+		return strings.EqualFold(c.spell(f.sink.rename.Target(t.Name)), r.parent)
+	})
 	if i < 0 {
 		return link{}, false
 	}

@@ -23,27 +23,32 @@ type reader interface {
 	Read(ctx context.Context, table string, keys spanner.KeySet, columns []string) *spanner.RowIterator
 }
 
-func readVersions(ctx context.Context, tx reader, digests []replica.Digest) (map[replica.Digest]replica.Version, error) {
+func readVersions(
+	ctx context.Context, tx reader, digests []replica.Digest,
+) (map[replica.Digest]replica.Version, error) {
 	keys := make([]spanner.Key, len(digests))
 	for i := range digests {
 		keys[i] = spanner.Key{digests[i][:]}
 	}
 	stored := make(map[replica.Digest]replica.Version, len(digests))
-	err := tx.Read(ctx, schema.VersionsTable, spanner.KeySetFromKeys(keys...), versionColumns[:2]).Do(func(row *spanner.Row) error {
-		var digest []byte
-		var text string
-		err := row.Columns(&digest, &text)
-		if err == nil {
-			stored[replica.Digest(digest)], err = replica.ParseVersion(text)
-		}
-		return err
-	})
+	err := tx.Read(ctx, schema.VersionsTable, spanner.KeySetFromKeys(keys...), versionColumns[:2]).
+		Do(func(row *spanner.Row) error {
+			var digest []byte
+			var text string
+			err := row.Columns(&digest, &text)
+			if err == nil {
+				stored[replica.Digest(digest)], err = replica.ParseVersion(text)
+			}
+			return err
+		})
 	return stored, err
 }
 
 // readRows returns the rows that exist and are not marked as deleted, by encoded
 // key, with their key columns and the extra ones.
-func (s *Sink) readRows(ctx context.Context, tx reader, table *catalog.Table, keys []tideline.Key, extra []string) (map[string]*spanner.Row, error) {
+func (s *Sink) readRows(
+	ctx context.Context, tx reader, table *catalog.Table, keys []tideline.Key, extra []string,
+) (map[string]*spanner.Row, error) {
 	var wanted []spanner.Key
 	for _, key := range keys {
 		values, err := encodeKey(table, key)
@@ -61,14 +66,15 @@ func (s *Sink) readRows(ctx context.Context, tx reader, table *catalog.Table, ke
 	for i, part := range keys[0] {
 		columns[i] = part.Column
 	}
-	err := tx.Read(ctx, table.Stored, spanner.KeySetFromKeys(wanted...), s.withKey(table, extra)).Do(func(row *spanner.Row) error {
-		if s.isMarked(table, row) {
-			return nil
-		}
-		path, err := replica.EncodeKey(keyIn(table, row, columns))
-		rows[path] = row
-		return err
-	})
+	err := tx.Read(ctx, table.Stored, spanner.KeySetFromKeys(wanted...), s.withKey(table, extra)).
+		Do(func(row *spanner.Row) error {
+			if s.isMarked(table, row) {
+				return nil
+			}
+			path, err := replica.EncodeKey(keyIn(table, row, columns))
+			rows[path] = row
+			return err
+		})
 	return rows, err
 }
 
@@ -159,7 +165,15 @@ func (s *Sink) lookup(ctx context.Context, table schema.Table, keys []tideline.K
 	return found, s.fillRows(ctx, tx, table, target, keys, paths, found)
 }
 
-func (s *Sink) fillRows(ctx context.Context, tx reader, table schema.Table, target *catalog.Table, keys []tideline.Key, paths []string, found []sink.Row) error {
+func (s *Sink) fillRows(
+	ctx context.Context,
+	tx reader,
+	table schema.Table,
+	target *catalog.Table,
+	keys []tideline.Key,
+	paths []string,
+	found []sink.Row,
+) error {
 	var extra []string
 	for _, source := range table.Columns {
 		if column := target.Column(source.Name); column != nil && !column.Key {
@@ -170,7 +184,9 @@ func (s *Sink) fillRows(ctx context.Context, tx reader, table schema.Table, targ
 	for i, path := range paths {
 		if row := rows[path]; row != nil {
 			found[i].Found = true
-			found[i].Values = replica.ValuesOf(table, func(column tideline.Column) json.RawMessage { return valueIn(target, row, column) })
+			found[i].Values = replica.ValuesOf(table, func(column tideline.Column) json.RawMessage {
+				return valueIn(target, row, column)
+			})
 		}
 	}
 	return err
@@ -199,12 +215,15 @@ func (s *Sink) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.
 // readPage returns the first rows of a range, and the rest of the range if there
 // may be more. One read of a whole table would outlast its timestamp, which
 // Spanner keeps for an hour by default.
-func (s *Sink) readPage(ctx context.Context, table *catalog.Table, from spanner.KeySet) (page []*spanner.Row, rest spanner.KeySet, err error) {
+func (s *Sink) readPage(
+	ctx context.Context, table *catalog.Table, from spanner.KeySet,
+) (page []*spanner.Row, rest spanner.KeySet, err error) {
 	c, err := s.database.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	err = c.Single().ReadWithOptions(ctx, table.Stored, from, s.withKey(table, nil), &spanner.ReadOptions{Limit: replica.KeysPerPage}).
+	err = c.Single().ReadWithOptions(ctx, table.Stored, from,
+		s.withKey(table, nil), &spanner.ReadOptions{Limit: replica.KeysPerPage}).
 		Do(func(row *spanner.Row) error {
 			page = append(page, row)
 			return nil

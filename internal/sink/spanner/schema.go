@@ -27,8 +27,10 @@ var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,127}$`)
 const nameRule = "a letter and then up to 127 letters, digits and underscores"
 
 func checkTableName(name string) error {
-	if slices.ContainsFunc(strings.SplitN(name, ".", 2), func(part string) bool { return !validName.MatchString(part) }) {
-		return sink.NeedsOperator(nil, "Spanner cannot have a table named %q; use sink.rename to give it %s", name, nameRule)
+	if slices.ContainsFunc(strings.SplitN(name, ".", 2),
+		func(part string) bool { return !validName.MatchString(part) }) {
+		return sink.NeedsOperator(nil, "Spanner cannot have a table named %q; use sink.rename to give it %s",
+			name, nameRule)
 	}
 	return nil
 }
@@ -120,7 +122,8 @@ UNION ALL SELECT 'a change stream' FROM information_schema.change_streams WHERE 
 func (c *connection) checkNameIsFree(ctx context.Context, table string) error {
 	found, err := c.list(ctx, describeNamesakes, table)
 	if len(found) > 0 {
-		return sink.NeedsOperator(nil, "table %q cannot be created, since %s in the target has that name; use sink.rename", table, found[0][0])
+		return sink.NeedsOperator(nil,
+			"table %q cannot be created, since %s in the target has that name; use sink.rename", table, found[0][0])
 	}
 	return err
 }
@@ -145,7 +148,8 @@ func (c *connection) createTable(table schema.Table) (string, error) {
 	if c.dialect == spannerdb.PostgreSQL {
 		format = "CREATE TABLE %s (%s, PRIMARY KEY (%s))"
 		if len(key) == 0 {
-			return "", sink.NeedsOperator(nil, "table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)
+			return "", sink.NeedsOperator(nil,
+				"table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)
 		}
 	}
 	return fmt.Sprintf(format, c.quote(table.Name), strings.Join(columns, ", "), strings.Join(key, ", ")), nil
@@ -159,7 +163,8 @@ func (c *connection) createSchema(ctx context.Context, table string) ([]string, 
 	if !qualified {
 		return nil, nil
 	}
-	found, err := c.list(ctx, "SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = $1", table)
+	found, err := c.list(ctx,
+		"SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = $1", table)
 	if err != nil || len(found) > 0 {
 		return nil, err
 	}
@@ -186,7 +191,8 @@ func (c *connection) define(table schema.Table) ([]string, error) {
 	for i, column := range table.Columns {
 		name := c.column(column.Name)
 		if !validName.MatchString(name) {
-			return nil, sink.NeedsOperator(nil, "Spanner cannot give table %q a column named %q; a name is %s", table.Name, column.Name, nameRule)
+			return nil, sink.NeedsOperator(nil, "Spanner cannot give table %q a column named %q; a name is %s",
+				table.Name, column.Name, nameRule)
 		}
 		definitions[i] = c.dialect.Quote(name) + " " + declare(c.dialect, column.Type, table.IsKey(column.Name))
 	}
@@ -203,7 +209,8 @@ func (d *database) classifyChange(err error) error {
 		code == codes.FailedPrecondition && cloud.Mentions(err, "duplicate", "concurrent"):
 		return errors.Join(catalog.ErrRace, err)
 	case code == codes.FailedPrecondition, code == codes.InvalidArgument:
-		return sink.NeedsOperator(err, "Spanner database %q refuses to create a table or column; create it yourself", d.Name)
+		return sink.NeedsOperator(err, "Spanner database %q refuses to create a table or column; create it yourself",
+			d.Name)
 	default:
 		return d.Classify(err)
 	}

@@ -143,23 +143,30 @@ func (d *database) checkAccess(ctx context.Context, changesSchema bool) error {
 		instance, _, _ := strings.Cut(d.Name, "/databases/")
 		_, err := client.ListDatabases(ctx, &databasepb.ListDatabasesRequest{Parent: instance, PageSize: 1}).Next()
 		if code := status.Code(err); code == codes.NotFound || code == codes.PermissionDenied {
-			return sink.NeedsOperator(err, "Spanner database %q does not exist, and its instance is missing or closed to the worker; create the database", d.Name)
+			return sink.NeedsOperator(err, "Spanner database %q does not exist, "+
+				"and its instance is missing or closed to the worker; create the database", d.Name)
 		}
 		return nil
 	}
-	needed := []string{"spanner.databases.read", "spanner.databases.write", "spanner.databases.beginOrRollbackReadWriteTransaction"}
+	needed := []string{
+		"spanner.databases.read", "spanner.databases.write", "spanner.databases.beginOrRollbackReadWriteTransaction",
+	}
 	if changesSchema {
 		needed = append(needed, "spanner.databases.updateDdl")
 	}
-	granted, err := client.TestIamPermissions(ctx, &iampb.TestIamPermissionsRequest{Resource: d.Name, Permissions: needed})
+	granted, err := client.TestIamPermissions(ctx,
+		&iampb.TestIamPermissionsRequest{Resource: d.Name, Permissions: needed})
 	if status.Code(err) == codes.Unimplemented { // the emulator has no IAM
 		return nil
 	}
 	if err != nil {
 		return d.ClassifyCheck(err)
 	}
-	if lacked := slices.DeleteFunc(needed, func(p string) bool { return slices.Contains(granted.Permissions, p) }); len(lacked) > 0 {
-		return sink.NeedsOperator(nil, "the worker lacks %s on Spanner database %q; grant it %s", strings.Join(lacked, ", "), d.Name, d.Role)
+	if lacked := slices.DeleteFunc(needed, func(p string) bool {
+		return slices.Contains(granted.Permissions, p)
+	}); len(lacked) > 0 {
+		return sink.NeedsOperator(nil, "the worker lacks %s on Spanner database %q; grant it %s",
+			strings.Join(lacked, ", "), d.Name, d.Role)
 	}
 	return nil
 }

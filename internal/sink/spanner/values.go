@@ -29,7 +29,9 @@ const (
 )
 
 // encode returns a cell in Spanner's wire form, and the bytes of its strings and bytes.
-func encode(table *catalog.Table, column *catalog.Column, cell replica.Cell) (value *structpb.Value, size int, err error) {
+func encode(
+	table *catalog.Table, column *catalog.Column, cell replica.Cell,
+) (value *structpb.Value, size int, err error) {
 	stored := replica.Scalar(tideline.Type(column.Type))
 	converter := replica.Converter[*structpb.Value]{
 		Null: structpb.NewNullValue,
@@ -71,7 +73,8 @@ func encodeScalar(source, stored tideline.Type, text string) (*structpb.Value, e
 		}
 	case tideline.TypeNumeric:
 		if text == "NaN" || replica.Scale(text) > numericScale {
-			return nil, replica.Refusal("NUMERIC has no NaN and keeps 9 decimal places; make the target column a STRING")
+			return nil, replica.Refusal(
+				"NUMERIC has no NaN and keeps 9 decimal places; make the target column a STRING")
 		}
 	case tideline.TypeJSON:
 		if source == tideline.TypePGJSONB && !numbersFitJSON(text) {

@@ -18,7 +18,10 @@ func TestAStringGoesIntoAUUIDColumnOnlyAsItIsSpeltThere(t *testing.T) {
 	table := &catalog.Table{Name: "Users"}
 	column := &catalog.Column{Name: "Ref", Type: string(tideline.TypeUUID)}
 	cell := func(text string) replica.Cell {
-		return replica.Cell{Column: tideline.Column{Name: "Ref", Type: tideline.TypeString}, Value: replica.FromText(tideline.TypeString, text)}
+		return replica.Cell{
+			Column: tideline.Column{Name: "Ref", Type: tideline.TypeString},
+			Value:  replica.FromText(tideline.TypeString, text),
+		}
 	}
 	require.True(t, new(database).Accepts(column, tideline.TypeString))
 	value, _, err := encode(table, column, cell(id))

@@ -76,7 +76,8 @@ func (s *Sink) writeRows(ctx context.Context, rows []*replica.Row, atomic bool) 
 	if atomic {
 		err := s.commit(ctx, tables, rows, true)
 		if overLimit(err) {
-			return sink.TooLarge(err, "with its version records, the write is over Spanner's 80,000 mutations or 100 MiB for one commit")
+			return sink.TooLarge(err,
+				"with its version records, the write is over Spanner's 80,000 mutations or 100 MiB for one commit")
 		}
 		return err
 	}
@@ -132,7 +133,9 @@ func (s *Sink) commit(ctx context.Context, tables map[string]*catalog.Table, row
 }
 
 // plan reads what the target has of the rows, and decides what to write.
-func (s *Sink) plan(ctx context.Context, tx reader, tables map[string]*catalog.Table, rows []*replica.Row) (*batch, error) {
+func (s *Sink) plan(
+	ctx context.Context, tx reader, tables map[string]*catalog.Table, rows []*replica.Row,
+) (*batch, error) {
 	digests := make([]replica.Digest, len(rows))
 	for i, row := range rows {
 		digests[i] = replica.DigestOf(s.env.Pipeline, row.Target, row.Path)

@@ -18,7 +18,9 @@ const allowVariable = "TIDELINE_TEMPORAL_ALLOW"
 // systemQueues starts the names of the Temporal server's own task queues.
 const systemQueues = "temporal-sys-"
 
-var ownWorkflows = []string{protocol.DetectPartitions, protocol.ReadPartition, protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey}
+var ownWorkflows = []string{
+	protocol.DetectPartitions, protocol.ReadPartition, protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey,
+}
 
 // A target is the workflows that a sink starts.
 type target struct{ namespace, taskQueue, workflow string }
@@ -28,17 +30,21 @@ type target struct{ namespace, taskQueue, workflow string }
 // workflow already.
 func (t target) allow(worker sink.Temporal) error {
 	ownQueue := func(queue string) bool { return t.taskQueue == queue || t.taskQueue == protocol.ReadQueue(queue) }
-	if ownQueue(worker.TaskQueue) || ownQueue(protocol.DefaultTaskQueue) || strings.HasPrefix(t.taskQueue, systemQueues) {
-		return sink.NeedsOperator(nil, "sink.taskQueue: %q belongs to Tideline or Temporal; give your workflow a task queue of its own", t.taskQueue)
+	if ownQueue(worker.TaskQueue) || ownQueue(protocol.DefaultTaskQueue) ||
+		strings.HasPrefix(t.taskQueue, systemQueues) {
+		return sink.NeedsOperator(nil, "sink.taskQueue: %q belongs to Tideline or Temporal; "+
+			"give your workflow a task queue of its own", t.taskQueue)
 	}
 	if slices.Contains(ownWorkflows, t.workflow) {
-		return sink.NeedsOperator(nil, "sink.workflow: %q is one of Tideline's own workflows; name one of yours", t.workflow)
+		return sink.NeedsOperator(nil, "sink.workflow: %q is one of Tideline's own workflows; name one of yours",
+			t.workflow)
 	}
 	list := os.Getenv(allowVariable)
 	if list == "" && t.namespace == worker.Namespace || slices.ContainsFunc(strings.Split(list, ","), t.matches) {
 		return nil
 	}
-	return sink.NeedsOperator(nil, "the worker does not allow this workflow; add %s/%s/%s to its %s, and to this shell's to check it",
+	return sink.NeedsOperator(nil,
+		"the worker does not allow this workflow; add %s/%s/%s to its %s, and to this shell's to check it",
 		t.namespace, t.taskQueue, t.workflow, allowVariable)
 }
 
@@ -47,6 +53,7 @@ func (t target) allow(worker sink.Temporal) error {
 func (t target) matches(entry string) bool {
 	patterns := strings.SplitN(strings.TrimSpace(entry), "/", 3)
 	return slices.EqualFunc(patterns, []string{t.namespace, t.taskQueue, t.workflow}, func(pattern, name string) bool {
-		return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$").MatchString(name)
+		return regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$").
+			MatchString(name)
 	})
 }

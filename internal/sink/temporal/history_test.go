@@ -45,7 +45,10 @@ func TestARowIsHeldByEitherLimitOfItsHistory(t *testing.T) {
 		"complete, whatever size": {&info{HistoryLength: 50_000, CloseTime: timestamppb.Now()}, nil, ""},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			run := &workflowservice.DescribeWorkflowExecutionResponse{WorkflowExecutionInfo: c.info, PendingWorkflowTask: c.task}
+			run := &workflowservice.DescribeWorkflowExecutionResponse{
+				WorkflowExecutionInfo: c.info,
+				PendingWorkflowTask:   c.task,
+			}
 			s := &Sink{client: described{run: run}, pace: newPace(0)}
 			err := s.requireRoom(t.Context(), "row")
 			if c.hint == "" {

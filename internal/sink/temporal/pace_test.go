@@ -64,7 +64,9 @@ type counted struct {
 	starts atomic.Int64
 }
 
-func (c *counted) ExecuteWorkflow(context.Context, client.StartWorkflowOptions, any, ...any) (client.WorkflowRun, error) {
+func (c *counted) ExecuteWorkflow(
+	context.Context, client.StartWorkflowOptions, any, ...any,
+) (client.WorkflowRun, error) {
 	c.starts.Add(1)
 	return nil, nil
 }

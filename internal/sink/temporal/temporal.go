@@ -80,7 +80,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return s, nil
 	}
 	var err error
-	s.client, err = client.NewClientFromExistingWithContext(ctx, s.client, client.Options{Namespace: s.namespace, Logger: log.NewStructuredLogger(slog.Default())})
+	s.client, err = client.NewClientFromExistingWithContext(ctx, s.client,
+		client.Options{Namespace: s.namespace, Logger: log.NewStructuredLogger(slog.Default())})
 	return s, s.classify(err)
 }
 
@@ -100,7 +101,8 @@ func (s *Sink) Check(ctx context.Context) error {
 		return sink.NeedsOperator(err, "sink.taskQueue: Temporal refuses the name %q", s.taskQueue)
 	}
 	if err == nil && len(queue.GetPollers()) == 0 {
-		return sink.Warning(fmt.Sprintf("no worker polls task queue %q in namespace %q; the workflows will wait for one", s.taskQueue, s.namespace))
+		return sink.Warning(fmt.Sprintf(
+			"no worker polls task queue %q in namespace %q; the workflows will wait for one", s.taskQueue, s.namespace))
 	}
 	return err
 }
@@ -272,13 +274,16 @@ func (s *Sink) payload(c *tideline.Change) (payload json.RawMessage, err error) 
 	if s.wholeChange {
 		payload, err = json.Marshal(c)
 	} else {
-		payload, err = json.Marshal(notice{c.ID, c.Table, c.Op, json.RawMessage(c.Key.String()), c.Snapshot, c.CommitTime.UTC().Format(timeLayout)})
+		payload, err = json.Marshal(notice{
+			c.ID, c.Table, c.Op, json.RawMessage(c.Key.String()), c.Snapshot, c.CommitTime.UTC().Format(timeLayout),
+		})
 	}
 	switch {
 	case err != nil:
 		return nil, sink.BadChange(err, "a change to table %q is not valid JSON", c.Table)
 	case len(payload) > maxPayloadBytes:
-		return nil, sink.BadChange(nil, "a change to table %q is over Temporal's 2 MB for a payload; use `payload: key`, or exclude its large columns", c.Table)
+		return nil, sink.BadChange(nil, "a change to table %q is over Temporal's 2 MB for a payload; "+
+			"use `payload: key`, or exclude its large columns", c.Table)
 	}
 	return payload, nil
 }
@@ -294,13 +299,17 @@ func (s *Sink) classify(err error) error {
 	}
 	switch serviceerror.ToStatus(err).Code() {
 	case codes.NotFound, codes.FailedPrecondition:
-		return sink.NeedsOperator(err, "Temporal namespace %q does not exist, or is not active; create it, or correct sink.namespace", s.namespace)
+		return sink.NeedsOperator(err,
+			"Temporal namespace %q does not exist, or is not active; create it, or correct sink.namespace", s.namespace)
 	case codes.PermissionDenied, codes.Unauthenticated:
-		return sink.NeedsOperator(err, "the worker may not start workflows in Temporal namespace %q; give its credentials write access", s.namespace)
+		return sink.NeedsOperator(err, "the worker may not start workflows in Temporal namespace %q; "+
+			"give its credentials write access", s.namespace)
 	case codes.InvalidArgument:
-		return sink.BadChange(err, "Temporal refuses the change: it is over this server's limit for a payload, or its row's workflow has had too many signals and must continue as new")
+		return sink.BadChange(err, "Temporal refuses the change: it is over this server's limit for a payload, "+
+			"or its row's workflow has had too many signals and must continue as new")
 	default:
-		return sink.Transient(err, "Temporal namespace %q is unreachable or busy; delivery resumes by itself", s.namespace)
+		return sink.Transient(err, "Temporal namespace %q is unreachable or busy; delivery resumes by itself",
+			s.namespace)
 	}
 }
 

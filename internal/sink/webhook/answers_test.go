@@ -30,7 +30,9 @@ func TestTheStatusLineIsTheAnswer(t *testing.T) {
 func TestAConflictIsABadChangeOnlyOnceItOutlastsARequest(t *testing.T) {
 	const timeout = 50 * time.Millisecond
 	var status atomic.Int64
-	s, _ := serve(t, tideline.SinkConfig{Timeout: tideline.Duration(timeout)}, func(w http.ResponseWriter, _ message) { w.WriteHeader(int(status.Load())) })
+	s, _ := serve(t, tideline.SinkConfig{Timeout: tideline.Duration(timeout)}, func(w http.ResponseWriter, _ message) {
+		w.WriteHeader(int(status.Load()))
+	})
 	status.Store(http.StatusConflict)
 	requireClass(t, tideline.Transient, s.Write(t.Context(), numbered(2, 1)))
 	time.Sleep(timeout)
@@ -74,9 +76,10 @@ func TestARotatedSecretIsUsedAtOnce(t *testing.T) {
 	}
 	set("old")
 	seen := make(chan string, 1)
-	s, _ := serve(t, tideline.SinkConfig{SecretHeaders: map[string]string{"Authorization": "token"}}, func(_ http.ResponseWriter, m message) {
-		seen <- m.request.Header.Get("Authorization")
-	})
+	s, _ := serve(t, tideline.SinkConfig{SecretHeaders: map[string]string{"Authorization": "token"}},
+		func(_ http.ResponseWriter, m message) {
+			seen <- m.request.Header.Get("Authorization")
+		})
 	for _, value := range []string{"old", "new"} {
 		set(value)
 		require.NoError(t, s.Write(t.Context(), numbered(1, 1)))

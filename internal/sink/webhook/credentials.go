@@ -33,7 +33,8 @@ func readCredentials(config tideline.SinkConfig) (*credentials, error) {
 	}
 	for name := range c.header {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(c.header.Get(name)) {
-			return nil, sink.NeedsOperator(nil, "header %q has a character that HTTP does not allow in its name or value", name)
+			return nil, sink.NeedsOperator(nil,
+				"header %q has a character that HTTP does not allow in its name or value", name)
 		}
 	}
 	if config.SigningSecret == "" {
@@ -45,7 +46,8 @@ func readCredentials(config tideline.SinkConfig) (*credentials, error) {
 	}
 	c.signer, err = standardwebhooks.NewWebhook(secret)
 	if err != nil {
-		return nil, sink.NeedsOperator(err, "secret %q must be base64, with or without whsec_ in front; `openssl rand -base64 32` makes one", config.SigningSecret)
+		return nil, sink.NeedsOperator(err, "secret %q must be base64, "+
+			"with or without whsec_ in front; `openssl rand -base64 32` makes one", config.SigningSecret)
 	}
 	return c, nil
 }

@@ -34,9 +34,11 @@ var Driver = sink.Driver{
 }
 
 var (
-	credentialHeader = regexp.MustCompile(`(?i)authorization|cookie|secret|password|credential|api-?key|(^|-)(token|auth)$`)
+	credentialHeader = regexp.MustCompile(
+		`(?i)authorization|cookie|secret|password|credential|api-?key|(^|-)(token|auth)$`)
 	// reservedHeader is set by the sink or by HTTP itself.
-	reservedHeader = regexp.MustCompile(`(?i)^(host|connection|upgrade|te|trailer|transfer-encoding|content-(length|encoding)|webhook-(id|timestamp|signature))$`)
+	reservedHeader = regexp.MustCompile(
+		`(?i)^(host|connection|upgrade|te|trailer|transfer-encoding|content-(length|encoding)|webhook-(id|timestamp|signature))$`)
 )
 
 // endpoint drops a URL's query and hashes its path, as either can be a token.
@@ -54,7 +56,8 @@ func checkURL(p sink.Problems, text string) {
 	u, err := url.Parse(text)
 	switch {
 	case err == nil && u.User != nil:
-		p.Fail("sink.url", "a user and password here would be stored in Temporal; send an Authorization header with sink.secretHeaders")
+		p.Fail("sink.url", "a user and password here would be stored in Temporal; "+
+			"send an Authorization header with sink.secretHeaders")
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
 		p.Fail("sink.url", "want a URL such as https://example.com/changes")
 	case u.Port() != "":
@@ -71,7 +74,8 @@ func checkHeaders(p sink.Problems, s tideline.SinkConfig) {
 		plain[strings.ToLower(name)] = true
 		checkHeader(p, field, name, s.Headers[name])
 		if credentialHeader.MatchString(name) {
-			p.Fail(field, "its value would be stored in Temporal; move it to sink.secretHeaders, and give a secret's name")
+			p.Fail(field,
+				"its value would be stored in Temporal; move it to sink.secretHeaders, and give a secret's name")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.SecretHeaders)) {

@@ -59,8 +59,9 @@ func (s *Sink) classifyResponse(response *http.Response, changes []tideline.Chan
 		advice = "it may still be working on an earlier attempt, so the request is sent again"
 	}
 	failure := &tideline.SinkError{
-		Class:      class,
-		Hint:       fmt.Sprintf("the webhook at %s answered %s; %s", s.url.Host, strings.TrimSpace(fmt.Sprint(status, " ", http.StatusText(status))), advice),
+		Class: class,
+		Hint: fmt.Sprintf("the webhook at %s answered %s; %s",
+			s.url.Host, strings.TrimSpace(fmt.Sprint(status, " ", http.StatusText(status))), advice),
 		RetryAfter: retryAfter(response.Header.Get("Retry-After"), time.Now()),
 		SlowDown:   status == http.StatusTooManyRequests,
 		Err:        &refusal{status: status, body: strings.Clone(body[:min(len(body), keptBytes)])},
@@ -105,13 +106,16 @@ func retryAfter(header string, now time.Time) time.Duration {
 func (s *Sink) classifyFailure(err error) error {
 	host := s.url.Host
 	if errors.Is(err, errLinkLocal) {
-		return sink.NeedsOperator(err, "the webhook at %s, or its proxy, has a link-local or metadata address; choose another sink.url", host)
+		return sink.NeedsOperator(err,
+			"the webhook at %s, or its proxy, has a link-local or metadata address; choose another sink.url", host)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return sink.NeedsOperator(err, "the certificate of the webhook at %s is not trusted; renew it, or give the worker its issuer in SSL_CERT_FILE", host)
+		return sink.NeedsOperator(err, "the certificate of the webhook at %s is not trusted; "+
+			"renew it, or give the worker its issuer in SSL_CERT_FILE", host)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return sink.NeedsOperator(err, "the webhook at %s does not speak TLS; check the scheme and port of sink.url", host)
+		return sink.NeedsOperator(err, "the webhook at %s does not speak TLS; check the scheme and port of sink.url",
+			host)
 	}
 	cause := "the connection failed"
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
@@ -121,5 +125,6 @@ func (s *Sink) classifyFailure(err error) error {
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		cause = "it refuses connections"
 	}
-	return sink.Transient(err, "cannot reach the webhook at %s: %s; delivery resumes by itself when it recovers", host, cause)
+	return sink.Transient(err, "cannot reach the webhook at %s: %s; delivery resumes by itself when it recovers",
+		host, cause)
 }

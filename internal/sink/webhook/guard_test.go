@@ -22,7 +22,9 @@ func TestLinkLocalAddressesAreRefused(t *testing.T) {
 	} {
 		require.ErrorIs(t, g.checkDial("tcp", address, nil), errLinkLocal, address)
 	}
-	for _, address := range []string{"127.0.0.1:80", "10.0.0.1:80", "192.0.2.1:443", "[2001:db8::1]:443", "[64:ff9b::c000:201]:80"} {
+	for _, address := range []string{
+		"127.0.0.1:80", "10.0.0.1:80", "192.0.2.1:443", "[2001:db8::1]:443", "[64:ff9b::c000:201]:80",
+	} {
 		require.NoError(t, g.checkDial("tcp", address, nil), address)
 	}
 }

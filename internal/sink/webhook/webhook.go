@@ -50,7 +50,8 @@ type Sink struct {
 // Open checks the secrets. It sends nothing.
 func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, error) {
 	target, err := url.Parse(config.URL)
-	if err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" || target.User != nil {
+	if err != nil || target.Scheme != "http" && target.Scheme != "https" ||
+		target.Hostname() == "" || target.User != nil {
 		// The parser's error is left out, as it quotes the URL.
 		return nil, sink.NeedsOperator(nil, "sink.url must be an http or https URL without a user or password")
 	}
@@ -63,7 +64,11 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 		bodyStart: `{"pipeline":` + string(pipeline) + `,"changes":[`,
 		env:       env, config: config,
 		conflicts: conflicts{patience: cmp.Or(time.Duration(config.Timeout), defaultPatience)},
-		transport: guard{refuses: isLinkLocal, proxy: http.ProxyFromEnvironment, lookup: net.DefaultResolver.LookupNetIP}.transport(),
+		transport: guard{
+			refuses: isLinkLocal,
+			proxy:   http.ProxyFromEnvironment,
+			lookup:  net.DefaultResolver.LookupNetIP,
+		}.transport(),
 	}
 	s.requestBytes.Store(maxRequestBytes)
 	if _, err := readCredentials(config); err != nil {
@@ -79,7 +84,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 		body, _ := s.encode(changes, math.MaxInt)
 		err := s.post(ctx, changes, body)
 		if statusOf(err) == http.StatusRequestEntityTooLarge {
-			return sink.TooLarge(sink.Classify(err).Err, "the webhook at %s answered 413 to a request of %d bytes; raise its limit", s.url.Host, len(body))
+			return sink.TooLarge(sink.Classify(err).Err,
+				"the webhook at %s answered 413 to a request of %d bytes; raise its limit", s.url.Host, len(body))
 		}
 		return err
 	}
@@ -107,8 +113,10 @@ func (s *Sink) Check(ctx context.Context) error {
 	case status == http.StatusConflict: // every check has the same ID
 		return nil
 	case sink.IsBadChange(err):
-		return sink.Warning(fmt.Sprintf("the webhook at %s answered %d to a request without changes. That is fine if it only refuses an empty list; "+
-			"if it refuses the signature or a header, it will refuse every change, so check sink.signingSecret and sink.secretHeaders", s.url.Host, status))
+		return sink.Warning(fmt.Sprintf("the webhook at %s answered %d to a request without changes. "+
+			"That is fine if it only refuses an empty list; "+
+			"if it refuses the signature or a header, it will refuse every change, "+
+			"so check sink.signingSecret and sink.secretHeaders", s.url.Host, status))
 	default:
 		return err
 	}

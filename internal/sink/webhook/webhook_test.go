@@ -29,7 +29,9 @@ type message struct {
 	body     []byte
 }
 
-func serve(t *testing.T, config tideline.SinkConfig, handle func(http.ResponseWriter, message)) (*Sink, *httptest.Server) {
+func serve(
+	t *testing.T, config tideline.SinkConfig, handle func(http.ResponseWriter, message),
+) (*Sink, *httptest.Server) {
 	t.Helper()
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
@@ -54,7 +56,10 @@ func open(t *testing.T, config tideline.SinkConfig) *Sink {
 func numbered(count, valueBytes int) []tideline.Change {
 	changes := make([]tideline.Change, count)
 	for i := range changes {
-		changes[i] = tideline.Change{ID: strconv.Itoa(i), New: tideline.Values(`{"v":"` + strings.Repeat("x", valueBytes) + `"}`)}
+		changes[i] = tideline.Change{
+			ID:  strconv.Itoa(i),
+			New: tideline.Values(`{"v":"` + strings.Repeat("x", valueBytes) + `"}`),
+		}
 	}
 	return changes
 }
@@ -76,12 +81,17 @@ func TestARequestIsSignedAndKeepsItsIDWhenRepeated(t *testing.T) {
 	require.NoError(t, err)
 	ids := make(chan string, 3)
 	s, _ := serve(t, tideline.SinkConfig{
-		SigningSecret: "hook-key", Headers: map[string]string{"x-team": "shop"}, SecretHeaders: map[string]string{"Authorization": "token"},
+		SigningSecret: "hook-key",
+		Headers:       map[string]string{"x-team": "shop"},
+		SecretHeaders: map[string]string{"Authorization": "token"},
 	}, func(_ http.ResponseWriter, m message) {
 		header := m.request.Header
 		assert.NoError(t, verifier.Verify(m.body, header))
 		assert.Equal(t, []string{"orders", "POST", "application/json", "shop", "Bearer abc"},
-			[]string{m.Pipeline, m.request.Method, header.Get("Content-Type"), header.Get("X-Team"), header.Get("Authorization")})
+			[]string{
+				m.Pipeline, m.request.Method, header.Get("Content-Type"),
+				header.Get("X-Team"), header.Get("Authorization"),
+			})
 		ids <- header.Get("webhook-id")
 	})
 	for _, count := range []int{2, 2, 3} {

@@ -126,7 +126,9 @@ func filtersApart(parent, child *schema.Table) bool {
 // enforcesLink reports whether the source enforces a link over just those of the target's columns.
 func (r *relations) enforcesLink(child, parent string, columns []string, spell func(string) string) bool {
 	unlisted := func(source string) bool {
-		return !slices.ContainsFunc(columns, func(column string) bool { return strings.EqualFold(column, spell(source)) })
+		return !slices.ContainsFunc(columns, func(column string) bool {
+			return strings.EqualFold(column, spell(source))
+		})
 	}
 	return slices.ContainsFunc(r.links, func(link schema.Link) bool {
 		return link.Child == child && link.Parent == parent &&

@@ -146,7 +146,8 @@ func (c *Catalog) Prepare(ctx context.Context) error {
 		if checkName(name) != nil || replica.Rename(c.config.Rename).Check(table.Name) != nil {
 			continue
 		}
-		if _, err := c.ready(ctx, name, &table); err != nil && !sink.IsBadChange(err) && sink.Classify(err).Table == "" {
+		if _, err := c.ready(ctx, name, &table); err != nil &&
+			!sink.IsBadChange(err) && sink.Classify(err).Table == "" {
 			return err
 		}
 	}
@@ -174,13 +175,15 @@ func (c *Catalog) ready(ctx context.Context, name string, need *schema.Table) (*
 		cached := c.tables[name]
 		c.mu.Unlock()
 		if cached != nil && time.Since(cached.described) < maxAge &&
-			(need == nil || len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.allowsConstraints()) == nil) {
+			(need == nil ||
+				len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.allowsConstraints()) == nil) {
 			return cached, nil
 		}
 		done, own := c.start(name, need)
 		select {
 		case <-ctx.Done():
-			return nil, sink.Transient(ctx.Err(), "the target has not finished reading or changing the schema of table %q; delivery resumes when it has", name)
+			return nil, sink.Transient(ctx.Err(), "the target has not finished reading "+
+				"or changing the schema of table %q; delivery resumes when it has", name)
 		case <-done:
 		}
 		// Another write's outcome says nothing about this one's columns.

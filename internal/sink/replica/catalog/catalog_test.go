@@ -37,7 +37,9 @@ func TestAConstraintAddedToATableInUseIsNoticed(t *testing.T) {
 		target := new(existing)
 		tables := New(target, sink.Env{}, tideline.SinkConfig{})
 		defer tables.Close()
-		key := tideline.Key{{Column: tideline.Column{Name: "Id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)}}
+		key := tideline.Key{
+			{Column: tideline.Column{Name: "Id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)},
+		}
 		rows, err := replica.Rules{}.Group([]tideline.Change{{Table: "T", Op: tideline.Delete, Key: key}})
 		require.NoError(t, err)
 		for range 3 {
@@ -89,7 +91,9 @@ func TestManyTablesAreMadeInOneBatch(t *testing.T) {
 	target := new(batching)
 	for i := range 200 {
 		target.tables = append(target.tables, schema.Table{
-			Name: fmt.Sprint("T", i), Columns: []tideline.Column{{Name: "Id", Type: tideline.TypeInt64}}, PrimaryKey: []string{"Id"},
+			Name:       fmt.Sprint("T", i),
+			Columns:    []tideline.Column{{Name: "Id", Type: tideline.TypeInt64}},
+			PrimaryKey: []string{"Id"},
 		})
 	}
 	tables := New(target, sink.Env{Source: target}, tideline.SinkConfig{})

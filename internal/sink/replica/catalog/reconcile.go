@@ -30,7 +30,8 @@ func (c *Catalog) reconcile(ctx context.Context, name string, need *schema.Table
 			}
 		}
 	}
-	return nil, sink.Transient(last, "the target keeps refusing to change the schema of table %q; delivery resumes when it accepts", name)
+	return nil, sink.Transient(last,
+		"the target keeps refusing to change the schema of table %q; delivery resumes when it accepts", name)
 }
 
 // step returns the table if it is ready, and otherwise makes one change to it.
@@ -58,7 +59,9 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 }
 
 // mend is step for a table that is nil or does not fit, given the source's tables.
-func (c *Catalog) mend(ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table) (*Table, error) {
+func (c *Catalog) mend(
+	ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table,
+) (*Table, error) {
 	var source schema.Table
 	if i := slices.IndexFunc(tables, func(t schema.Table) bool { return t.Name == need.Name }); i >= 0 {
 		source = tables[i]
@@ -85,7 +88,8 @@ func (c *Catalog) mend(ctx context.Context, name string, table *Table, need sche
 // judge returns what only an operator can fix about a table, which may be nil.
 func (c *Catalog) judge(name string, table *Table, need *schema.Table) error {
 	if table == nil && c.config.FixedSchema {
-		return sink.NeedsOperator(nil, "table %q is missing in the target and sink.fixedSchema is set; create it, and delivery resumes by itself", name)
+		return sink.NeedsOperator(nil, "table %q is missing in the target and sink.fixedSchema is set; "+
+			"create it, and delivery resumes by itself", name)
 	}
 	if table == nil || need == nil {
 		return nil
@@ -103,10 +107,11 @@ func (c *Catalog) judge(name string, table *Table, need *schema.Table) error {
 // definition prefers the source's table, for its key order and full column list.
 func definition(name string, need, source schema.Table) schema.Table {
 	table := schema.Table{Name: name, PrimaryKey: need.PrimaryKey}
-	sameKey := len(source.PrimaryKey) == len(need.PrimaryKey) && !slices.ContainsFunc(need.KeyColumns(), func(old tideline.Column) bool {
-		now := asItIsNow(old, source)
-		return !source.IsKey(old.Name) || now != old && !replica.Converts(old.Type, now.Type)
-	})
+	sameKey := len(source.PrimaryKey) == len(need.PrimaryKey) &&
+		!slices.ContainsFunc(need.KeyColumns(), func(old tideline.Column) bool {
+			now := asItIsNow(old, source)
+			return !source.IsKey(old.Name) || now != old && !replica.Converts(old.Type, now.Type)
+		})
 	if sameKey {
 		table.PrimaryKey = source.PrimaryKey
 		table.Descending = source.Descending

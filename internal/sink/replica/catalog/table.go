@@ -98,10 +98,12 @@ func (t *Table) Place(source tideline.Column) (*Column, error) {
 	}
 	column := t.Column(source.Name)
 	if column == nil {
-		return nil, sink.NeedsOperator(nil, "column %q of table %q is missing in the target; add it, and delivery resumes by itself", t.ColumnName(source.Name), t.Name)
+		return nil, sink.NeedsOperator(nil, "column %q of table %q is missing in the target; "+
+			"add it, and delivery resumes by itself", t.ColumnName(source.Name), t.Name)
 	}
 	if !t.database.Accepts(column, source.Type) {
-		return nil, sink.NeedsOperator(nil, "column %q of table %q has type %q in the target, which cannot hold %s; change its type",
+		return nil, sink.NeedsOperator(nil,
+			"column %q of table %q has type %q in the target, which cannot hold %s; change its type",
 			source.Name, t.Name, column.Type, source.Type)
 	}
 	return column, nil
@@ -117,7 +119,8 @@ func (t *Table) missing(columns []tideline.Column) []tideline.Column {
 // mistypedColumns returns the columns that the table has, with a type that cannot store them.
 func (t *Table) mistypedColumns(columns []tideline.Column) (found []tideline.Column) {
 	for _, source := range columns {
-		if column := t.Column(source.Name); column != nil && replica.Known(source.Type) && !t.database.Accepts(column, source.Type) {
+		if column := t.Column(source.Name); column != nil &&
+			replica.Known(source.Type) && !t.database.Accepts(column, source.Type) {
 			found = append(found, source)
 		}
 	}
@@ -130,7 +133,8 @@ func (t *Table) findOutdated(need, source schema.Table) {
 	t.outdated = make(map[tideline.Column]tideline.Type)
 	for _, old := range t.mistypedColumns(need.Columns) {
 		now := asItIsNow(old, source)
-		if t.database.Accepts(t.Column(old.Name), now.Type) && (!need.IsKey(old.Name) || replica.Converts(old.Type, now.Type)) {
+		if t.database.Accepts(t.Column(old.Name), now.Type) &&
+			(!need.IsKey(old.Name) || replica.Converts(old.Type, now.Type)) {
 			t.outdated[old] = now.Type
 		}
 	}
@@ -154,7 +158,8 @@ func (t *Table) takesWholeRows(source schema.Table) error {
 	for _, column := range source.Columns {
 		if stored := t.Column(column.Name); stored != nil {
 			if other, taken := given[stored.Name]; taken {
-				return sink.NeedsOperator(nil, "columns %q and %q of table %q would share column %q in the target; exclude one", other, column.Name, t.Name, stored.Name)
+				return sink.NeedsOperator(nil, "columns %q and %q of table %q would share "+
+					"column %q in the target; exclude one", other, column.Name, t.Name, stored.Name)
 			}
 			given[stored.Name] = column.Name
 		}
@@ -169,7 +174,8 @@ func (t *Table) takesWholeRows(source schema.Table) error {
 
 // Unfilled explains that the source gives no value for a required column.
 func (t *Table) Unfilled(column Column) error {
-	return sink.NeedsOperator(nil, "column %q of target table %q is NOT NULL, and the pipeline delivers no such column; give it a default, or let it be NULL",
+	return sink.NeedsOperator(nil, "column %q of target table %q is NOT NULL, "+
+		"and the pipeline delivers no such column; give it a default, or let it be NULL",
 		column.Name, t.Name)
 }
 
@@ -179,7 +185,8 @@ func (t *Table) accepts(source schema.Table, allowConstraints bool) error {
 		return sink.NeedsOperator(nil, "target table %q %s", t.Name, strings.Join(t.Refusals, ". It also "))
 	}
 	if len(t.Couplings) > 0 && !allowConstraints {
-		return sink.NeedsOperator(nil, "target table %q has %s, which can undo or block a correct write; drop that, or set sink.allowConstraints",
+		return sink.NeedsOperator(nil,
+			"target table %q has %s, which can undo or block a correct write; drop that, or set sink.allowConstraints",
 			t.Name, strings.Join(t.Couplings, ", "))
 	}
 	keys := 0
@@ -192,7 +199,8 @@ func (t *Table) accepts(source schema.Table, allowConstraints bool) error {
 		column := t.Column(name)
 		return column == nil || !column.Key
 	}) {
-		return sink.NeedsOperator(nil, "the primary key of target table %q must have the columns %q; change it, or use sink.rename", t.Name, source.PrimaryKey)
+		return sink.NeedsOperator(nil, "the primary key of target table %q must have the columns %q; "+
+			"change it, or use sink.rename", t.Name, source.PrimaryKey)
 	}
 	for _, column := range t.mistypedColumns(source.Columns) {
 		if t.outdated[column] == "" {
@@ -219,13 +227,15 @@ func needs(rows []*replica.Row) (map[string]*schema.Table, error) {
 				table.PrimaryKey = append(table.PrimaryKey, part.Name)
 			}
 		}
-		if !slices.EqualFunc(row.Key, table.PrimaryKey, func(p tideline.KeyPart, name string) bool { return p.Name == name }) {
+		if !slices.EqualFunc(row.Key, table.PrimaryKey,
+			func(p tideline.KeyPart, name string) bool { return p.Name == name }) {
 			return nil, sink.BadChange(nil, "changes for target table %q have different primary keys", row.Target)
 		}
 		next := 0
 		use := func(column tideline.Column) {
 			// Most rows have the same columns in the same order.
-			if (next >= len(table.Columns) || table.Columns[next] != column) && !slices.Contains(table.Columns, column) {
+			if (next >= len(table.Columns) || table.Columns[next] != column) &&
+				!slices.Contains(table.Columns, column) {
 				table.Columns = append(table.Columns, column)
 			}
 			next++

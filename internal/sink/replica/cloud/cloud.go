@@ -70,7 +70,8 @@ type Resource struct {
 
 // NoClient explains a failure to make a client, which dials only later.
 func (r Resource) NoClient(err error) error {
-	return sink.NeedsOperator(err, "cannot make a client for %s %q; give the worker Application Default Credentials", r.Kind, r.Name)
+	return sink.NeedsOperator(err, "cannot make a client for %s %q; give the worker Application Default Credentials",
+		r.Kind, r.Name)
 }
 
 // Classify gives an error from the service a class and a hint, unless it has them.
@@ -86,7 +87,8 @@ func (r Resource) Classify(err error) error {
 	case codes.NotFound:
 		return sink.NeedsOperator(err, "%s %q, or a part of it, does not exist; create it", r.Kind, r.Name)
 	case codes.FailedPrecondition, codes.Unimplemented:
-		return sink.NeedsOperator(err, "%s %q is not set up to take this request (%s); check that it is ready, and that its encryption key is enabled", r.Kind, r.Name, code)
+		return sink.NeedsOperator(err, "%s %q is not set up to take this request (%s); "+
+			"check that it is ready, and that its encryption key is enabled", r.Kind, r.Name, code)
 	case codes.InvalidArgument, codes.OutOfRange:
 		return sink.BadChange(err, "%s %q refuses the change (%s)", r.Kind, r.Name, code)
 	case codes.ResourceExhausted:
@@ -95,7 +97,8 @@ func (r Resource) Classify(err error) error {
 		}
 		return &tideline.SinkError{
 			Class: tideline.Transient, SlowDown: true, RetryAfter: retryDelay(err), Err: err,
-			Hint: fmt.Sprintf("%s %q is limiting its rate; delivery goes on more slowly, until you raise its quota or capacity", r.Kind, r.Name),
+			Hint: fmt.Sprintf("%s %q is limiting its rate; delivery goes on more slowly, "+
+				"until you raise its quota or capacity", r.Kind, r.Name),
 		}
 	// An error with no status, such as a timeout of the client's own, is Unknown.
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Aborted, codes.Canceled, codes.Internal, codes.Unknown:
@@ -104,7 +107,8 @@ func (r Resource) Classify(err error) error {
 			Hint: fmt.Sprintf("%s %q is unreachable or busy; delivery resumes by itself", r.Kind, r.Name),
 		}
 	default:
-		return sink.NeedsOperator(err, "%s %q fails with %s, which does not pass by itself; `tideline status` shows its error",
+		return sink.NeedsOperator(err,
+			"%s %q fails with %s, which does not pass by itself; `tideline status` shows its error",
 			r.Kind, r.Name, code)
 	}
 }
@@ -113,7 +117,8 @@ func (r Resource) Classify(err error) error {
 func (r Resource) ClassifyCheck(err error) error {
 	err = r.Classify(err)
 	if sink.IsBadChange(err) {
-		return sink.NeedsOperator(sink.Classify(err).Err, "%s %q refuses a request without changes; check its name and the table names", r.Kind, r.Name)
+		return sink.NeedsOperator(sink.Classify(err).Err,
+			"%s %q refuses a request without changes; check its name and the table names", r.Kind, r.Name)
 	}
 	return err
 }

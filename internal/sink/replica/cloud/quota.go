@@ -60,10 +60,24 @@ func UntilExhausted(ctx context.Context, call func(context.Context) error) error
 
 // WatchQuota returns the client options that [UntilExhausted] needs.
 func WatchQuota() []option.ClientOption {
-	unary := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	unary := func(
+		ctx context.Context,
+		method string,
+		request, reply any,
+		conn *grpc.ClientConn,
+		invoke grpc.UnaryInvoker,
+		options ...grpc.CallOption,
+	) error {
 		return notice(ctx, invoke(ctx, method, request, reply, conn, options...))
 	}
-	stream := func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	stream := func(
+		ctx context.Context,
+		desc *grpc.StreamDesc,
+		conn *grpc.ClientConn,
+		method string,
+		open grpc.Streamer,
+		options ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
 		opened, err := open(ctx, desc, conn, method, options...)
 		if err != nil {
 			return nil, notice(ctx, err)

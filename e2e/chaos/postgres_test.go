@@ -26,7 +26,8 @@ CREATE TABLE items2 (LIKE items INCLUDING ALL);`
 // server takes the writes that begin in the first fifth of each half second.
 var moodsDDL = `
 CREATE TABLE history (serial bigserial, name text, id bigint, state jsonb);
-CREATE TABLE moods (counter text, name text, ids bigint[], code text, delay float8, limited boolean, once boolean, accepts boolean);
+CREATE TABLE moods (counter text, name text, ids bigint[], code text, delay float8, limited boolean, once boolean,
+  accepts boolean);
 
 CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
   INSERT INTO history (name, id, state) VALUES (TG_TABLE_NAME, coalesce(NEW.id, OLD.id),
@@ -39,7 +40,8 @@ CREATE FUNCTION misbehave() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE m moo
       AND name IN ('', TG_TABLE_NAME) AND (ids IS NULL OR coalesce(NEW.id, OLD.id) = ANY (ids)) LOOP
     CONTINUE WHEN m.limited AND extract(epoch FROM transaction_timestamp()) % 0.5 < 0.1;
     CONTINUE WHEN nextval(m.counter) > 1 AND m.once;
-    IF m.code <> '' THEN RAISE EXCEPTION 'chaos' USING ERRCODE = m.code, TABLE = TG_TABLE_NAME, SCHEMA = TG_TABLE_SCHEMA; END IF;
+    IF m.code <> '' THEN RAISE EXCEPTION 'chaos' USING ERRCODE = m.code, TABLE = TG_TABLE_NAME,
+      SCHEMA = TG_TABLE_SCHEMA; END IF;
     BEGIN
       PERFORM pg_sleep_until(transaction_timestamp() + m.delay * interval '1 second');
     EXCEPTION WHEN query_canceled THEN
@@ -51,7 +53,8 @@ END $$;`
 
 const triggersDDL = `
 CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON %[1]s FOR EACH ROW EXECUTE FUNCTION remember();
-CREATE CONSTRAINT TRIGGER misbehave AFTER INSERT OR UPDATE OR DELETE ON %[1]s INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION misbehave();`
+CREATE CONSTRAINT TRIGGER misbehave AFTER INSERT OR UPDATE OR DELETE ON %[1]s INITIALLY DEFERRED
+  FOR EACH ROW EXECUTE FUNCTION misbehave();`
 
 // cannot_connect_now, check_violation and insufficient_privilege.
 var sqlStates = map[tideline.ErrorClass]string{

@@ -53,7 +53,8 @@ func TestAStartIsRefusedForATriggerOrACascadeThatWouldChangeRows(t *testing.T) {
 	require.NoError(t, s.Spanner.UpdateDDL(t.Context(), s.Source, tie))
 	intoPostgres(s)
 	s.inReplica(`CREATE TABLE items (id bigint PRIMARY KEY, name text, stock bigint);
-		CREATE TABLE parts (id bigint PRIMARY KEY, name text, stock bigint CONSTRAINT part_of REFERENCES items ON DELETE CASCADE);
+		CREATE TABLE parts (id bigint PRIMARY KEY, name text, stock bigint CONSTRAINT part_of REFERENCES items
+			ON DELETE CASCADE);
 		CREATE TRIGGER quiet BEFORE UPDATE ON parts FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`)
 	s.Settings.Source.Where = map[string]string{"items": "row.stock > 0"}
 	s.StartWorker()

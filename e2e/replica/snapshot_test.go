@@ -83,20 +83,26 @@ var kinds = map[spannerdb.Dialect]struct {
 	values string
 }{
 	googleSQL: {[]string{
-		`CREATE TABLE kinds (s STRING(MAX), id INT64, b BOOL, f FLOAT64, r FLOAT32, n NUMERIC, y BYTES(MAX), d DATE, t TIMESTAMP, j JSON,
-			a ARRAY<INT64>, z STRING(MAX), unwatched INT64, excluded INT64, derived INT64 AS (id + 1) STORED) PRIMARY KEY (id, s)`,
+		`CREATE TABLE kinds (s STRING(MAX), id INT64, b BOOL, f FLOAT64, r FLOAT32, n NUMERIC, y BYTES(MAX), d DATE,
+			t TIMESTAMP, j JSON,
+			a ARRAY<INT64>, z STRING(MAX), unwatched INT64, excluded INT64, derived INT64 AS (id + 1) STORED)
+				PRIMARY KEY (id, s)`,
 		"CREATE TABLE bare (id INT64, unwatched INT64) PRIMARY KEY (id)",
 		"CREATE TABLE unwatched (id INT64) PRIMARY KEY (id)",
 		"CREATE TABLE excluded (id INT64) PRIMARY KEY (id)",
-	}, `'é "<\n', true, 1e-7, CAST(0.1 AS FLOAT32), NUMERIC '-1.50', b'\x00\xff', DATE '0987-06-05', TIMESTAMP '2026-12-01 01:02:03+02',
+	}, `'é "<\n', true, 1e-7, CAST(0.1 AS FLOAT32), NUMERIC '-1.50', b'\x00\xff', DATE '0987-06-05',
+		TIMESTAMP '2026-12-01 01:02:03+02',
 		JSON '{"b": [1, 2.5], "a": "é"}', [1, 9223372036854775807]`},
 	postgreSQL: {[]string{
-		`CREATE TABLE kinds (s varchar, id bigint, b boolean, f float8, r float4, n numeric, y bytea, d date, t timestamptz, j jsonb,
-			a bigint[], z varchar, unwatched bigint, excluded bigint, derived bigint GENERATED ALWAYS AS (id + 1) STORED, PRIMARY KEY (id, s))`,
+		`CREATE TABLE kinds (s varchar, id bigint, b boolean, f float8, r float4, n numeric, y bytea, d date,
+			t timestamptz, j jsonb,
+			a bigint[], z varchar, unwatched bigint, excluded bigint,
+				derived bigint GENERATED ALWAYS AS (id + 1) STORED, PRIMARY KEY (id, s))`,
 		"CREATE TABLE bare (id bigint PRIMARY KEY, unwatched bigint)",
 		"CREATE TABLE unwatched (id bigint PRIMARY KEY)",
 		"CREATE TABLE excluded (id bigint PRIMARY KEY)",
-	}, `'é "<', true, '1e-7'::float8, '0.1'::float4, '-1.50'::numeric, '\x00ff'::bytea, '0987-06-05'::date, '2026-12-01 01:02:03+02'::timestamptz,
+	}, `'é "<', true, '1e-7'::float8, '0.1'::float4, '-1.50'::numeric, '\x00ff'::bytea, '0987-06-05'::date,
+		'2026-12-01 01:02:03+02'::timestamptz,
 		'{"b": [1, 2.5], "a": "é"}'::jsonb, ARRAY[1, 9223372036854775807]`},
 }
 

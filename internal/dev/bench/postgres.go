@@ -30,7 +30,8 @@ const (
 		SELECT id, n, NULL, a, b FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) AS r (id, n, a, b)` +
 		onConflict
 	spoilRows     = `UPDATE items SET n = -1; UPDATE plain SET n = -1; UPDATE by_row SET n = -1`
-	compareTables = `SELECT count(*), count(*) FILTER (WHERE (p.id, p.n, p.tie, p.a, p.b) IS DISTINCT FROM (i.id, i.n, i.tie, i.a, i.b))
+	compareTables = `SELECT count(*), count(*) FILTER (WHERE (p.id, p.n, p.tie, p.a, p.b) IS DISTINCT
+		FROM (i.id, i.n, i.tie, i.a, i.b))
 		FROM plain p FULL JOIN items i ON p.id = i.id`
 )
 

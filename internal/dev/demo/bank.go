@@ -48,7 +48,8 @@ type look struct {
 
 var lookQuery = fmt.Sprintf(
 	`SELECT COUNT(*) AS Accounts, IFNULL(SUM(Balance), 0) AS Total, (SELECT COUNT(*) FROM Transfers) AS Transfers,
-	COUNTIF(Balance != %d + (SELECT IFNULL(SUM(IF(Payee = a.Id, Amount, 0) - IF(Payer = a.Id, Amount, 0)), 0) FROM Transfers)) AS Unexplained
+	COUNTIF(Balance != %d + (SELECT IFNULL(SUM(IF(Payee = a.Id, Amount, 0) - IF(Payer = a.Id, Amount, 0)), 0)
+		FROM Transfers)) AS Unexplained
 	FROM Accounts a`, openingBalance)
 
 func lookAt(ctx context.Context, db *spanner.Client) (l look, err error) {

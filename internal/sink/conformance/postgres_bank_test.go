@@ -20,7 +20,8 @@ const (
 
 	// Every account has one card, which refers to it, and a number that no other has.
 	pgBankTables = `
-CREATE TABLE "Accounts" ("Id" bigint PRIMARY KEY, "Balance" bigint NOT NULL CHECK ("Balance" >= 0), "Number" varchar(6) NOT NULL UNIQUE);
+CREATE TABLE "Accounts" ("Id" bigint PRIMARY KEY, "Balance" bigint NOT NULL CHECK ("Balance" >= 0),
+  "Number" varchar(6) NOT NULL UNIQUE);
 CREATE TABLE "Cards" ("Id" bigint PRIMARY KEY, "Account" bigint NOT NULL UNIQUE REFERENCES "Accounts" %s)`
 
 	pgBankAudit = `

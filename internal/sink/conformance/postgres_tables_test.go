@@ -27,7 +27,8 @@ func TestPostgresTables(t *testing.T) {
 			f.blames(err, "Users", "")
 		},
 		"identity keys and columns that fill themselves are accepted": func(f *fixture) {
-			f.exec(`CREATE TABLE "Users" ("Id" bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "Name" text NOT NULL, "City" text,
+			f.exec(`CREATE TABLE "Users" ("Id" bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "Name" text NOT NULL,
+				"City" text,
 				seen timestamptz NOT NULL DEFAULT now(), n int GENERATED ALWAYS AS IDENTITY)`)
 			require.NoError(f, f.check())
 			f.write(insert(777, 1, user("Ann", "Oslo")))
@@ -201,7 +202,8 @@ func neverRoundsOrCuts(f *fixture) {
 // remove(2, 5) as "change b", and a snapshot of user 3 at tick 5.
 func honoursFirstVersions(f *fixture) {
 	f.exec(`CREATE TABLE tideline_versions (
-		  id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL, deleted_at timestamptz
+		  id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL,
+		    deleted_at timestamptz
 		) WITH (fillfactor = 80)`,
 		`INSERT INTO tideline_versions VALUES
 		  ('\x9e7bb617d8bddbc031', 1796083200000000005, 1796083200000000005, 'change+a', NULL),

@@ -11,9 +11,11 @@ import (
 const triggerFunctions = `
 CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW."City" = 'stamped'; RETURN NEW; END $$;
 CREATE FUNCTION swallow() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
-CREATE FUNCTION wipe() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN DELETE FROM "Users" WHERE "Id" = 2; RETURN NULL; END $$;
+CREATE FUNCTION wipe() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN DELETE FROM "Users"
+  WHERE "Id" = 2; RETURN NULL; END $$;
 CREATE TABLE log (n serial, op text);
-CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log (op) VALUES (TG_OP); RETURN NULL; END $$`
+CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
+  BEGIN INSERT INTO log (op) VALUES (TG_OP); RETURN NULL; END $$`
 
 const stampUsers = `CREATE TRIGGER meddler BEFORE UPDATE ON "Users" FOR EACH ROW EXECUTE FUNCTION stamp()`
 

@@ -31,7 +31,8 @@ func TestPostgresTypes(t *testing.T) {
 		"a string goes into a uuid, an enum or citext, and into domains and arrays of them": holdsStrings,
 		"a uuid or an enum can be a key, and citext cannot":                                 keysOfStrings,
 		"a row with no partition, and a NULL, are each given their true cause": func(f *fixture) {
-			f.exec(`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text NOT NULL, "City" text) PARTITION BY RANGE ("Id");
+			f.exec(`CREATE TABLE "Users" ("Id" bigint PRIMARY KEY, "Name" text NOT NULL, "City" text)
+				PARTITION BY RANGE ("Id");
 				CREATE TABLE few PARTITION OF "Users" FOR VALUES FROM (0) TO (10)`)
 			err := f.try(insert(10, 1, user(planted, "Oslo")))
 			f.fails(err, tideline.BadChange, "no partition", `"Users"`)

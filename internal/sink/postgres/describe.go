@@ -23,9 +23,11 @@ const hidesRows = `(row_security_active(c.oid) AND EXISTS (
   SELECT FROM unnest('{r,a,w,d}'::"char"[]) command, LATERAL (
     SELECT bool_or(p.polpermissive AND x.open) AS granted, bool_or(NOT p.polpermissive AND NOT x.open) AS narrowed
     FROM pg_policy p, LATERAL (SELECT
-      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual) ELSE p.polqual END, p.polrelid), '') = 'true' AS open) x
+      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual)
+        ELSE p.polqual END, p.polrelid), '') = 'true' AS open) x
     WHERE p.polrelid = c.oid AND p.polcmd IN (command, '*')
-      AND EXISTS (SELECT FROM unnest(p.polroles) r WHERE CASE r WHEN 0 THEN true ELSE pg_has_role(r, 'USAGE') END)) policies
+      AND EXISTS (SELECT FROM unnest(p.polroles) r WHERE CASE r WHEN 0 THEN true
+        ELSE pg_has_role(r, 'USAGE') END)) policies
   WHERE granted IS NOT TRUE OR narrowed))`
 
 // findTable follows the search path, but passes over pg_catalog, where a
@@ -83,7 +85,8 @@ const describeSettings = `SELECT set_config('jit', 'off', true)`
 // describeFlaws gives keys of [flaws], each with the name that it is about.
 const describeFlaws = `
 WITH key AS (SELECT a.attname::text AS name, a.attgenerated, a.attcollation, k.condeferrable, k.conindid
-  FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey) WHERE k.conrelid = $1::oid AND k.contype = 'p')
+  FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
+    WHERE k.conrelid = $1::oid AND k.contype = 'p')
 SELECT 'kind', relname::text FROM pg_class WHERE oid = $1::oid AND relkind NOT IN ('r', 'p')
 UNION SELECT 'unlogged', relname::text FROM pg_class
   WHERE oid = ANY ($1::oid || array(SELECT relid::oid FROM pg_partition_tree($1::oid))) AND relpersistence <> 'p'

@@ -27,7 +27,8 @@ const family = `array(WITH RECURSIVE members(oid) AS (
 const firingTriggers = `LATERAL (SELECT g.oid, g.tgname, g.tgtype, NOT g.tgisinternal OR g.tgconstraint = 0 AS own
   FROM pg_trigger g WHERE g.tgrelid = ANY (` + family + `)
     AND g.tgtype & 28 <> 0 AND (g.tgrelid = c.oid OR g.tgtype & 1 = 1)
-    AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END))`
+    AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R'
+      ELSE 'O' END))`
 
 // mayReact is false for a table c that is sure to have no trigger, rule or partition, as most are.
 const mayReact = `(c.relhastriggers OR c.relhasrules OR c.relhassubclass)`

@@ -22,9 +22,11 @@ SELECT a.attname::text,
     OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers +
 	` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
 FROM pg_attribute a WHERE a.attrelid = to_regclass($1::text) AND a.attnum > 0 AND EXISTS (
-  SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate AND NOT i.indisprimary
+  SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate
+    AND NOT i.indisprimary
     AND (a.attnum = ANY (i.indkey) OR EXISTS (SELECT FROM pg_depend d
-      WHERE d.classid = 'pg_class'::regclass AND d.objid = i.indexrelid AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum)))`
+      WHERE d.classid = 'pg_class'::regclass AND d.objid = i.indexrelid AND d.refobjid = a.attrelid
+        AND d.refobjsubid = a.attnum)))`
 
 type uniqueColumn struct {
 	*catalog.Column

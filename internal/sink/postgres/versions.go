@@ -21,12 +21,14 @@ const (
 
 const (
 	insertVersions = `INSERT INTO ` + schema.VersionsTable + ` AS v (id, commit_ns, first_ns, applied, deleted_at)
-SELECT d, c, f, a, CASE get_byte($5::bytea, n) WHEN 1 THEN now() END FROM (SELECT generate_series(0, length($5::bytea) - 1) n,
+SELECT d, c, f, a, CASE get_byte($5::bytea, n) WHEN 1 THEN now() END
+  FROM (SELECT generate_series(0, length($5::bytea) - 1) n,
   unnest($1::bytea[]) d, unnest($2::bigint[]) c, unnest($3::bigint[]) f, unnest($4::text[]) a) u`
 
 	upsertVersions = insertVersions + `
 ON CONFLICT (id) DO UPDATE
-SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied, deleted_at = excluded.deleted_at`
+SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied,
+  deleted_at = excluded.deleted_at`
 
 	// claimVersions locks every version, whether or not its condition holds,
 	// and returns those that it advanced.

@@ -19,22 +19,29 @@ import (
 // version of the schema. $1 is the schema and $2 the table, in lower case. The
 // tables in constraint_table_usage are those that foreign keys refer to.
 const describeTable = `
-SELECT 'table' AS kind, table_name AS name, table_schema AS detail, '' AS is_nullable, '' AS is_generated, COALESCE(parent_table_name, '') AS more, 0 AS place
+SELECT 'table' AS kind, table_name AS name, table_schema AS detail, '' AS is_nullable, '' AS is_generated,
+  COALESCE(parent_table_name, '') AS more, 0 AS place
 FROM information_schema.tables WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2
-UNION ALL SELECT 'column', column_name, spanner_type, is_nullable, is_generated, CASE WHEN column_default IS NULL THEN '' ELSE 'default' END, ordinal_position
+UNION ALL SELECT 'column', column_name, spanner_type, is_nullable, is_generated,
+  CASE WHEN column_default IS NULL THEN '' ELSE 'default' END, ordinal_position
 FROM information_schema.columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2
 UNION ALL SELECT 'key', column_name, '', '', '', '', ordinal_position
-FROM information_schema.index_columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_name = 'PRIMARY_KEY'
+FROM information_schema.index_columns WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2
+  AND index_name = 'PRIMARY_KEY'
 UNION ALL SELECT 'unique index', index_name, '', '', '', '', 0
-FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_type = 'INDEX' AND is_unique = $true
+FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(table_name) = $2 AND index_type = 'INDEX'
+  AND is_unique = $true
 UNION ALL SELECT 'the interleaving declared on table', table_name, '', '', '', '', 0
-FROM information_schema.tables WHERE LOWER(table_schema) = $1 AND (LOWER(table_name) = $2 OR LOWER(parent_table_name) = $2)
+FROM information_schema.tables WHERE LOWER(table_schema) = $1
+  AND (LOWER(table_name) = $2 OR LOWER(parent_table_name) = $2)
   AND (on_delete_action = 'CASCADE' OR on_delete_action = 'NO ACTION')
 UNION ALL SELECT 'foreign key', c.constraint_name, '', '', '', '', 0
 FROM information_schema.table_constraints c
-JOIN information_schema.constraint_table_usage u ON u.constraint_schema = c.constraint_schema AND u.constraint_name = c.constraint_name
+JOIN information_schema.constraint_table_usage u ON u.constraint_schema = c.constraint_schema
+  AND u.constraint_name = c.constraint_name
 WHERE c.constraint_type = 'FOREIGN KEY' AND c.enforced = 'YES'
-  AND (LOWER(c.table_schema) = $1 AND LOWER(c.table_name) = $2 OR LOWER(u.table_schema) = $1 AND LOWER(u.table_name) = $2)
+  AND (LOWER(c.table_schema) = $1 AND LOWER(c.table_name) = $2 OR LOWER(u.table_schema) = $1
+    AND LOWER(u.table_name) = $2)
 ORDER BY place, name`
 
 func (c *connection) defaultSchema() string {

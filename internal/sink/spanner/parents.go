@@ -149,7 +149,8 @@ func (f *ancestorFinder) table(name string) schema.Table {
 const describeForeignKeys = `
 SELECT k.constraint_name, k.column_name, p.table_schema, p.table_name, p.column_name
 FROM information_schema.key_column_usage k
-JOIN information_schema.referential_constraints r ON r.constraint_schema = k.constraint_schema AND r.constraint_name = k.constraint_name
+JOIN information_schema.referential_constraints r ON r.constraint_schema = k.constraint_schema
+  AND r.constraint_name = k.constraint_name
 JOIN information_schema.key_column_usage p ON p.constraint_schema = r.unique_constraint_schema
   AND p.constraint_name = r.unique_constraint_name AND p.ordinal_position = k.position_in_unique_constraint
 WHERE LOWER(k.table_schema) = $1 AND LOWER(k.table_name) = $2`

@@ -115,9 +115,12 @@ func (d *database) CreateAll(ctx context.Context, tables []schema.Table) error {
 
 // describeNamesakes finds what else shares the namespace of tables.
 const describeNamesakes = `
-SELECT 'an index' FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(index_name) = $2 AND index_type = 'INDEX'
-UNION ALL SELECT 'a constraint' FROM information_schema.table_constraints WHERE LOWER(constraint_schema) = $1 AND LOWER(constraint_name) = $2
-UNION ALL SELECT 'a change stream' FROM information_schema.change_streams WHERE LOWER(change_stream_schema) = $1 AND LOWER(change_stream_name) = $2`
+SELECT 'an index' FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(index_name) = $2
+  AND index_type = 'INDEX'
+UNION ALL SELECT 'a constraint' FROM information_schema.table_constraints WHERE LOWER(constraint_schema) = $1
+  AND LOWER(constraint_name) = $2
+UNION ALL SELECT 'a change stream' FROM information_schema.change_streams WHERE LOWER(change_stream_schema) = $1
+  AND LOWER(change_stream_name) = $2`
 
 func (c *connection) checkNameIsFree(ctx context.Context, table string) error {
 	found, err := c.list(ctx, describeNamesakes, table)

@@ -95,8 +95,9 @@ func (p plan) dialect() spannerdb.Dialect {
 func openBigtable(r *run) target {
 	s := &sampledReplica{}
 	emulator := r.emulate(devstack.StartBigtable, s.meddler("CheckAndMutateRow", func(request []byte) []rowName {
-		if table, id, isRow := strings.Cut(
-			string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#"); isRow {
+		table, id, isRow := strings.Cut(
+			string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#")
+		if isRow {
 			return []rowName{{table, id}}
 		}
 		return nil

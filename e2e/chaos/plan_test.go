@@ -84,8 +84,8 @@ type event struct {
 func pairings() (plans []plan) {
 	for round := range sequencings {
 		for i, sink := range sinkKinds() {
-			if sequencing := sequencings[(round+i)%len(sequencings)]; sink.transactions ||
-				sequencing != tideline.SequencingTransaction {
+			sequencing := sequencings[(round+i)%len(sequencings)]
+			if sink.transactions || sequencing != tideline.SequencingTransaction {
 				plans = append(plans, plan{sink: sink, sequencing: sequencing})
 			}
 		}

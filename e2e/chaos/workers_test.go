@@ -44,8 +44,8 @@ func (r *run) tendWorkers() error {
 		if w.State() == nil {
 			continue
 		}
-		if tail := w.LogTail(); !strings.Contains(tail, "cannot reach Temporal") &&
-			!strings.Contains(tail, "start the worker") {
+		tail := w.LogTail()
+		if !strings.Contains(tail, "cannot reach Temporal") && !strings.Contains(tail, "start the worker") {
 			return fmt.Errorf("%s ended by itself (%s):\n%s", w.log, w.State(), tail)
 		}
 		if err := r.startWorker(slot); err != nil {

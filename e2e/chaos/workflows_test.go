@@ -68,8 +68,8 @@ func endDetector(end ending) strike {
 		if open, err := r.isOpen(r.Name); err == nil && !open {
 			return false, nil // how it closed is judged after the storm
 		}
-		if err := r.insist(func(ctx context.Context) error { return end(ctx, r.Client, r.Name) }); err != nil &&
-			!isGone(err) {
+		err := r.insist(func(ctx context.Context) error { return end(ctx, r.Client, r.Name) })
+		if err != nil && !isGone(err) {
 			return false, err
 		}
 		if !within(testbed.Patience, func() bool { open, err := r.isOpen(r.Name); return err == nil && !open }) {

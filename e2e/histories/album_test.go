@@ -92,8 +92,8 @@ func anonymise(path protopath.Values) error {
 	if !ok {
 		return nil
 	}
-	if queue, ok := message.Interface().(*taskqueuepb.TaskQueue); ok &&
-		queue.GetKind() == enumspb.TASK_QUEUE_KIND_STICKY {
+	queue, ok := message.Interface().(*taskqueuepb.TaskQueue)
+	if ok && queue.GetKind() == enumspb.TASK_QUEUE_KIND_STICKY {
 		queue.Name = "sticky"
 	}
 	for _, name := range []protoreflect.Name{

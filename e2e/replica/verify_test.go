@@ -34,7 +34,7 @@ func (s *shop) verify(flags ...string) (stdout, stderr string, code int) {
 	command.Env = append(os.Environ(), s.Env()...)
 	command.Stdout = &out
 	command.Stderr = &errs
-	err := command.Run()
+	err = command.Run()
 	if command.ProcessState == nil {
 		require.NoError(s.T, err)
 	}

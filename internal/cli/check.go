@@ -248,8 +248,8 @@ func (c *checker) checkFilters(ctx context.Context, in *preflight.Inspection, st
 	defer cancel()
 	var stored *metadata.Pipeline
 	if store != nil {
-		if found, err := store.Pipeline(ctx, c.settings.Name); err == nil &&
-			in.Recall(ctx, store, c.settings.Name) == nil {
+		found, err := store.Pipeline(ctx, c.settings.Name)
+		if err == nil && in.Recall(ctx, store, c.settings.Name) == nil {
 			stored = found
 		}
 	}

@@ -101,9 +101,10 @@ func (a *app) keyOrderCommand(signal string, table *string, command *cobra.Comma
 			pending := fmt.Sprintf(
 				"The order to %s may still take effect; `tideline keys %s` shows where the keys stand.",
 				signal, p.name)
-			if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
+			err = a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
 				return a.sendOrders(ctx, p, signal, orders)
-			}); err != nil {
+			})
+			if err != nil {
 				return err
 			}
 			if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
@@ -193,9 +194,10 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 			order.heardBy = time.Now().Add(2 * session.OrderDelay)
 		}
 	}
-	if err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) {
+	err := p.store.UpdateNotes(ctx, p.survey.Pipeline.Term, func(n *metadata.Notes) {
 		n.RetryAt = p.survey.At
-	}); err != nil {
+	})
+	if err != nil {
 		return p.explain(err)
 	}
 	if !p.survey.Pipeline.IsSharded() { // a key of a table that is still held would not be tried

@@ -146,8 +146,8 @@ func (r *statusReport) addStored(p *pipeline) {
 			"`tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
 	}
 	for _, worker := range slices.Sorted(maps.Keys(notes.Sinks)) {
-		if trouble := notes.Sinks[worker]; !trouble.Slowed &&
-			(r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
+		trouble := notes.Sinks[worker]
+		if !trouble.Slowed && (r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
 			r.addError(trouble.Problem)
 		}
 	}
@@ -162,8 +162,8 @@ func (r *statusReport) addStored(p *pipeline) {
 }
 
 func (r *statusReport) addError(problem metadata.Problem) {
-	if text := problem.Error; text != "" && text != problem.Hint &&
-		len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
+	text := problem.Error
+	if text != "" && text != problem.Hint && len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
 		r.Errors = append(r.Errors, text)
 	}
 }

@@ -67,12 +67,12 @@ func (a *app) rule(ctx context.Context, p *pipeline, ruling metadata.Ruling) err
 	}
 	call, cancel := a.bounded(ctx)
 	defer cancel()
-	if err := p.store.UpdateNotes(call, p.survey.Pipeline.Term,
-		func(n *metadata.Notes) { n.Ruling = ruling }); err != nil {
+	err := p.store.UpdateNotes(call, p.survey.Pipeline.Term, func(n *metadata.Notes) { n.Ruling = ruling })
+	if err != nil {
 		return p.explain(err)
 	}
 	pending := fmt.Sprintf("The order stands; `tideline status %s` shows why the line is still stopped.", p.name)
-	err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
+	err = a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
 		err := a.resurvey(ctx, p)
 		return stoppedAt(p.survey) != ruling.Transaction, err
 	})

@@ -133,10 +133,11 @@ func encodeRow(row *spanner.Row) (json.RawMessage, error) {
 
 // ownWords returns the server's message, without its client's wrapping.
 func ownWords(err error) string {
-	if s, ok := errors.AsType[interface {
+	s, ok := errors.AsType[interface {
 		error
 		GRPCStatus() *status.Status
-	}](err); ok {
+	}](err)
+	if ok {
 		return s.GRPCStatus().Message()
 	}
 	return err.Error()

@@ -146,16 +146,18 @@ func (f *filter) matches(w *work, c *tideline.Change, values tideline.Values) (b
 	}
 	for i, input := range f.inputs {
 		w.types[i], w.values[i] = "", nil
-		if at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool {
+		at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool {
 			return sameName(part.Name, input.name)
-		}); at >= 0 {
+		})
+		if at >= 0 {
 			w.types[i], w.values[i] = c.Key[at].Type, c.Key[at].Value
 			continue
 		}
 		w.keyOnly = false
-		if at := slices.IndexFunc(c.Columns, func(column tideline.Column) bool {
+		at = slices.IndexFunc(c.Columns, func(column tideline.Column) bool {
 			return sameName(column.Name, input.name)
-		}); at >= 0 {
+		})
+		if at >= 0 {
 			w.types[i] = c.Columns[at].Type
 		}
 	}

@@ -104,8 +104,8 @@ func (s *Shape) Decide(
 
 // PassLast keeps the end of a transaction marked when its last change is dropped.
 func PassLast(kept []tideline.Change, dropped *tideline.Change) {
-	if last := len(kept) - 1; dropped.Transaction.Last && last >= 0 &&
-		kept[last].Transaction.ID == dropped.Transaction.ID {
+	last := len(kept) - 1
+	if dropped.Transaction.Last && last >= 0 && kept[last].Transaction.ID == dropped.Transaction.ID {
 		kept[last].Transaction.Last = true
 	}
 }

@@ -67,8 +67,8 @@ func (r *run) enqueue(ctx context.Context, suspects []suspect) error {
 				keys[i] = s.key
 			}
 			task := snapshot.RepairTask(table, keys, state.At)
-			if err := r.Store.AddTasks(ctx, state.Pipeline.Term,
-				[]metadata.Announcement{task}, func(*metadata.Notes) {}); err != nil {
+			err := r.Store.AddTasks(ctx, state.Pipeline.Term, []metadata.Announcement{task}, func(*metadata.Notes) {})
+			if err != nil {
 				return err
 			}
 		}

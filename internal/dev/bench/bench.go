@@ -60,8 +60,8 @@ func newBench(ctx context.Context, o options) (b *bench, err error) {
 		}
 	}
 	b.workerPath, b.cliPath = b.built("tideline-worker"), b.built("tideline")
-	if err := errors.Join(devstack.Build(ctx, "./worker", b.workerPath),
-		devstack.Build(ctx, "./starter", b.cliPath)); err != nil {
+	err = errors.Join(devstack.Build(ctx, "./worker", b.workerPath), devstack.Build(ctx, "./starter", b.cliPath))
+	if err != nil {
 		return nil, err
 	}
 	b.tailPath, err = b.buildTail(ctx)

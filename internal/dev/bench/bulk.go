@@ -137,9 +137,10 @@ func (r *rig) refusedTable(ctx context.Context, sequencing tideline.Sequencing) 
 		return err
 	}
 	r.atMost(label+"until another table's change behind them arrives", arrived.Sub(u.at).Seconds(), 5, "s")
-	if _, err := l.untilStatus(ctx, "the rows are queued", func(c counts) bool {
+	_, err = l.untilStatus(ctx, "the rows are queued", func(c counts) bool {
 		return c.QueuedChanges == rows
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	check := tally.exactly

@@ -51,8 +51,8 @@ func tellReplica(ctx context.Context, stage *stage) (err error) {
 	closeShop := s.shop.trade(ctx, replicaPace)
 	defer closeShop()
 	heading(fmt.Sprintf("Copying a shop with %d orders into an empty database", existingOrders))
-	if err := s.startPipeline(ctx,
-		"orders", fmt.Sprintf(replicaFile, s.shop.db.DatabaseName(), s.replica.DatabaseName())); err != nil {
+	err = s.startPipeline(ctx, "orders", fmt.Sprintf(replicaFile, s.shop.db.DatabaseName(), s.replica.DatabaseName()))
+	if err != nil {
 		return err
 	}
 	s.header, s.columns = "shop orders  replica orders", s.progress

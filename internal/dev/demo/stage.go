@@ -78,8 +78,8 @@ func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOpt
 // from the demo's programs.
 func forgetUserSettings(emptyDir string) error {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") ||
-			strings.HasPrefix(name, "TIDELINE_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "TEMPORAL_") || strings.HasPrefix(name, "TIDELINE_") {
 			if err := os.Unsetenv(name); err != nil {
 				return err
 			}

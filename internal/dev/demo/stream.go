@@ -48,8 +48,8 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	})
 	heading("Starting a pipeline from a shop's database to a webhook")
 	start := s.shop.lastCommit().UTC().Format(time.RFC3339Nano)
-	if err := s.startPipeline(ctx,
-		"orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL)); err != nil {
+	err = s.startPipeline(ctx, "orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL))
+	if err != nil {
 		return err
 	}
 	s.header, s.columns = "written  delivered  held  latest delivery", s.progress
@@ -60,9 +60,10 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	heading("Changes flow, while the stream's partitions split and merge")
 	indent("Each sale changes one of three hot rows. " +
 		"Everything committed before the\nwatermark has been delivered.\n\n")
-	if err := s.until(ctx, 6, "changes flow", func(status protocol.Status) bool {
+	err = s.until(ctx, 6, "changes flow", func(status protocol.Status) bool {
 		return status.Watermark.After(s.firstSale())
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	if err := s.holdOneRow(ctx); err != nil {
@@ -71,9 +72,10 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 
 	heading("The webhook takes the row again, and the shop closes")
 	closeShop()
-	if err := s.until(ctx, 1, "the watermark passes the last write", func(status protocol.Status) bool {
+	err = s.until(ctx, 1, "the watermark passes the last write", func(status protocol.Status) bool {
 		return status.Watermark.After(s.shop.lastCommit())
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return s.conclude()

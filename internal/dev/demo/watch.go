@@ -26,8 +26,8 @@ func (w *watch) follow(ctx context.Context, s *stage) {
 	go func() {
 		for wait.Sleep(ctx, 500*time.Millisecond) == nil {
 			var status protocol.Status
-			if value, err := s.client.QueryWorkflow(ctx, pipeline, "", protocol.QueryStatus); err == nil &&
-				value.Get(&status) == nil {
+			value, err := s.client.QueryWorkflow(ctx, pipeline, "", protocol.QueryStatus)
+			if err == nil && value.Get(&status) == nil {
 				w.latest.Store(&status)
 			}
 		}

@@ -67,8 +67,8 @@ func (r Release) Root(ctx context.Context) (string, error) {
 	}
 	module, err := install.Cached(ctx, "release-"+string(r), "go.mod", func(dir string) error {
 		archive := filepath.Join(dir, "source.tar")
-		if err := local.Run(ctx,
-			Command{Path: "git", Args: []string{"archive", "-o", archive, string(r)}, Dir: root}); err != nil {
+		err := local.Run(ctx, Command{Path: "git", Args: []string{"archive", "-o", archive, string(r)}, Dir: root})
+		if err != nil {
 			return fmt.Errorf(
 				"the release is not in this checkout's history; run `git fetch --unshallow`, or clone it: %w", err)
 		}

@@ -209,8 +209,8 @@ func decode(
 	message := file.Messages().Get(0)
 	for i := range message.Fields().Len() {
 		given := message.Fields().Get(i)
-		if column := findField(fields, string(given.Name())); !slices.Contains(protoKinds[column.Type], given.Kind()) ||
-			given.IsList() != (column.Mode == "REPEATED") {
+		column := findField(fields, string(given.Name()))
+		if !slices.Contains(protoKinds[column.Type], given.Kind()) || given.IsList() != (column.Mode == "REPEATED") {
 			return nil, nil, status.Errorf(codes.InvalidArgument,
 				"The proto field mismatched with BigQuery field at %s", given.Name())
 		}

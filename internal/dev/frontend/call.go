@@ -90,9 +90,10 @@ func (c *call) checkRouting() error {
 }
 
 func (c *call) selector() *spannerpb.TransactionSelector {
-	if request, ok := c.request.(interface {
+	request, ok := c.request.(interface {
 		GetTransaction() *spannerpb.TransactionSelector
-	}); ok {
+	})
+	if ok {
 		return request.GetTransaction()
 	}
 	return nil

@@ -36,9 +36,10 @@ type Request struct {
 
 // Priority returns the priority that the request names. Spanner takes none for high.
 func (r Request) Priority() spannerpb.RequestOptions_Priority {
-	if message, ok := r.Message.(interface {
+	message, ok := r.Message.(interface {
 		GetRequestOptions() *spannerpb.RequestOptions
-	}); ok {
+	})
+	if ok {
 		return message.GetRequestOptions().GetPriority()
 	}
 	return spannerpb.RequestOptions_PRIORITY_UNSPECIFIED

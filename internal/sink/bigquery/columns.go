@@ -97,9 +97,10 @@ func typeOf(field *rest.TableFieldSchema) string { return cmp.Or(typeAliases[fie
 
 // find ignores letter case, as BigQuery does in the names of columns.
 func find(fields []*rest.TableFieldSchema, name string) *rest.TableFieldSchema {
-	if i := slices.IndexFunc(fields, func(f *rest.TableFieldSchema) bool {
+	i := slices.IndexFunc(fields, func(f *rest.TableFieldSchema) bool {
 		return strings.EqualFold(f.Name, name)
-	}); i >= 0 {
+	})
+	if i >= 0 {
 		return fields[i]
 	}
 	return nil
@@ -176,7 +177,8 @@ func missing(
 		return lacks, nil
 	}
 	for _, wanted := range metadataFields {
-		if existing := find(fields, wanted.Name); existing == nil && slices.Contains(orderColumns, wanted.Name) ||
+		existing := find(fields, wanted.Name)
+		if existing == nil && slices.Contains(orderColumns, wanted.Name) ||
 			existing != nil && !accepts(existing, wanted) {
 			return nil, sink.NeedsOperator(nil, "BigQuery table %q is not a changelog: it needs a column %s of "+
 				"type %s; set sink.changelog or sink.rename to use another", changelog, wanted.Name, wanted.Type)

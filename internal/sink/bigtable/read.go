@@ -75,9 +75,10 @@ func (s *Sink) Lookup(ctx context.Context, table schema.Table, keys []tideline.K
 		found[i] = sink.Row{Found: s.exists(stored[path]), Version: version.Time}
 		if found[i].Found {
 			found[i].Values = replica.ValuesOf(table, func(column tideline.Column) json.RawMessage {
-				if j := slices.IndexFunc(cells, func(c bigtable.ReadItem) bool {
+				j := slices.IndexFunc(cells, func(c bigtable.ReadItem) bool {
 					return c.Column == dataFamily+":"+column.Name
-				}); j >= 0 {
+				})
+				if j >= 0 {
 					return decode(column.Type, cells[j].Value)
 				}
 				return nil

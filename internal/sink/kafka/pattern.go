@@ -76,9 +76,10 @@ func (p pattern) appendTo(b []byte, table string, change *tideline.Change) ([]by
 
 // valueOf returns a column's value after the change, or before it for a delete.
 func valueOf(change *tideline.Change, column string) (json.RawMessage, bool) {
-	if i := slices.IndexFunc(change.Key, func(part tideline.KeyPart) bool {
+	i := slices.IndexFunc(change.Key, func(part tideline.KeyPart) bool {
 		return strings.EqualFold(part.Name, column)
-	}); i >= 0 {
+	})
+	if i >= 0 {
 		return change.Key[i].Value, true
 	}
 	values := change.New

@@ -110,8 +110,9 @@ func (d *debezium) fill(ctx context.Context, b *batch, record *kgo.Record, chang
 // recordBuffer returns an empty slice that probably holds all of a change's record.
 func (b *batch) recordBuffer(change *tideline.Change, extra int) []byte {
 	const envelopeBytes, columnBytes = 1024, 64
-	if size := envelopeBytes + extra + len(change.New) + len(change.Old) +
-		columnBytes*len(change.Columns); cap(b.slab) < size {
+	size := envelopeBytes + extra + len(change.New) + len(change.Old) +
+		columnBytes*len(change.Columns)
+	if cap(b.slab) < size {
 		b.slab = make([]byte, 0, max(size, min(slabBytes, size*cap(b.changes))))
 	}
 	return b.slab

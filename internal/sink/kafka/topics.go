@@ -72,8 +72,8 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 		}
 		state := topicState{limit: defaultLimit, refusal: kerr.ErrorForCode(topic.ErrorCode)}
 		// The least number means that the broker does not say.
-		if allowed := topic.AuthorizedOperations; state.refusal == nil &&
-			allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
+		allowed := topic.AuthorizedOperations
+		if state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
 			state.refusal = kerr.TopicAuthorizationFailed
 		}
 		states[*topic.Topic] = state

@@ -57,9 +57,10 @@ func (s respelt) Write(ctx context.Context, changes []tideline.Change) error {
 	errs := make([]error, len(failures))
 	for i, failure := range failures {
 		translated := *failure
-		if j := slices.IndexFunc(changes, func(c tideline.Change) bool {
+		j := slices.IndexFunc(changes, func(c tideline.Change) bool {
 			return known[c.Table].target == failure.Table
-		}); j >= 0 {
+		})
+		if j >= 0 {
 			translated.Table = changes[j].Table
 		}
 		errs[i] = &translated

@@ -23,8 +23,8 @@ const hidesRows = `(row_security_active(c.oid) AND EXISTS (
   SELECT FROM unnest('{r,a,w,d}'::"char"[]) command, LATERAL (
     SELECT bool_or(p.polpermissive AND x.open) AS granted, bool_or(NOT p.polpermissive AND NOT x.open) AS narrowed
     FROM pg_policy p, LATERAL (SELECT
-      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual)
-        ELSE p.polqual END, p.polrelid), '') = 'true' AS open) x
+      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual) ELSE p.polqual END,
+        p.polrelid), '') = 'true' AS open) x
     WHERE p.polrelid = c.oid AND p.polcmd IN (command, '*')
       AND EXISTS (SELECT FROM unnest(p.polroles) r WHERE CASE r WHEN 0 THEN true
         ELSE pg_has_role(r, 'USAGE') END)) policies
@@ -125,8 +125,8 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	namespace, name := splitName(name)
 	var oid int64
 	var policed bool
-	if err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid,
-		&namespace, &policed); errors.Is(err, pgx.ErrNoRows) {
+	err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid, &namespace, &policed)
+	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
 		return nil, classify(err)

@@ -65,7 +65,7 @@ func (*database) Accepts(column *catalog.Column, t tideline.Type) bool {
 const createVersions = `
 CREATE TABLE IF NOT EXISTS ` + schema.VersionsTable + ` (
   id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL,
-    deleted_at timestamptz
+  deleted_at timestamptz
 ) WITH (fillfactor = 80);
 CREATE INDEX IF NOT EXISTS tideline_versions_deleted ON ` +
 	schema.VersionsTable + ` (deleted_at) WHERE deleted_at IS NOT NULL`

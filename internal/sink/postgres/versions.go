@@ -74,9 +74,10 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	claimed := make([]bool, len(t.entries))
 	upsert := versionQuery(claimVersions, t.entries)
 	upsert.row = func(values [][]byte) {
-		if i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int {
+		i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int {
 			return bytes.Compare(e.id, id)
-		}); found {
+		})
+		if found {
 			claimed[i] = true
 		}
 	}
@@ -97,9 +98,10 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	for _, e := range contested {
 		e.write, e.fresh = e.Fold(stored[string(e.id)]), false
 	}
-	if advanced := slices.DeleteFunc(contested, func(e *entry) bool {
+	advanced := slices.DeleteFunc(contested, func(e *entry) bool {
 		return e.write.Action == replica.Skip
-	}); len(advanced) > 0 {
+	})
+	if len(advanced) > 0 {
 		next = append(next, versionQuery(upsertVersions, advanced))
 	}
 	return next, nil

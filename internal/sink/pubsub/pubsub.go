@@ -168,8 +168,8 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 func (s *Sink) publish(ctx context.Context, messages []*pubsubpb.PubsubMessage) error {
 	for _, bySize := range replica.Split(messages, s.room(), size) {
 		for _, run := range replica.Split(bySize, maxMessages, func(*pubsubpb.PubsubMessage) int { return 1 }) {
-			if _, err := s.client.Publish(ctx,
-				&pubsubpb.PublishRequest{Topic: s.topic.Name, Messages: run}); err != nil {
+			_, err := s.client.Publish(ctx, &pubsubpb.PublishRequest{Topic: s.topic.Name, Messages: run})
+			if err != nil {
 				return err
 			}
 		}

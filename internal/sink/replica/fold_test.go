@@ -144,8 +144,8 @@ func drawHistory(t *rapid.T) []tideline.Change {
 		tick += rapid.IntRange(0, 1).Draw(t, "gap")
 		cells := content{}
 		for _, column := range columns[1:] {
-			if value := rapid.SampledFrom([]string{"", "null", fmt.Sprintf(`"%d"`, i)}).Draw(t,
-				column.Name); value != "" {
+			value := rapid.SampledFrom([]string{"", "null", fmt.Sprintf(`"%d"`, i)}).Draw(t, column.Name)
+			if value != "" {
 				cells[column.Name] = json.RawMessage(value)
 			}
 		}

@@ -123,9 +123,10 @@ func (l link) keyIn(child *tideline.Change) (tideline.Key, bool) {
 	key := make(tideline.Key, len(l.columns))
 	for i, column := range l.parent.KeyColumns() {
 		key[i].Column = column
-		if j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool {
+		j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool {
 			return part.Name == l.columns[i]
-		}); j >= 0 {
+		})
+		if j >= 0 {
 			key[i].Value = child.Key[j].Value
 		} else {
 			key[i].Value, _ = child.New.Get(l.columns[i])

@@ -162,9 +162,10 @@ func (d *database) checkAccess(ctx context.Context, changesSchema bool) error {
 	if err != nil {
 		return d.ClassifyCheck(err)
 	}
-	if lacked := slices.DeleteFunc(needed, func(p string) bool {
+	lacked := slices.DeleteFunc(needed, func(p string) bool {
 		return slices.Contains(granted.Permissions, p)
-	}); len(lacked) > 0 {
+	})
+	if len(lacked) > 0 {
 		return sink.NeedsOperator(nil, "the worker lacks %s on Spanner database %q; grant it %s",
 			strings.Join(lacked, ", "), d.Name, d.Role)
 	}

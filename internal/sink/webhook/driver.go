@@ -37,8 +37,8 @@ var (
 	credentialHeader = regexp.MustCompile(
 		`(?i)authorization|cookie|secret|password|credential|api-?key|(^|-)(token|auth)$`)
 	// reservedHeader is set by the sink or by HTTP itself.
-	reservedHeader = regexp.MustCompile(
-		`(?i)^(host|connection|upgrade|te|trailer|transfer-encoding|content-(length|encoding)|webhook-(id|timestamp|signature))$`)
+	reservedHeader = regexp.MustCompile(`(?i)^(host|connection|upgrade|te|trailer|transfer-encoding|` +
+		`content-(length|encoding)|webhook-(id|timestamp|signature))$`)
 )
 
 // endpoint drops a URL's query and hashes its path, as either can be a token.

@@ -146,8 +146,8 @@ func (c *Catalog) Prepare(ctx context.Context) error {
 		if checkName(name) != nil || replica.Rename(c.config.Rename).Check(table.Name) != nil {
 			continue
 		}
-		if _, err := c.ready(ctx, name, &table); err != nil &&
-			!sink.IsBadChange(err) && sink.Classify(err).Table == "" {
+		_, err := c.ready(ctx, name, &table)
+		if err != nil && !sink.IsBadChange(err) && sink.Classify(err).Table == "" {
 			return err
 		}
 	}

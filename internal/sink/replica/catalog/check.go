@@ -72,8 +72,8 @@ func (c *Catalog) Unfit(ctx context.Context, rows []*replica.Row) error {
 	suspects := make(map[string]*Table)
 	c.mu.Lock()
 	for _, row := range rows {
-		if table := c.tables[row.Target]; table != nil &&
-			slices.ContainsFunc(table.Columns, func(c Column) bool { return c.Required && !c.Key }) {
+		table := c.tables[row.Target]
+		if table != nil && slices.ContainsFunc(table.Columns, func(c Column) bool { return c.Required && !c.Key }) {
 			suspects[row.Table] = table
 		}
 	}

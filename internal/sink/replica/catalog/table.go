@@ -119,8 +119,8 @@ func (t *Table) missing(columns []tideline.Column) []tideline.Column {
 // mistypedColumns returns the columns that the table has, with a type that cannot store them.
 func (t *Table) mistypedColumns(columns []tideline.Column) (found []tideline.Column) {
 	for _, source := range columns {
-		if column := t.Column(source.Name); column != nil &&
-			replica.Known(source.Type) && !t.database.Accepts(column, source.Type) {
+		column := t.Column(source.Name)
+		if column != nil && replica.Known(source.Type) && !t.database.Accepts(column, source.Type) {
 			found = append(found, source)
 		}
 	}

@@ -70,6 +70,11 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == nullTag }
 
+func isIndentedWithTab(text []byte, line int) bool {
+	lines := strings.Split(string(text), "\n")
+	return line > 0 && line <= len(lines) && strings.HasPrefix(strings.TrimLeft(lines[line-1], " "), "\t")
+}
+
 // explainYAML words a syntax error for someone who does not know the parser.
 func explainYAML(err error, text []byte) *Error {
 	syntax, ok := errors.AsType[*yaml.LoadError](err)
@@ -86,7 +91,8 @@ func explainYAML(err error, text []byte) *Error {
 		cause = fmt.Sprintf("nested deeper than the limit of %d levels", maxDepth)
 	case strings.Contains(cause, "unknown anchor"):
 		cause = "a value that starts with * is an alias of no anchor; put it in quotes"
-	case strings.Contains(cause, "tab character"):
+	case strings.Contains(cause, "tab character"),
+		strings.Contains(cause, "cannot start any token") && isIndentedWithTab(text, line):
 		cause = "YAML is indented with spaces, and this line has a tab"
 	case strings.Contains(cause, "<document start>"):
 		cause = "there is more after the closing brace or the last field; a file holds one pipeline"

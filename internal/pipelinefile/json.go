@@ -19,7 +19,8 @@ var (
 	// backslash matches too, so that it is not taken for the start of a pair.
 	surrogatePair = regexp.MustCompile(`\\\\|\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
 
-	jsonMember = regexp.MustCompile(jsonString + `\s*:\s*` + jsonString)
+	// jsonText is a name with its string, or a whole file that is given as one string.
+	jsonText = regexp.MustCompile(jsonString + `\s*:\s*` + jsonString + `|\A\s*` + jsonString)
 	// exactInJSON are characters that JSON keeps, and that would otherwise be read as
 	// a space or a line break, or be refused.
 	exactInJSON = regexp.MustCompile(`[\x{85}\x{a0}\x{2028}\x{2029}\x{202f}\x{fffe}\x{ffff}]`)
@@ -31,8 +32,8 @@ func respellJSON(text string) string {
 	text = jsonComments.ReplaceAllStringFunc(text, func(comments string) string {
 		return commentLine.ReplaceAllString(comments, "")
 	})
-	text = jsonMember.ReplaceAllStringFunc(text, func(member string) string {
-		return exactInJSON.ReplaceAllStringFunc(member, escape)
+	text = jsonText.ReplaceAllStringFunc(text, func(quoted string) string {
+		return exactInJSON.ReplaceAllStringFunc(quoted, escape)
 	})
 	return surrogatePair.ReplaceAllStringFunc(text, func(pair string) string {
 		var character string

@@ -142,6 +142,7 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("Everything", "[a]"), "line 3: source.stream: want a single value"},
 		{edit("projects/p/", ""), "line 2: source.database: want projects/PROJECT"},
 		{edit("  stream", "\tstream"), "line 3: YAML is indented with spaces"},
+		{edit("  database", "\tdatabase"), "line 2: YAML is indented with spaces"},
 		{edit("  path", " path") + "name: a\n", "line 6: not valid YAML"},
 		{edit("orders.jsonl", `"orders.jsonl`) + "name: a\n", "line 6: not valid YAML"},
 		{edit("Everything", "*all"), "line 3: a value that starts with *"},

@@ -1,6 +1,7 @@
 package pipelinefile
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -18,6 +19,11 @@ func TestANonBreakingSpaceNeverChangesWhichRowsMatch(t *testing.T) {
 		_, err := parse(condition)
 		require.ErrorContains(t, err, "line 5: source.where: a quoted text has a non-breaking space", condition)
 	}
+	asInput, err := json.Marshal(strings.Replace(file, "CONDITION", "row.City != 'New\u00a0York'", 1))
+	require.NoError(t, err)
+	_, err = Parse(asInput)
+	require.ErrorContains(t, err, "a quoted text has a non-breaking space", "the file is given as one JSON string")
+
 	for _, condition := range []string{`row.A~==~'a'~&&~row.B~==~'b'`, `"row.A~==~'a'~&&~row.B~==~'b'"`} {
 		got, err := parse(condition)
 		require.NoError(t, err, condition)

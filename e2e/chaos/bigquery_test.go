@@ -26,7 +26,9 @@ func warehouseFeels(m mood) bool {
 // wholeRows suits a changelog, which is judged by each row's latest entry. Of two
 // that tie, it cannot tell which that is.
 func wholeRows(w *simulator.Workload) {
-	w.Capture, w.Ties, w.SchemaChanges = simulator.NewRow, 0, []simulator.SchemaChange{simulator.AddColumn}
+	w.Capture = simulator.NewRow
+	w.Ties = 0
+	w.SchemaChanges = []simulator.SchemaChange{simulator.AddColumn}
 }
 
 // A warehouse has a temper for each of the fake's hooks. The replica's own is for requests.
@@ -68,14 +70,18 @@ func openBigQuery(r *run) target {
 		},
 		LoseAnswer: func(changelog string) bool { return w.answers.moodFor(anyRow(changelog)).accepts },
 		Row: func(row fakebigquery.Row) string {
-			return string(w.rows.moodFor([]rowName{{fmt.Sprint(row["_metadata_spanner_table_name"]), fmt.Sprint(row["id"])}}).class)
+			return string(w.rows.moodFor([]rowName{
+				{fmt.Sprint(row["_metadata_spanner_table_name"]), fmt.Sprint(row["id"])},
+			}).class)
 		},
 	})
 	return w
 }
 
 func latestRows(dataset *fakebigquery.Dataset, tables []string) audit.Rows {
-	committed := func(entry fakebigquery.Row) time.Time { return entry["_metadata_spanner_commit_timestamp"].(time.Time) }
+	committed := func(entry fakebigquery.Row) time.Time {
+		return entry["_metadata_spanner_commit_timestamp"].(time.Time)
+	}
 	rows := audit.Rows{}
 	for _, table := range tables {
 		entries := dataset.Rows(table + changelogSuffix)
@@ -87,7 +93,8 @@ func latestRows(dataset *fakebigquery.Dataset, tables []string) audit.Rows {
 					row[name] = fmt.Sprint(value)
 				}
 			}
-			if rows.Add(table, row); entry["_metadata_spanner_mod_type"] == "DELETE" {
+			rows.Add(table, row)
+			if entry["_metadata_spanner_mod_type"] == "DELETE" {
 				delete(rows, audit.Key(table, row["id"]))
 			}
 		}

@@ -40,7 +40,9 @@ func decode[M proto.Message](r *run, request []byte, message M) M {
 func openSpanner(r *run) target {
 	dialect, tables := r.plan.dialect(), r.plan.tables()
 	workload := r.plan.workload
-	workload.Backlog, workload.Live, workload.Reshapes = 0, 0, 0 // the sink adds the later columns
+	workload.Backlog = 0
+	workload.Live = 0
+	workload.Reshapes = 0 // the sink adds the later columns
 	shape, err := simulator.Generate(workload)
 	require.NoError(r.T, err)
 	name, err := r.Spanner.CreateDatabase(r.T.Context(), r.Name+"-target", dialect, shape.DDL()[:len(tables)]...)
@@ -53,7 +55,8 @@ func openSpanner(r *run) target {
 	s := &sampledReplica{
 		readRows: func() (audit.Rows, error) { return audit.ReadSpanner(context.Background(), db, tables...) },
 		removeRow: func(row rowName) error {
-			_, err := db.Apply(context.Background(), []*spanner.Mutation{spanner.Delete(row.table, spanner.Key{row.id})})
+			_, err := db.Apply(context.Background(),
+				[]*spanner.Mutation{spanner.Delete(row.table, spanner.Key{row.id})})
 			return err
 		},
 	}
@@ -70,7 +73,9 @@ func rowsOfMutation(m *spannerpb.Mutation) (rows []rowName) {
 	for _, key := range m.GetDelete().GetKeySet().GetKeys() {
 		rows = append(rows, rowName{m.GetDelete().GetTable(), key.GetValues()[0].GetStringValue()})
 	}
-	for _, write := range []*spannerpb.Mutation_Write{m.GetInsert(), m.GetUpdate(), m.GetInsertOrUpdate(), m.GetReplace()} {
+	for _, write := range []*spannerpb.Mutation_Write{
+		m.GetInsert(), m.GetUpdate(), m.GetInsertOrUpdate(), m.GetReplace(),
+	} {
 		if id := slices.Index(write.GetColumns(), "id"); id >= 0 {
 			for _, values := range write.GetValues() {
 				rows = append(rows, rowName{write.GetTable(), values.GetValues()[id].GetStringValue()})
@@ -90,14 +95,21 @@ func (p plan) dialect() schema.Dialect {
 func openBigtable(r *run) target {
 	s := &sampledReplica{}
 	emulator := r.emulate(devstack.StartBigtable, s.meddler("CheckAndMutateRow", func(request []byte) []rowName {
-		if table, id, isRow := strings.Cut(string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#"); isRow {
+		table, id, isRow := strings.Cut(
+			string(decode(r, request, &bigtablepb.CheckAndMutateRowRequest{}).GetRowKey()), "#")
+		if isRow {
 			return []rowName{{table, id}}
 		}
 		return nil
 	}))
 	r.Settings.Sink = tideline.SinkConfig{Type: "bigtable", Table: "projects/local/instances/dev/tables/replica"}
-	config := bigtable.ClientConfig{MetricsProvider: bigtable.NoopMetricsProvider{}, DisableDirectAccess: true, DisableSession: true}
-	client, err := bigtable.NewClientWithConfig(context.Background(), "local", "dev", config, emulator.ClientOptions()...)
+	config := bigtable.ClientConfig{
+		MetricsProvider:     bigtable.NoopMetricsProvider{},
+		DisableDirectAccess: true,
+		DisableSession:      true,
+	}
+	client, err := bigtable.NewClientWithConfig(context.Background(),
+		"local", "dev", config, emulator.ClientOptions()...)
 	require.NoError(r.T, err)
 	r.T.Cleanup(func() { _ = client.Close() })
 	table := client.Open("replica")
@@ -199,7 +211,12 @@ func openPubSub(r *run) target {
 	s.client, err = pubsub.NewSubscriptionAdminClient(ctx, emulator.ClientOptions()...)
 	require.NoError(r.T, err)
 	r.T.Cleanup(func() { _ = s.client.Close() })
-	_, err = s.client.CreateSubscription(ctx, &pubsubpb.Subscription{Name: subscriptionName, Topic: topicName, EnableMessageOrdering: true, AckDeadlineSeconds: 600})
+	_, err = s.client.CreateSubscription(ctx, &pubsubpb.Subscription{
+		Name:                  subscriptionName,
+		Topic:                 topicName,
+		EnableMessageOrdering: true,
+		AckDeadlineSeconds:    600,
+	})
 	require.NoError(r.T, err)
 	return s
 }
@@ -209,7 +226,8 @@ func (s *subscription) contents() (contents, error) {
 	defer s.pulling.Unlock()
 	for ctx := context.Background(); ; {
 		// On the emulator, an empty answer does mean that nothing is left
-		pulled, err := s.client.Pull(ctx, &pubsubpb.PullRequest{Subscription: subscriptionName, MaxMessages: 1000, ReturnImmediately: true})
+		pulled, err := s.client.Pull(ctx,
+			&pubsubpb.PullRequest{Subscription: subscriptionName, MaxMessages: 1000, ReturnImmediately: true})
 		if err != nil {
 			return nil, err
 		}

@@ -26,7 +26,8 @@ CREATE TABLE items2 (LIKE items INCLUDING ALL);`
 // server takes the writes that begin in the first fifth of each half second.
 var moodsDDL = `
 CREATE TABLE history (serial bigserial, name text, id bigint, state jsonb);
-CREATE TABLE moods (counter text, name text, ids bigint[], code text, delay float8, limited boolean, once boolean, accepts boolean);
+CREATE TABLE moods (counter text, name text, ids bigint[], code text, delay float8, limited boolean, once boolean,
+  accepts boolean);
 
 CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
   INSERT INTO history (name, id, state) VALUES (TG_TABLE_NAME, coalesce(NEW.id, OLD.id),
@@ -39,7 +40,8 @@ CREATE FUNCTION misbehave() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE m moo
       AND name IN ('', TG_TABLE_NAME) AND (ids IS NULL OR coalesce(NEW.id, OLD.id) = ANY (ids)) LOOP
     CONTINUE WHEN m.limited AND extract(epoch FROM transaction_timestamp()) % 0.5 < 0.1;
     CONTINUE WHEN nextval(m.counter) > 1 AND m.once;
-    IF m.code <> '' THEN RAISE EXCEPTION 'chaos' USING ERRCODE = m.code, TABLE = TG_TABLE_NAME, SCHEMA = TG_TABLE_SCHEMA; END IF;
+    IF m.code <> '' THEN RAISE EXCEPTION 'chaos' USING ERRCODE = m.code, TABLE = TG_TABLE_NAME,
+      SCHEMA = TG_TABLE_SCHEMA; END IF;
     BEGIN
       PERFORM pg_sleep_until(transaction_timestamp() + m.delay * interval '1 second');
     EXCEPTION WHEN query_canceled THEN
@@ -51,10 +53,15 @@ END $$;`
 
 const triggersDDL = `
 CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON %[1]s FOR EACH ROW EXECUTE FUNCTION remember();
-CREATE CONSTRAINT TRIGGER misbehave AFTER INSERT OR UPDATE OR DELETE ON %[1]s INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION misbehave();`
+CREATE CONSTRAINT TRIGGER misbehave AFTER INSERT OR UPDATE OR DELETE ON %[1]s INITIALLY DEFERRED
+  FOR EACH ROW EXECUTE FUNCTION misbehave();`
 
 // cannot_connect_now, check_violation and insufficient_privilege.
-var sqlStates = map[tideline.ErrorClass]string{tideline.Transient: "57P03", tideline.BadChange: "23514", tideline.NeedsOperator: "42501"}
+var sqlStates = map[tideline.ErrorClass]string{
+	tideline.Transient:     "57P03",
+	tideline.BadChange:     "23514",
+	tideline.NeedsOperator: "42501",
+}
 
 const tooManyConnections = "53300"
 
@@ -81,7 +88,11 @@ func openPostgres(r *run) target {
 	}
 	_, err = pool.Exec(r.T.Context(), ddl)
 	require.NoError(r.T, err)
-	r.Settings.Sink = tideline.SinkConfig{Type: "postgres", URL: server.URL, AllowTriggers: []string{"remember", "misbehave"}}
+	r.Settings.Sink = tideline.SinkConfig{
+		Type:          "postgres",
+		URL:           server.URL,
+		AllowTriggers: []string{"remember", "misbehave"},
+	}
 	return &postgres{pool: pool, tables: r.plan.tables()}
 }
 
@@ -101,7 +112,8 @@ func (s *postgres) begin(m mood) (met func() bool, lift func() error, err error)
 	_, err = s.pool.Exec(ctx, "INSERT INTO moods VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
 		counter, m.table, m.ids, code, delay.Seconds(), m.limited, m.once, m.accepts)
 	if err == nil && m.scope == allWrites && code == sqlStates[tideline.Transient] { // an outage drops connections too
-		_, err = s.pool.Exec(ctx, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'tideline'")
+		_, err = s.pool.Exec(ctx,
+			"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'tideline'")
 	}
 	met = func() (called bool) {
 		return s.pool.QueryRow(ctx, "SELECT is_called FROM "+counter).Scan(&called) == nil && called
@@ -121,7 +133,8 @@ func (s *postgres) contents() (contents, error) {
 	}
 	selects := []string{"SELECT name, id::text, state, serial FROM history"}
 	for _, table := range s.tables {
-		selects = append(selects, fmt.Sprintf("SELECT '%s', id::text, %s, NULL FROM %[1]s r", table, audit.PostgresState("r")))
+		selects = append(selects,
+			fmt.Sprintf("SELECT '%s', id::text, %s, NULL FROM %[1]s r", table, audit.PostgresState("r")))
 	}
 	query, err := s.pool.Query(context.Background(), strings.Join(selects, " UNION ALL ")+" ORDER BY serial")
 	if err != nil {
@@ -130,7 +143,8 @@ func (s *postgres) contents() (contents, error) {
 	rows, err := pgx.CollectRows(query, pgx.RowToStructByPos[row])
 	got := replica{history: make(map[string][]simulator.Row), rows: audit.Rows{}}
 	for _, r := range rows {
-		if key := audit.Key(r.Table, r.ID); r.Serial == nil {
+		key := audit.Key(r.Table, r.ID)
+		if r.Serial == nil {
 			got.rows.Add(r.Table, r.State)
 		} else {
 			got.history[key] = append(got.history[key], audit.WithoutNulls(r.State))

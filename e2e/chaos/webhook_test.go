@@ -43,14 +43,15 @@ var statuses = map[tideline.ErrorClass]int{
 
 func openWebhook(r *run) target {
 	e := &endpoint{}
-	r.Settings.Sink = tideline.SinkConfig{Type: "webhook", URL: e.listen(r, func(w http.ResponseWriter, m mood, _ []tideline.Change) {
-		status := statuses[m.class]
-		if m.limited {
-			w.Header().Set("Retry-After", fmt.Sprint(retryAfter.Seconds()))
-			status = http.StatusTooManyRequests
-		}
-		w.WriteHeader(status)
-	})}
+	r.Settings.Sink = tideline.SinkConfig{Type: "webhook",
+		URL: e.listen(r, func(w http.ResponseWriter, m mood, _ []tideline.Change) {
+			status := statuses[m.class]
+			if m.limited {
+				w.Header().Set("Retry-After", fmt.Sprint(retryAfter.Seconds()))
+				status = http.StatusTooManyRequests
+			}
+			w.WriteHeader(status)
+		})}
 	return e
 }
 
@@ -75,7 +76,8 @@ func refusals(m mood, changes []tideline.Change) (errs []tideline.SinkError) {
 		refusal.Table = m.table
 	case m.scope != allWrites:
 		for _, c := range changes {
-			if refusal.ChangeID = c.ID; m.concerns(nameOf(c)) {
+			refusal.ChangeID = c.ID
+			if m.concerns(nameOf(c)) {
 				errs = append(errs, refusal)
 			}
 		}

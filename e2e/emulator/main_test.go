@@ -67,7 +67,10 @@ func newShop(t *testing.T, dialect schema.Dialect, sequencing tideline.Sequencin
 // inBothSettings gives each sequencing setting one of the dialects.
 func inBothSettings(t *testing.T, ofWorkflow, ofExpress schema.Dialect, test func(*testing.T, *shop)) {
 	t.Parallel()
-	for sequencing, dialect := range map[tideline.Sequencing]schema.Dialect{workflow: ofWorkflow, express: ofExpress} {
+	for sequencing, dialect := range map[tideline.Sequencing]schema.Dialect{
+		workflow: ofWorkflow,
+		express:  ofExpress,
+	} {
 		t.Run(fmt.Sprint(sequencing, " ", dialect), func(t *testing.T) {
 			t.Parallel()
 			test(t, newShop(t, dialect, sequencing))
@@ -92,7 +95,9 @@ func (s *shop) write() {
 		if !s.exists[id] {
 			ops[i] = tideline.Insert
 		} else if s.random.IntN(6) == 0 {
-			ops[i], values[i], mutation = tideline.Delete, nil, spanner.Delete("items", spanner.Key{id})
+			ops[i] = tideline.Delete
+			values[i] = nil
+			mutation = spanner.Delete("items", spanner.Key{id})
 		}
 		s.exists[id], mutations = ops[i] != tideline.Delete, append(mutations, mutation)
 	}

@@ -30,7 +30,8 @@ var released = []string{"v1"}
 var record = flag.Bool("record", false, "record workflow histories into workflows/testdata/"+version)
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); *record {
+	flag.Parse()
+	if *record {
 		testbed.Main(m, testbed.Options{})
 	}
 }
@@ -108,15 +109,20 @@ func (a *album) pauseResumeAndCancel() {
 }
 
 func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
-	a.Settings.Source.End, a.Settings.Sequencing, a.Settings.Shards = tideline.Moment{}, tideline.SequencingExpress, 1
+	a.Settings.Source.End = tideline.Moment{}
+	a.Settings.Sequencing = tideline.SequencingExpress
+	a.Settings.Shards = 1
 	a.Sink.Refuse(http.StatusUnprocessableEntity, func(tideline.Change) bool { return true })
 	tl.Commit(simulator.Now, items.Insert("C", simulator.Row{"id": 3, "n": 1}))
 	a.Start()
 	key := a.UntilStatus("a key is held", func(s protocol.Status) bool { return s.HeldKeys == 1 }).Held[0].WorkflowID
-	a.Until("its workflow has tried", func() bool { return a.IsRunning(key) && mentions(a.T, a.history(key, ""), protocol.ErrorWriteFailed) })
+	a.Until("its workflow has tried", func() bool {
+		return a.IsRunning(key) && mentions(a.T, a.history(key, ""), protocol.ErrorWriteFailed)
+	})
 	a.Stop()
 	a.Until("the children have closed", func() bool {
-		return !a.IsRunning(protocol.ShardWorkflowID(a.Name, 0)) && !a.IsRunning(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard))
+		return !a.IsRunning(protocol.ShardWorkflowID(a.Name, 0)) &&
+			!a.IsRunning(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard))
 	})
 	a.keep("detector-sharded", a.history(a.Name, ""))
 	a.keep("shard-halted", a.history(protocol.ShardWorkflowID(a.Name, 0), ""))

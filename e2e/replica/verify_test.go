@@ -31,8 +31,11 @@ func (s *shop) verify(flags ...string) (stdout, stderr string, code int) {
 	defer cancel()
 	command := exec.CommandContext(ctx, path, append([]string{"verify", s.Name}, flags...)...)
 	var out, errs strings.Builder
-	command.Env, command.Stdout, command.Stderr = append(os.Environ(), s.Env()...), &out, &errs
-	if err := command.Run(); command.ProcessState == nil {
+	command.Env = append(os.Environ(), s.Env()...)
+	command.Stdout = &out
+	command.Stderr = &errs
+	err = command.Run()
+	if command.ProcessState == nil {
 		require.NoError(s.T, err)
 	}
 	return out.String(), errs.String(), command.ProcessState.ExitCode()
@@ -101,7 +104,12 @@ func TestVerifyFindsAndRepairsExactlyTheDamageUnderLoad(t *testing.T) {
 			require.NoError(t, replica.name(1000, "planted"))
 			require.NoError(t, replica.name(30, "damaged"))
 			require.NoError(t, replica.name(hot, "damaged"))
-			damage := []string{"missing items/20", "extra items/1000", "differing items/30 name", fmt.Sprintf("differing items/%d name", hot)}
+			damage := []string{
+				"missing items/20",
+				"extra items/1000",
+				"differing items/30 name",
+				fmt.Sprintf("differing items/%d name", hot),
+			}
 			s.requireVerify(differs, damage)
 
 			for i := range damage {

@@ -76,10 +76,13 @@ func (a *app) applyCommand() *cobra.Command {
 	var name string
 	ap := &applier{app: a}
 	command := &cobra.Command{
-		Use: "apply FILE", Short: "Create, change or start a pipeline, so that it matches a file", Args: arguments(1, 1),
-		Long: applyHelp, Example: applyExample,
+		Use:   "apply FILE",
+		Short: "Create, change or start a pipeline, so that it matches a file",
+		Args:  arguments(1, 1),
+		Long:  applyHelp, Example: applyExample,
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			if ap.settings, err = a.readPipeline(args[0], name); err != nil {
+			ap.settings, err = a.readPipeline(args[0], name)
+			if err != nil {
 				return err
 			}
 			return ap.run(command.Context())
@@ -87,7 +90,8 @@ func (a *app) applyCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&name, "name", "", nameUsage)
 	command.Flags().BoolVar(&ap.dryRun, "dry-run", false, "only print what would change")
-	command.Flags().BoolVar(&ap.move, "move", false, "allow a new destination, which gets the changes from the present position on")
+	command.Flags().BoolVar(&ap.move, "move", false,
+		"allow a new destination, which gets the changes from the present position on")
 	return command
 }
 
@@ -97,7 +101,8 @@ func (ap *applier) run(ctx context.Context) (err error) {
 	}
 	checking, cancel := context.WithTimeout(ctx, min(4*callTimeout, ap.timeout))
 	defer cancel()
-	if ap.in, err = preflight.Inspect(checking, ap.settings); err != nil {
+	ap.in, err = preflight.Inspect(checking, ap.settings)
+	if err != nil {
 		return err
 	}
 	defer ap.in.Source.Close()
@@ -135,14 +140,18 @@ func (ap *applier) findStored(ctx context.Context) error {
 	}
 	for _, candidate := range slices.Compact([]string{cmp.Or(d.database(), database), database}) {
 		p := &pipeline{name: name, detector: d, database: candidate}
-		if p.store, err = ap.openStore(ctx, candidate); err != nil {
+		p.store, err = ap.openStore(ctx, candidate)
+		if err != nil {
 			return err
 		}
-		switch ap.stored, err = p, ap.resurvey(ctx, p); {
+		ap.stored, err = p, ap.resurvey(ctx, p)
+		switch {
 		case codeOf(err) == exitNotFound, errors.Is(err, spannerstore.ErrNoSchema):
 		case err == nil && candidate != database:
-			return failf(exitBadInput, "metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
-				"under another --name, with source.start at this one's watermark, and then delete this one", name, candidate)
+			return failf(exitBadInput,
+				"metadata.database cannot change: %s keeps its position in %s. To keep it elsewhere, start a pipeline "+
+					"under another --name, with source.start at this one's watermark, and then delete this one",
+				name, candidate)
 		default:
 			return err
 		}
@@ -155,8 +164,11 @@ func (ap *applier) makePlan(ctx context.Context) (err error) {
 	ap.plan = plan{Pipeline: p.name, Action: actionCreate, DryRun: ap.dryRun, Differences: []difference{}}
 	if p.survey == nil {
 		_, err = in.Origin(ctx)
-	} else if err = ap.compare(); err == nil && ap.plan.Action != actionNone {
-		err = ap.checkResume(ctx)
+	} else {
+		err = ap.compare()
+		if err == nil && ap.plan.Action != actionNone {
+			err = ap.checkResume(ctx)
+		}
 	}
 	if err != nil || ap.plan.Action == actionNone {
 		return err
@@ -189,19 +201,26 @@ func (ap *applier) compare() error {
 	if ap.rotation != nil {
 		ap.plan.Differences = append(ap.plan.Differences, difference{Field: keyDifference})
 	}
-	newStart := !now.Start.IsZero() && slices.ContainsFunc(ap.plan.Differences, func(d difference) bool { return d.Field == "source.start" })
+	newStart := !now.Start.IsZero() &&
+		slices.ContainsFunc(ap.plan.Differences, func(d difference) bool { return d.Field == "source.start" })
 	switch {
 	case was.Database != now.Database || was.Stream != now.Stream:
-		return failf(exitBadInput, "the source cannot change: the position of %s is in stream %s of %s. Start a pipeline for the new source "+
-			"under another --name, or run `tideline stop %[1]s` and `tideline delete %[1]s` first", p.name, was.Stream, was.Database)
+		return failf(exitBadInput,
+			"the source cannot change: the position of %s is in stream %s of %s. Start a pipeline for the new source "+
+				"under another --name, or run `tideline stop %[1]s` and `tideline delete %[1]s` first",
+			p.name, was.Stream, was.Database)
 	case newStart && p.detector.open():
-		return failf(exitBadInput, "source.start counts only for a new pipeline. To read from an earlier time, run `tideline stop %s` and "+
-			"`tideline rewind %[1]s --to TIME`, and apply the file then", p.name)
+		return failf(exitBadInput,
+			"source.start counts only for a new pipeline. To read from an earlier time, run `tideline stop %s` and "+
+				"`tideline rewind %[1]s --to TIME`, and apply the file then", p.name)
 	case now.Snapshot && !was.Snapshot && stored.SnapshotAt.IsZero() && p.detector.open():
-		return failf(exitBadInput, "source.snapshot counts only for a new pipeline. Leave it out, and copy the existing rows with `tideline backfill %s TABLE...`", p.name)
+		return failf(exitBadInput, "source.snapshot counts only for a new pipeline. "+
+			"Leave it out, and copy the existing rows with `tideline backfill %s TABLE...`", p.name)
 	case stored.Identity != ap.in.Identity && !ap.move:
-		return failf(exitBadInput, "%s delivers to %s, and the file names another destination, %s. With --move it goes on there from its present "+
-			"position; with another --name, both are served", p.name, builtin.Destination(stored.Settings.Sink), builtin.Destination(ap.settings.Sink))
+		return failf(exitBadInput, "%s delivers to %s, and the file names another destination, "+
+			"%s. With --move it goes on there from its present "+
+			"position; with another --name, both are served", p.name,
+			builtin.Destination(stored.Settings.Sink), builtin.Destination(ap.settings.Sink))
 	case stored.Identity != ap.in.Identity:
 		ap.plan.Action = actionMove
 	case len(ap.plan.Differences) > 0:
@@ -212,7 +231,8 @@ func (ap *applier) compare() error {
 		ap.plan.Action = actionNone
 	}
 	if newStart {
-		ap.in.Warnings = append(ap.in.Warnings, "source.start is ignored, since the pipeline has a position; `tideline rewind` moves that")
+		ap.in.Warnings = append(ap.in.Warnings,
+			"source.start is ignored, since the pipeline has a position; `tideline rewind` moves that")
 	}
 	return nil
 }
@@ -236,7 +256,8 @@ func (ap *applier) carryOut(ctx context.Context) error {
 	wasOpen := p.detector.open()
 	if wasOpen {
 		// The order to stop would outlive this command, and nothing would start the pipeline again.
-		if ap.taskQueue = p.detector.queue(); ap.abandoned(ctx, ap.taskQueue) {
+		ap.taskQueue = p.detector.queue()
+		if ap.abandoned(ctx, ap.taskQueue) {
 			return failf(exitUnhealthy, "%s\nNothing was changed.", noWorker(ap.taskQueue))
 		}
 		if err := ap.halt(ctx, p.detector, false); err != nil {
@@ -252,18 +273,19 @@ func (ap *applier) carryOut(ctx context.Context) error {
 	}
 	old := p.survey.Pipeline.Definition
 	old.Settings.Name = p.name
-	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.point(ctx, old))
+	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.repointSink(ctx, old))
 	if wasOpen {
 		undone = ap.beginAs(ctx, old, state)
 	}
 	if undone != nil {
-		return fmt.Errorf("%w\n%s is stopped, since it could not go back to its earlier settings either: %w", err, p.name, undone)
+		return fmt.Errorf("%w\n%s is stopped, since it could not go back to its earlier settings either: %w",
+			err, p.name, undone)
 	}
 	return fmt.Errorf("%w\n%s is %s as before, with its earlier settings", err, p.name, p.state)
 }
 
 func (ap *applier) beginAs(ctx context.Context, definition metadata.Definition, state protocol.State) error {
-	if err := ap.point(ctx, definition); err != nil {
+	if err := ap.repointSink(ctx, definition); err != nil {
 		return err
 	}
 	if _, err := ap.begin(ctx, definition.Settings, state); err != nil || state != protocol.Paused {
@@ -276,8 +298,8 @@ func (ap *applier) beginAs(ctx context.Context, definition metadata.Definition, 
 	return ap.order(ctx, p, protocol.SignalPause, protocol.Paused)
 }
 
-// point gives the stored pipeline a definition's destination, if this is a move.
-func (ap *applier) point(ctx context.Context, to metadata.Definition) error {
+// repointSink gives the stored pipeline a definition's destination, if this is a move.
+func (ap *applier) repointSink(ctx context.Context, to metadata.Definition) error {
 	if ap.plan.Action != actionMove {
 		return nil
 	}
@@ -298,16 +320,23 @@ func (ap *applier) render() string {
 		lines = append(lines, "The backfill of "+strings.Join(ap.plan.Copying, ", ")+" has begun already.")
 	}
 	name := ap.plan.Pipeline
-	done := map[action]string{actionCreate: "Created", actionStart: "Started", actionChange: "Changed", actionMove: "Moved"}
+	done := map[action]string{
+		actionCreate: "Created",
+		actionStart:  "Started",
+		actionChange: "Changed",
+		actionMove:   "Moved",
+	}
 	switch {
 	case ap.plan.Action == actionNone:
 		lines = append(lines, fmt.Sprintf("Nothing differs, and %s is %s.", name, ap.stored.state))
 	case ap.dryRun:
 		lines = append(lines, fmt.Sprintf("Without --dry-run, this would %s %s.", ap.plan.Action, name))
 	case ap.stored.state == protocol.Paused:
-		lines = append(lines, fmt.Sprintf("%s %s. It stays paused until `tideline resume %[2]s`.", done[ap.plan.Action], name))
+		lines = append(lines,
+			fmt.Sprintf("%s %s. It stays paused until `tideline resume %[2]s`.", done[ap.plan.Action], name))
 	default:
-		lines = append(lines, fmt.Sprintf("%s %s. Follow it with `tideline status %[2]s --watch`.", done[ap.plan.Action], name))
+		lines = append(lines,
+			fmt.Sprintf("%s %s. Follow it with `tideline status %[2]s --watch`.", done[ap.plan.Action], name))
 	}
 	if ap.plan.Action == actionMove {
 		lines = append(lines, ap.fillingThePast())
@@ -319,11 +348,13 @@ func (ap *applier) render() string {
 }
 
 func (ap *applier) fillingThePast() string {
-	text := fmt.Sprintf("%s gets the changes from about %s on.", builtin.Destination(ap.settings.Sink), stamp(ap.stored.survey.Watermark()))
+	text := fmt.Sprintf("%s gets the changes from about %s on.",
+		builtin.Destination(ap.settings.Sink), formatTime(ap.stored.survey.Watermark()))
 	if builtin.IsTable(ap.settings.Sink.Type) {
 		return text + fmt.Sprintf("\nTo fill in the rows from before, run `tideline backfill %s TABLE...`;\n"+
 			"if it began as a copy of the old one, `tideline verify %[1]s --repair` is enough.", ap.plan.Pipeline)
 	}
-	return text + fmt.Sprintf("\nFor earlier changes that the stream retains, stop it and run `tideline rewind %s --to TIME`;\n"+
-		"for the rows as they are now, see `tideline backfill --help`.", ap.plan.Pipeline)
+	return text +
+		fmt.Sprintf("\nFor earlier changes that the stream retains, stop it and run `tideline rewind %s --to TIME`;\n"+
+			"for the rows as they are now, see `tideline backfill --help`.", ap.plan.Pipeline)
 }

@@ -56,24 +56,29 @@ type tableCopy struct {
 func (a *app) backfillCommand() *cobra.Command {
 	b := &backfill{app: a}
 	command := a.pipelineCommand(&cobra.Command{
-		Use: "backfill NAME TABLE...", Short: "Copy tables' rows while the stream goes on", Args: arguments(2, unlimited),
-		Long: backfillHelp, Example: backfillExample,
+		Use:   "backfill NAME TABLE...",
+		Short: "Copy tables' rows while the stream goes on",
+		Args:  arguments(2, unlimited),
+		Long:  backfillHelp, Example: backfillExample,
 	}, b.run)
 	command.Flags().BoolVar(&b.detach, "detach", false, "begin the copy, and do not wait for it")
-	command.Flags().BoolVar(&b.unordered, "unordered", false, "allow an event sink, which gets the rows out of order with their changes")
+	command.Flags().BoolVar(&b.unordered, "unordered", false,
+		"allow an event sink, which gets the rows out of order with their changes")
 	return command
 }
 
 func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err error) {
 	settings := p.survey.Pipeline.Settings
 	if driver, _ := builtin.ByType(settings.Sink.Type); !driver.Replica && !driver.Sorts && !b.unordered {
-		return failf(exitBadInput, "a %s sink keeps no version of a row, so a copied row may reach it after a newer change of that row. "+
-			"If its consumer goes by commitTime, add --unordered", settings.Sink.Type)
+		return failf(exitBadInput,
+			"a %s sink keeps no version of a row, so a copied row may reach it after a newer change of that row. "+
+				"If its consumer goes by commitTime, add --unordered", settings.Sink.Type)
 	}
 	if err := p.requireCopying(); err != nil {
 		return err
 	}
-	if b.db, err = source.Open(ctx, settings.Source); err != nil {
+	b.db, err = source.Open(ctx, settings.Source)
+	if err != nil {
 		return err
 	}
 	defer b.db.Close()
@@ -97,7 +102,8 @@ func (b *backfill) run(ctx context.Context, p *pipeline, names []string) (err er
 
 func (p *pipeline) requireCopying() error {
 	if p.state != protocol.Running {
-		return fmt.Errorf("%s is %s, and only a running pipeline copies tables; a backfill that has begun goes on once it runs", p.name, p.state)
+		return fmt.Errorf("%s is %s, and only a running pipeline copies tables; "+
+			"a backfill that has begun goes on once it runs", p.name, p.state)
 	}
 	return nil
 }
@@ -140,8 +146,12 @@ func (b *backfill) order(ctx context.Context, names []string) error {
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		need := baseline.Tables[name].Need
 		c := &tableCopy{Table: name, At: p.survey.Notes.Backfills[name], Surplus: need.Surplus}
-		if c.count(p.survey); c.Done || c.At.Before(need.Since) {
-			c.At, c.Rows, c.Done, fresh = now.UTC(), 0, false, append(fresh, tables[name])
+		c.count(p.survey)
+		if c.Done || c.At.Before(need.Since) {
+			c.At = now.UTC()
+			c.Rows = 0
+			c.Done = false
+			fresh = append(fresh, tables[name])
 		}
 		b.copies = append(b.copies, c)
 	}
@@ -178,13 +188,16 @@ func (c *tableCopy) count(survey *metadata.Survey) {
 func (b *backfill) render() string {
 	var lines []string
 	for _, c := range b.copies {
-		if table := safe(c.Table); c.Done {
+		table := safe(c.Table)
+		if c.Done {
 			lines = append(lines, fmt.Sprintf("Copied %s: %s.", table, quantity(c.Rows, "row")))
 		} else {
-			lines = append(lines, fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))
+			lines = append(lines,
+				fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))
 		}
 		if c.Surplus {
-			lines = append(lines, fmt.Sprintf("The sink may have rows that are gone from it; `tideline verify %s --table %s --repair` removes them.", b.p.name, safe(c.Table)))
+			lines = append(lines, fmt.Sprintf("The sink may have rows that are gone from it; "+
+				"`tideline verify %s --table %s --repair` removes them.", b.p.name, safe(c.Table)))
 		}
 	}
 	return strings.Join(lines, "\n")

@@ -28,7 +28,8 @@ func (b *backfill) follow(ctx context.Context) (err error) {
 	defer screen.erase()
 	began, before := time.Now(), b.copied()
 	for {
-		if b.p, err = b.openPipeline(ctx, b.p.name); err != nil {
+		b.p, err = b.openPipeline(ctx, b.p.name)
+		if err != nil {
 			return err
 		}
 		for _, c := range b.copies {
@@ -81,7 +82,8 @@ func renderCopying(rows, total int64, rate float64) string {
 	text := fmt.Sprintf("Copying: %s of %s (%d%%)", number(rows), quantity(total, "row"), 100*rows/total)
 	if rate > 0 {
 		left := time.Duration(float64(total-rows) / rate * float64(time.Second))
-		text += fmt.Sprintf(", %s a second, about %s left", number(int64(rate)), span(left.Round(time.Second)))
+		text += fmt.Sprintf(", %s a second, about %s left",
+			number(int64(rate)), formatDuration(left.Round(time.Second)))
 	}
 	return text
 }

@@ -26,19 +26,19 @@ import (
 	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
-// A grade is the result of one check.
-type grade string
+// A checkGrade is the result of one check.
+type checkGrade string
 
 const (
-	checkOK      grade = "ok"
-	checkWarning grade = "warning"
-	checkFailed  grade = "failed"
-	checkSkipped grade = "skipped"
+	checkOK      checkGrade = "ok"
+	checkWarning checkGrade = "warning"
+	checkFailed  checkGrade = "failed"
+	checkSkipped checkGrade = "skipped"
 )
 
 type checkResult struct {
-	Check  string `json:"check"`
-	Result grade  `json:"result"`
+	Check  string     `json:"check"`
+	Result checkGrade `json:"result"`
 	// Detail says what was found and, for a failure, how to fix it.
 	Detail string `json:"detail"`
 }
@@ -102,7 +102,9 @@ func (c *checker) run(ctx context.Context) error {
 		result, detail := c.testSink(ctx, in, checkFailed)
 		c.add("sink", result, "%s", detail)
 	}
-	failures := len(slices.DeleteFunc(slices.Clone(c.results), func(r checkResult) bool { return r.Result != checkFailed }))
+	failures := len(slices.DeleteFunc(slices.Clone(c.results), func(r checkResult) bool {
+		return r.Result != checkFailed
+	}))
 	result := struct {
 		OK     bool          `json:"ok"`
 		Checks []checkResult `json:"checks"`
@@ -117,9 +119,10 @@ func (c *checker) run(ctx context.Context) error {
 }
 
 // add shows a result at once, since the next check may be slow.
-func (c *checker) add(check string, result grade, format string, args ...any) {
+func (c *checker) add(check string, result checkGrade, format string, args ...any) {
 	r := checkResult{check, result, fmt.Sprintf(format, args...)}
-	if c.results = append(c.results, r); !c.json {
+	c.results = append(c.results, r)
+	if !c.json {
 		fmt.Fprintln(c.stdout, renderCheck(r, paletteOf(c.stdout)))
 	}
 }
@@ -134,7 +137,8 @@ func renderCheck(r checkResult, p palette) string {
 	case checkFailed:
 		label = p.bad(strings.ToUpper(label))
 	}
-	return fmt.Sprintf("%s  %-8s  %s", label, r.Check, strings.ReplaceAll(safeLines(r.Detail), "\n", "\n"+strings.Repeat(" ", 17)))
+	return fmt.Sprintf("%s  %-8s  %s",
+		label, r.Check, strings.ReplaceAll(safeLines(r.Detail), "\n", "\n"+strings.Repeat(" ", 17)))
 }
 
 func (c *checker) checkTemporal(ctx context.Context) {
@@ -145,7 +149,8 @@ func (c *checker) checkTemporal(ctx context.Context) {
 		c.add("worker", checkSkipped, "needs Temporal")
 		return
 	case d.open():
-		c.add("temporal", checkWarning, "%s is running; `tideline apply FILE` gives it the settings of this file", d.name())
+		c.add("temporal", checkWarning, "%s is running; `tideline apply FILE` gives it the settings of this file",
+			d.name())
 	default:
 		c.add("temporal", checkOK, "it answers, and the name %s is not running", c.settings.Name)
 	}
@@ -153,12 +158,17 @@ func (c *checker) checkTemporal(ctx context.Context) {
 	for _, queue := range []struct {
 		name string
 		kind enumspb.TaskQueueType
-	}{{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW}, {c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY}, {shards, enumspb.TASK_QUEUE_TYPE_ACTIVITY}} {
-		if polled, err := c.polled(ctx, queue.name, queue.kind); err != nil {
+	}{
+		{c.taskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW},
+		{c.taskQueue, enumspb.TASK_QUEUE_TYPE_ACTIVITY},
+		{shards, enumspb.TASK_QUEUE_TYPE_ACTIVITY},
+	} {
+		if hasPollers, err := c.hasPollers(ctx, queue.name, queue.kind); err != nil {
 			c.add("worker", checkFailed, "%v", err)
 			return
-		} else if !polled {
-			c.add("worker", checkFailed, "no worker polls task queue %q; start `tideline-worker --task-queue %s`", queue.name, c.taskQueue)
+		} else if !hasPollers {
+			c.add("worker", checkFailed, "no worker polls task queue %q; start `tideline-worker --task-queue %s`",
+				queue.name, c.taskQueue)
 			return
 		}
 	}
@@ -220,7 +230,8 @@ func (c *checker) checkStream(ctx context.Context) *preflight.Inspection {
 		c.add("stream", checkFailed, "%v", err)
 		return nil
 	}
-	c.add("stream", checkOK, "%s of %s, with a retention of %s", in.Settings.Source.Stream, in.Settings.Source.Database, span(time.Duration(in.Retention)))
+	c.add("stream", checkOK, "%s of %s, with a retention of %s",
+		in.Settings.Source.Stream, in.Settings.Source.Database, formatDuration(time.Duration(in.Retention)))
 	return in
 }
 
@@ -229,7 +240,8 @@ func (c *checker) checkTables(ctx context.Context, in *preflight.Inspection) {
 	defer cancel()
 	switch tables, err := in.Source.Tables(ctx); {
 	case err != nil:
-		c.add("tables", checkWarning, "%v\nA snapshot, a table sink and `keys find` need to read the watched tables.", preflight.Explain("source.database", in.Settings.Source.Database, err))
+		c.add("tables", checkWarning, "%v\nA snapshot, a table sink and `keys find` need to read the watched tables.",
+			preflight.Explain("source.database", in.Settings.Source.Database, err))
 	case len(tables) == 0:
 		c.add("tables", checkWarning, "no table would be delivered; check the stream's FOR clause and source.tables")
 	default:
@@ -244,7 +256,8 @@ func (c *checker) checkFilters(ctx context.Context, in *preflight.Inspection, st
 	defer cancel()
 	var stored *metadata.Pipeline
 	if store != nil {
-		if found, err := store.Pipeline(ctx, c.settings.Name); err == nil && in.Recall(ctx, store, c.settings.Name) == nil {
+		found, err := store.Pipeline(ctx, c.settings.Name)
+		if err == nil && in.Recall(ctx, store, c.settings.Name) == nil {
 			stored = found
 		}
 	}
@@ -252,7 +265,8 @@ func (c *checker) checkFilters(ctx context.Context, in *preflight.Inspection, st
 		c.add("filters", checkFailed, "%v", err)
 	} else if err := in.CheckMaskKey(); err != nil {
 		c.add("filters", checkWarning, "%v\nIt is not set in this shell; `tideline verify` needs it too.", err)
-	} else if len(drift.Names(c.settings)) > 0 && !slices.ContainsFunc(in.Findings, func(f drift.Finding) bool { return f.Kind == drift.Missing }) {
+	} else if len(drift.Names(c.settings)) > 0 &&
+		!slices.ContainsFunc(in.Findings, func(f drift.Finding) bool { return f.Kind == drift.Missing }) {
 		c.add("filters", checkOK, "the file's names, conditions and masks fit the source's schema")
 	}
 }
@@ -265,30 +279,38 @@ func (c *checker) checkPosition(ctx context.Context, in *preflight.Inspection, s
 	var err error
 	if store == nil {
 		origin, err = in.Origin(ctx)
-	} else if origin, err = in.Plan(ctx, store, c.settings.Name); err == nil {
-		stored, _ = store.Pipeline(ctx, c.settings.Name) // Plan has just read it, if it exists
+	} else {
+		origin, err = in.Plan(ctx, store, c.settings.Name)
+		if err == nil {
+			stored, _ = store.Pipeline(ctx, c.settings.Name) // Plan has just read it, if it exists
+		}
 	}
 	switch {
 	case err != nil:
 		c.add("position", checkFailed, "%v", err)
 	case stored != nil:
-		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored", stamp(stored.Watermark))
+		c.add("position", checkOK, "it goes on from its watermark, %s; source.start and source.snapshot are ignored",
+			formatTime(stored.Watermark))
 	case origin.Snapshot:
-		c.add("position", checkOK, "a new pipeline, with a snapshot at %s", stamp(origin.Start))
+		c.add("position", checkOK, "a new pipeline, with a snapshot at %s", formatTime(origin.Start))
 	default:
-		c.add("position", checkOK, "a new pipeline; the stream can be read from %s", stamp(origin.Start))
+		c.add("position", checkOK, "a new pipeline; the stream can be read from %s", formatTime(origin.Start))
 	}
 }
 
 // testSink tries a pipeline's sink from this process. unreachable is the grade of one that is down.
-func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachable grade) (result grade, detail string) {
+func (a *app) testSink(
+	ctx context.Context, in *preflight.Inspection, unreachable checkGrade,
+) (result checkGrade, detail string) {
 	config := in.Settings.Sink
 	if result, detail := untestable(in.Settings); result != checkOK {
 		return result, detail
 	}
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
-	err := preflight.Sinks{Temporal: temporal.Connection{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue}}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
+	err := preflight.Sinks{
+		Temporal: temporal.Connection{Client: a.client, Namespace: a.namespace, TaskQueue: a.taskQueue},
+	}.Check(ctx, in.Settings.Name, in.Settings, in.Source)
 	if err == nil {
 		return checkOK, builtin.Destination(config)
 	}
@@ -296,7 +318,8 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 		return checkWarning, string(warning)
 	}
 	failure := sink.Classify(err)
-	if result, detail = checkFailed, failure.Hint; failure.Class == tideline.Transient {
+	result, detail = checkFailed, failure.Hint
+	if failure.Class == tideline.Transient {
 		result = unreachable
 		detail = "cannot reach " + builtin.Destination(config) + " from here; check its address, and that it is up"
 	}
@@ -308,14 +331,16 @@ func (a *app) testSink(ctx context.Context, in *preflight.Inspection, unreachabl
 
 // untestable returns checkOK for a sink that this process can test, and
 // otherwise says why only a worker can.
-func untestable(settings tideline.Pipeline) (grade, string) {
+func untestable(settings tideline.Pipeline) (checkGrade, string) {
 	config := settings.Sink
 	driver, builtIn := builtin.ByType(config.Type)
 	if !builtIn {
 		if len(config.Options) == 0 && preflight.Misspelt(config.Type) != "" {
-			return checkFailed, fmt.Sprintf("sink.type: unknown sink %q%s", config.Type, preflight.Misspelt(config.Type))
+			return checkFailed, fmt.Sprintf("sink.type: unknown sink %q%s",
+				config.Type, preflight.Misspelt(config.Type))
 		}
-		return checkWarning, fmt.Sprintf("%q is not built in (%s); it starts only on a worker of your own that registers it",
+		return checkWarning, fmt.Sprintf(
+			"%q is not built in (%s); it starts only on a worker of your own that registers it",
 			config.Type, strings.Join(builtin.Types(), ", "))
 	}
 	if err := driver.Keeps(settings.Sequencing); err != nil {

@@ -25,7 +25,8 @@ func (a *app) deleteCommand() *cobra.Command {
 	var yes bool
 	command := a.namedCommand(&cobra.Command{
 		Use: "delete NAME", Short: "Forget a stopped pipeline's position, queues and dead letters",
-		Long: "Remove all that the metadata database holds for a stopped pipeline. The source and\nthe sink are left as they are.",
+		Long: "Remove all that the metadata database holds for a stopped pipeline. " +
+			"The source and\nthe sink are left as they are.",
 	}, func(ctx context.Context, name string, _ []string) error { return a.delete(ctx, name, yes) })
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return command
@@ -46,12 +47,14 @@ func (a *app) delete(ctx context.Context, name string, yes bool) error {
 	}
 	status := status.Of(p.survey)
 	lost := deletion{p.name, status.QueuedChanges, status.DeadLetters}
-	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.", p.name, stamp(status.Watermark), lost.losses())
+	consequence := fmt.Sprintf("Deleting %s loses its position (%s), %s.",
+		p.name, formatTime(status.Watermark), lost.losses())
 	if err := a.consent(ctx, yes, consequence, "Delete it?"); err != nil {
 		return err
 	}
 	// Someone may have started it while the question stood.
-	if p.detector, err = a.describe(ctx, p.name); err != nil {
+	p.detector, err = a.describe(ctx, p.name)
+	if err != nil {
 		return err
 	} else if p.detector.open() {
 		return fmt.Errorf("%s was started meanwhile; %w", p.name, errDeclined)
@@ -85,7 +88,10 @@ func (a *app) forgetFailedStarts(ctx context.Context, last detector) error {
 	ctx, cancel := context.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	for _, d := range failed {
-		request := &workflowservice.DeleteWorkflowExecutionRequest{Namespace: a.namespace, WorkflowExecution: d.info.GetExecution()}
+		request := &workflowservice.DeleteWorkflowExecutionRequest{
+			Namespace:         a.namespace,
+			WorkflowExecution: d.info.GetExecution(),
+		}
 		if _, err := a.client.WorkflowService().DeleteWorkflowExecution(ctx, request); err != nil && !isMissing(err) {
 			return fmt.Errorf("remove a failed start of %s from Temporal: %w", d.name(), err)
 		}

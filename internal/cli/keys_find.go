@@ -25,10 +25,14 @@ import (
 
 func (a *app) findCommand() *cobra.Command {
 	return a.pipelineCommand(&cobra.Command{
-		Use: "find NAME TABLE KEY...", Short: "Find a row's workflow and queue by its primary key", Args: arguments(3, unlimited),
+		Use:   "find NAME TABLE KEY...",
+		Short: "Find a row's workflow and queue by its primary key",
+		Args:  arguments(3, unlimited),
 		Long: "Find a row's workflow and queue. Give the key as values in the primary key's order,\n" +
-			"as COLUMN=VALUE pairs, or as one JSON object, which can also hold NULL. BYTES are\nin base64. Put -- before a negative number.",
-		Example: "  tideline keys find shop Orders 7 1001\n  tideline keys find shop Orders CustomerId=7 OrderId=1001\n" +
+			"as COLUMN=VALUE pairs, or as one JSON object, which can also hold NULL. " +
+			"BYTES are\nin base64. Put -- before a negative number.",
+		Example: "  tideline keys find shop Orders 7 1001\n" +
+			"  tideline keys find shop Orders CustomerId=7 OrderId=1001\n" +
 			`  tideline keys find shop Orders '{"CustomerId":"7","OrderId":null}'`,
 	}, a.find)
 }
@@ -91,14 +95,19 @@ func indexOfName(names []string, name string) int {
 func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 	given, err := keyValues(table.PrimaryKey, args)
 	if err != nil {
-		return rowcodec.Change{}, fmt.Errorf("the primary key of %s is (%s): %w", table.Name, strings.Join(table.PrimaryKey, ", "), err)
+		return rowcodec.Change{}, fmt.Errorf("the primary key of %s is (%s): %w",
+			table.Name, strings.Join(table.PrimaryKey, ", "), err)
 	}
 	object := map[string]json.RawMessage{}
 	for _, column := range table.KeyColumns() {
 		if text := given[column.Name]; text == nil {
 			object[column.Name] = json.RawMessage("null")
-		} else if object[column.Name], err = spell(column.Type, *text); err != nil {
-			return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s", column.Name, *text, column.Type)
+		} else {
+			object[column.Name], err = encodeKeyValue(column.Type, *text)
+			if err != nil {
+				return rowcodec.Change{}, fmt.Errorf("%s: %q is not a value of type %s",
+					column.Name, *text, column.Type)
+			}
 		}
 	}
 	keys, err := json.Marshal(object)
@@ -109,7 +118,8 @@ func parseRow(table schema.Table, args []string) (rowcodec.Change, error) {
 	if err != nil {
 		return rowcodec.Change{}, err
 	}
-	changes, err := new(rowcodec.Encoder).Append(nil, layout, &rowcodec.Header{Op: tideline.Delete}, rowcodec.Mod{Keys: keys})
+	changes, err := new(rowcodec.Encoder).Append(nil, layout,
+		&rowcodec.Header{Op: tideline.Delete}, rowcodec.Mod{Keys: keys})
 	if err != nil {
 		return rowcodec.Change{}, err
 	}
@@ -153,8 +163,8 @@ func keyValues(key, args []string) (map[string]*string, error) {
 // numericScale is the digits that GoogleSQL's NUMERIC has after the point.
 const numericScale = 9
 
-// spell writes what a person typed as Spanner would.
-func spell(t tideline.Type, text string) (_ json.RawMessage, err error) {
+// encodeKeyValue writes what a person typed as Spanner would.
+func encodeKeyValue(t tideline.Type, text string) (_ json.RawMessage, err error) {
 	switch t {
 	case tideline.TypeBool:
 		value, err := strconv.ParseBool(text)

@@ -21,13 +21,13 @@ import (
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// A fate is what an order did to the change at the head of a key's queue.
-type fate string
+// An orderEffect is what an order did to the change at the head of a key's queue.
+type orderEffect string
 
 const (
-	fateDelivered fate = "delivered"
-	fateFailed    fate = "failed"
-	fateSkipped   fate = "skipped"
+	effectDelivered orderEffect = "delivered"
+	effectFailed    orderEffect = "failed"
+	effectSkipped   orderEffect = "skipped"
 )
 
 // A keyOrder follows a retry or a skip to its effect, and is its JSON result.
@@ -35,7 +35,7 @@ type keyOrder struct {
 	ID     string          `json:"id"`
 	Table  string          `json:"table"`
 	Key    json.RawMessage `json:"key"`
-	Result fate            `json:"result"`
+	Result orderEffect     `json:"result"`
 	// DeadLetter is the ID of the change, if it was set aside.
 	DeadLetter string `json:"deadLetter,omitempty"`
 	Error      string `json:"error,omitempty"`
@@ -56,7 +56,8 @@ func (a *app) retryCommand() *cobra.Command {
 		Use: "retry NAME ID...", Short: "Try a key's oldest change, or a held table, again now",
 		Long: "Try a key's oldest change again now, and show the result. It exits with 3 if the\n" +
 			"sink still refuses it. ID is from `tideline keys`, or is the key's workflow ID.",
-		Example: "  tideline keys retry orders 3f9a1c\n  tideline keys retry orders --table Invoices\n  tideline keys retry orders --all",
+		Example: "  tideline keys retry orders 3f9a1c\n" +
+			"  tideline keys retry orders --table Invoices\n  tideline keys retry orders --all",
 	})
 	command.Flags().StringVar(&table, "table", "", "release this held `table`, and retry its held keys")
 	command.MarkFlagsMutuallyExclusive("table", "all")
@@ -80,38 +81,48 @@ func (a *app) skipCommand() *cobra.Command {
 
 func (a *app) keyOrderCommand(signal string, table *string, command *cobra.Command) *cobra.Command {
 	var all bool
-	return a.pipelineCommand(idsOrAll(command, &all, signal+" every held key"), func(ctx context.Context, p *pipeline, ids []string) error {
-		if p.state != protocol.Running {
-			return fmt.Errorf("cannot %s a key of %s: it is %s, and only a running pipeline has key workflows", signal, p.name, p.state)
-		}
-		keys, err := a.chooseKeys(ctx, p, signal, ids, all, *table)
-		if err != nil {
-			return err
-		}
-		orders, err := a.prepareOrders(ctx, p, signal, keys)
-		if err == nil && signal == protocol.SignalRetry && len(orders) > 0 && (len(ids) == 0 || slices.ContainsFunc(keys, p.needsBulkOrder)) {
-			err = a.retryInBulk(ctx, p, orders)
-		}
-		if err != nil {
-			return err
-		}
-		pending := fmt.Sprintf("The order to %s may still take effect; `tideline keys %s` shows where the keys stand.", signal, p.name)
-		if err := a.await(ctx, p.detector.queue(), pending, func() (bool, error) { return a.pursue(ctx, p, signal, orders) }); err != nil {
-			return err
-		}
-		if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
-			return err
-		}
-		if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == fateFailed }) {
-			return errUnhealthy
-		}
-		return nil
-	})
+	return a.pipelineCommand(idsOrAll(command, &all, signal+" every held key"),
+		func(ctx context.Context, p *pipeline, ids []string) error {
+			if p.state != protocol.Running {
+				return fmt.Errorf("cannot %s a key of %s: it is %s, and only a running pipeline has key workflows",
+					signal, p.name, p.state)
+			}
+			keys, err := a.chooseKeys(ctx, p, signal, ids, all, *table)
+			if err != nil {
+				return err
+			}
+			orders, err := a.prepareOrders(ctx, p, signal, keys)
+			if err == nil && signal == protocol.SignalRetry && len(orders) > 0 &&
+				(len(ids) == 0 || slices.ContainsFunc(keys, p.needsBulkOrder)) {
+				err = a.retryInBulk(ctx, p, orders)
+			}
+			if err != nil {
+				return err
+			}
+			pending := fmt.Sprintf(
+				"The order to %s may still take effect; `tideline keys %s` shows where the keys stand.",
+				signal, p.name)
+			err = a.await(ctx, p.detector.queue(), pending, func() (bool, error) {
+				return a.sendOrders(ctx, p, signal, orders)
+			})
+			if err != nil {
+				return err
+			}
+			if err := a.print(orders, renderOrders(p.name, orders)); err != nil {
+				return err
+			}
+			if slices.ContainsFunc(orders, func(o *keyOrder) bool { return o.Result == effectFailed }) {
+				return errUnhealthy
+			}
+			return nil
+		})
 }
 
 func isOfHeldTable(key metadata.Key) bool { return key.ErrorClass == metadata.TableRefused }
 
-func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []string, all bool, table string) ([]metadata.Key, error) {
+func (a *app) chooseKeys(
+	ctx context.Context, p *pipeline, signal string, ids []string, all bool, table string,
+) ([]metadata.Key, error) {
 	keys, err := a.queuedKeys(ctx, p)
 	if err != nil {
 		return nil, err
@@ -120,9 +131,14 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	hint := fmt.Sprintf("`tideline keys %s` lists them", p.name)
 	switch {
 	case all: // not those that merely fail, which in an outage is every key
-		return slices.DeleteFunc(keys, func(key metadata.Key) bool { return !key.Held && (skipping || !isOfHeldTable(key)) }), nil
+		return slices.DeleteFunc(keys, func(key metadata.Key) bool {
+			return !key.Held && (skipping || !isOfHeldTable(key))
+		}), nil
 	case table != "":
-		if keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) || !strings.EqualFold(key.Table, table) }); len(keys) == 0 {
+		keys = slices.DeleteFunc(keys, func(key metadata.Key) bool {
+			return !isTroubled(key) || !strings.EqualFold(key.Table, table)
+		})
+		if len(keys) == 0 {
 			return nil, failf(exitNotFound, "neither table %q nor any of its keys is held; %s", table, hint)
 		}
 		return keys, nil
@@ -133,7 +149,8 @@ func (a *app) chooseKeys(ctx context.Context, p *pipeline, signal string, ids []
 	keys = slices.DeleteFunc(keys, func(key metadata.Key) bool { return !isTroubled(key) })
 	keys, err = choose(keys, func(key metadata.Key) string { return key.Hash }, ids, "held or failing key", hint)
 	if i := slices.IndexFunc(keys, metadata.Key.IsTable); i >= 0 && skipping {
-		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; to set its changes aside, exclude it in source.tables", short(keys[i].Hash), keys[i].Table)
+		return nil, failf(exitBadInput, "%s is the whole table %s, which cannot be skipped; "+
+			"to set its changes aside, exclude it in source.tables", shortID(keys[i].Hash), keys[i].Table)
 	}
 	return keys, err
 }
@@ -191,8 +208,8 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 	return wait.Sleep(ctx, pause)
 }
 
-// pursue sends the signals that are unsent, and reports whether all have had their effect.
-func (a *app) pursue(ctx context.Context, p *pipeline, signal string, orders []*keyOrder) (done bool, err error) {
+// sendOrders sends the signals that are unsent, and reports whether all have had their effect.
+func (a *app) sendOrders(ctx context.Context, p *pipeline, signal string, orders []*keyOrder) (done bool, err error) {
 	queued, err := a.queuedKeys(ctx, p)
 	if err != nil {
 		return false, err
@@ -245,16 +262,18 @@ func (a *app) send(ctx context.Context, p *pipeline, signal string, order *keyOr
 // observe sets the order's result once the key's row shows one. Looking before
 // signalling keeps a skip from taking a later change than the one that was meant.
 func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *keyOrder, now metadata.Key) error {
-	if order.Queued = now.Depth(); now.Head == order.before.Head {
+	order.Queued = now.Depth()
+	if now.Head == order.before.Head {
 		if !order.sent {
 			order.before = now
-		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) && now.ErrorClass != "" && time.Now().After(order.heardBy) {
-			order.Result, order.Error = fateFailed, now.Error
+		} else if signal == protocol.SignalRetry && now.VisitedAt.After(order.before.VisitedAt) &&
+			now.ErrorClass != "" && time.Now().After(order.heardBy) {
+			order.Result, order.Error = effectFailed, now.Error
 		}
 		return nil
 	}
 	if !p.maySetAside(signal) {
-		order.Result = fateDelivered
+		order.Result = effectDelivered
 		return nil
 	}
 	ctx, cancel := a.bounded(ctx)
@@ -262,9 +281,9 @@ func (a *app) observe(ctx context.Context, p *pipeline, signal string, order *ke
 	letter, _, err := p.store.DeadLetter(ctx, p.name, order.change)
 	switch {
 	case err == nil && letter.CreatedAt.After(order.before.VisitedAt):
-		order.Result, order.DeadLetter = fateSkipped, letter.ID
+		order.Result, order.DeadLetter = effectSkipped, letter.ID
 	case err == nil, errors.Is(err, metadata.ErrNotFound):
-		order.Result = fateDelivered
+		order.Result = effectDelivered
 	default:
 		return err
 	}
@@ -277,16 +296,16 @@ func renderOrders(pipeline string, orders []*keyOrder) string {
 	}
 	var b strings.Builder
 	for _, order := range orders {
-		fmt.Fprintf(&b, "%s  %s: ", short(order.ID), nameRow(order.Table, order.Key))
+		fmt.Fprintf(&b, "%s  %s: ", shortID(order.ID), nameRow(order.Table, order.Key))
 		switch order.Result {
-		case fateDelivered:
+		case effectDelivered:
 			b.WriteString("the sink took the change")
-		case fateSkipped:
-			b.WriteString("the change is now dead letter " + short(order.DeadLetter))
+		case effectSkipped:
+			b.WriteString("the change is now dead letter " + shortID(order.DeadLetter))
 		default:
 			b.WriteString("it failed again\n  " + safe(strings.TrimSpace(order.Error)))
 		}
-		if order.Result != fateFailed && order.Queued > 0 {
+		if order.Result != effectFailed && order.Queued > 0 {
 			b.WriteString("; " + quantity(order.Queued, "later change") + " to go")
 		}
 		b.WriteString("\n")

@@ -14,6 +14,9 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/fatih/color"
 	"golang.org/x/term"
 )
 
@@ -28,17 +31,19 @@ type palette bool
 
 func paletteOf(f *os.File) palette { return palette(canRedraw(f) && os.Getenv("NO_COLOR") == "") }
 
-func (p palette) paint(code, text string) string {
+func (p palette) paint(text string, attributes ...color.Attribute) string {
 	if !p {
 		return text
 	}
-	return "\x1b[" + code + "m" + text + "\x1b[0m"
+	pen := color.New(attributes...)
+	pen.EnableColor() // the library looks only at standard output, and errors are coloured too
+	return pen.Sprint(text)
 }
 
-func (p palette) bold(text string) string { return p.paint("1", text) }
-func (p palette) bad(text string) string  { return p.paint("1;31", text) }
-func (p palette) good(text string) string { return p.paint("1;32", text) }
-func (p palette) warn(text string) string { return p.paint("1;33", text) }
+func (p palette) bold(text string) string { return p.paint(text, color.Bold) }
+func (p palette) bad(text string) string  { return p.paint(text, color.Bold, color.FgRed) }
+func (p palette) good(text string) string { return p.paint(text, color.Bold, color.FgGreen) }
+func (p palette) warn(text string) string { return p.paint(text, color.Bold, color.FgYellow) }
 
 // safe escapes what could steer a terminal or forge a line: control characters,
 // direction marks and invalid UTF-8. All text from outside goes through it.
@@ -123,13 +128,14 @@ func columns(rows ...[]string) string {
 	return b.String()
 }
 
-// stamp writes a time in a form that `rewind --to` reads.
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+// formatTime writes a time in a form that `rewind --to` reads.
+func formatTime(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// span writes a duration in its two largest units.
-func span(d time.Duration) string {
+// formatDuration writes a duration in its two largest units.
+func formatDuration(d time.Duration) string {
 	const day = 24 * time.Hour
-	switch d = max(d, 0); {
+	d = max(d, 0)
+	switch {
 	case d < time.Minute:
 		return d.Truncate(100 * time.Millisecond).String()
 	case d < time.Hour:
@@ -142,18 +148,9 @@ func span(d time.Duration) string {
 }
 
 // number writes a count with its thousands apart.
-func number[N int | int64](n N) string {
-	digits := strconv.FormatInt(int64(n), 10)
-	for i := len(digits) - 3; i > 0 && digits[i-1] != '-'; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
+func number[N int | int64](n N) string { return humanize.Comma(int64(n)) }
 
 // quantity writes a count with its noun.
 func quantity[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
+	return number(n) + " " + english.PluralWord(int(n), noun, "")
 }

@@ -35,7 +35,10 @@ type lineage []partitionView
 
 func (a *app) partitionsCommand() *cobra.Command {
 	var all, mermaid bool
-	command := a.pipelineCommand(&cobra.Command{Use: "partitions NAME", Short: "Draw how the stream's partitions split and merged"},
+	command := a.pipelineCommand(&cobra.Command{
+		Use:   "partitions NAME",
+		Short: "Draw how the stream's partitions split and merged",
+	},
 		func(ctx context.Context, p *pipeline, _ []string) error {
 			if mermaid && a.json {
 				return failf(exitBadInput, "choose one of --mermaid and --json")
@@ -71,8 +74,11 @@ func lineageOf(pipeline *metadata.Pipeline, stored []metadata.PlacedPartition) l
 	for _, p := range stored {
 		view := partitionView{
 			ID: p.ID, Token: p.PartitionToken.String, WorkflowID: p.WorkflowID(pipeline), State: p.State,
-			Parents: metadata.PartitionIDs(p.ParentTokens), Start: p.StartTimestamp, Watermark: p.Watermark, Changes: p.Changes,
-			Hint: p.Hint, Error: p.Error,
+			Parents:   metadata.PartitionIDs(p.ParentTokens),
+			Start:     p.StartTimestamp,
+			Watermark: p.Watermark,
+			Changes:   p.Changes,
+			Hint:      p.Hint, Error: p.Error,
 		}
 		switch {
 		case p.SnapshotTable != "":
@@ -150,9 +156,12 @@ func (l lineage) tree(now time.Time) string {
 	draw = func(p partitionView, branch, trunk string) {
 		lag := "-"
 		if p.State != metadata.Finished {
-			lag = span(now.Sub(p.Watermark))
+			lag = formatDuration(now.Sub(p.Watermark))
 		}
-		rows = append(rows, []string{branch + short(p.ID), strings.ToLower(string(p.State)), stamp(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID])})
+		rows = append(rows, []string{
+			branch + shortID(p.ID), strings.ToLower(string(p.State)),
+			formatTime(p.Start), lag, number(p.Changes), p.note(mergedInto[p.ID]),
+		})
 		for i, child := range children[p.ID] {
 			if i < len(children[p.ID])-1 {
 				draw(child, trunk+"├─ ", trunk+"│  ")
@@ -172,12 +181,12 @@ func (p partitionView) note(mergedInto string) string {
 	if len(p.Parents) > 1 {
 		var parents []string
 		for _, id := range p.Parents {
-			parents = append(parents, short(id))
+			parents = append(parents, shortID(id))
 		}
 		notes = append(notes, "merge of "+strings.Join(parents, " + "))
 	}
 	if mergedInto != "" {
-		notes = append(notes, "merged into "+short(mergedInto))
+		notes = append(notes, "merged into "+shortID(mergedInto))
 	}
 	if p.Hint != "" && p.State != metadata.Finished {
 		notes = append(notes, p.Hint)
@@ -192,7 +201,8 @@ func (l lineage) mermaid() string {
 	parents := l.drawnParents()
 	for _, p := range l {
 		state := strings.ToLower(string(p.State))
-		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n", p.ID, short(p.ID), state, quantity(p.Changes, "change"), state)
+		fmt.Fprintf(&b, "  p_%s[\"%s<br>%s, %s\"]:::%s\n",
+			p.ID, shortID(p.ID), state, quantity(p.Changes, "change"), state)
 		for _, parent := range parents[p.ID] {
 			fmt.Fprintf(&b, "  p_%s --> p_%s\n", parent, p.ID)
 		}

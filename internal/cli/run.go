@@ -67,7 +67,8 @@ func (a *app) runCommand() *cobra.Command {
 			if f.schema == "" && slices.ContainsFunc(forEmulator, command.Flags().Changed) {
 				return failf(exitBadInput, "give the emulator a file of DDL: --emulator schema.sql")
 			}
-			if f.settings, err = a.readPipeline(args[0], f.name); err != nil {
+			f.settings, err = a.readPipeline(args[0], f.name)
+			if err != nil {
 				return err
 			}
 			return f.run(command.Context())
@@ -78,8 +79,10 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringVar(&f.schema, "emulator", "", "start the Spanner emulator, with the DDL in this `file`")
 	flags.StringVar(&f.dialect, "dialect", "googlesql", "of the emulator's database: googlesql or postgresql")
 	flags.StringVar(&f.descriptors, "proto-descriptors", "", "the `file` of descriptors for the DDL's proto bundle")
-	flags.StringVar(&f.state, "state", ".tideline", "the `directory` for the local Temporal server's state and the worker's log")
-	flags.StringVar(&f.metricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"), "host:port for the worker's metrics and probes (TIDELINE_METRICS_ADDRESS)")
+	flags.StringVar(&f.state, "state", ".tideline",
+		"the `directory` for the local Temporal server's state and the worker's log")
+	flags.StringVar(&f.metricsAddress, "metrics-address", os.Getenv("TIDELINE_METRICS_ADDRESS"),
+		"host:port for the worker's metrics and probes (TIDELINE_METRICS_ADDRESS)")
 	return command
 }
 
@@ -94,8 +97,9 @@ func (f *foreground) run(interrupted context.Context) error {
 	}()
 	err := f.prepare(ctx)
 	if err == nil {
-		if err = f.drive(ctx); err != nil && interrupted.Err() != nil {
-			return f.leave(context.WithoutCancel(ctx))
+		err = f.drive(ctx)
+		if err != nil && interrupted.Err() != nil {
+			return f.stopBeforeExit(context.WithoutCancel(ctx))
 		}
 	}
 	if err != nil && ctx.Err() != nil {
@@ -120,7 +124,8 @@ func (f *foreground) prepare(ctx context.Context) error {
 	if err := f.directLog(); err != nil {
 		return err
 	}
-	w, err := worker.Start(ctx, worker.Config{Temporal: options, TaskQueue: f.taskQueue, MetricsAddress: f.metricsAddress})
+	w, err := worker.Start(ctx,
+		worker.Config{Temporal: options, TaskQueue: f.taskQueue, MetricsAddress: f.metricsAddress})
 	if err != nil {
 		return err
 	}
@@ -149,7 +154,8 @@ func (f *foreground) findTemporal(ctx context.Context) (client.Options, error) {
 		} else if options.HostPort != "" {
 			return options, nil
 		}
-		if server.DBFile, err = f.claimState("temporal.db"); err != nil {
+		server.DBFile, err = f.claimState("temporal.db")
+		if err != nil {
 			return options, err
 		}
 	}
@@ -194,7 +200,8 @@ func (f *foreground) claimState(file string) (string, error) {
 	if locked, err := lock.TryLock(); err != nil {
 		return "", err
 	} else if !locked {
-		return "", fmt.Errorf("another `tideline run` is running %s, with its state in %s", f.settings.Name, filepath.Dir(path))
+		return "", fmt.Errorf("another `tideline run` is running %s, with its state in %s",
+			f.settings.Name, filepath.Dir(path))
 	}
 	f.atEnd(func() { _ = lock.Close() })
 	return path, nil
@@ -262,9 +269,11 @@ func (f *foreground) announce() error {
 	if e.Emulator != "" {
 		variables += " SPANNER_EMULATOR_HOST=" + e.Emulator
 	}
-	text := fmt.Sprintf("\nThe Temporal UI is at\n  %s\nFor `tideline status` and the other commands, in another terminal:\n  export %s\n", e.UI, variables)
+	text := fmt.Sprintf("\nThe Temporal UI is at\n  %s\nFor `tideline status` and the other commands, "+
+		"in another terminal:\n  export %s\n", e.UI, variables)
 	if e.Emulator != "" {
-		text += fmt.Sprintf("Write to the emulator with any Spanner client, or send it SQL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
+		text += fmt.Sprintf(
+			"Write to the emulator with any Spanner client, or send it SQL:\n  curl %s -d \"INSERT INTO ...\"\n", e.SQL)
 	}
 	return f.print(e, text+"Ctrl-C stops everything.")
 }
@@ -278,8 +287,8 @@ func (f *foreground) cancel(ctx context.Context) error {
 	return f.halt(ctx, d, false)
 }
 
-// leave stops the pipeline while its worker still runs, so that it does not look stuck.
-func (f *foreground) leave(ctx context.Context) error {
+// stopBeforeExit stops the pipeline while its worker still runs, so that it does not look stuck.
+func (f *foreground) stopBeforeExit(ctx context.Context) error {
 	f.notef("Stopping; a second Ctrl-C ends it at once.")
 	if err := f.cancel(ctx); err != nil {
 		f.notef("%v", err) // the exit code will be that of an interruption

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/proto"
@@ -27,7 +28,10 @@ const maxScriptBytes = 10 << 20
 
 const protocCommand = "`protoc --include_imports --descriptor_set_out=FILE`"
 
-var emulatorDialects = map[string]schema.Dialect{"googlesql": schema.GoogleSQL, "postgresql": schema.PostgreSQL}
+var emulatorDialects = map[string]schema.Dialect{
+	"googlesql":  schema.GoogleSQL,
+	"postgresql": schema.PostgreSQL,
+}
 
 // startEmulator makes the databases that the file names, and points this process at them.
 func (f *foreground) startEmulator(ctx context.Context) error {
@@ -84,7 +88,7 @@ func readScript(from io.Reader) (string, error) {
 	text := transform.NewReader(from, unicode.BOMOverride(transform.Nop))
 	script, err := io.ReadAll(io.LimitReader(text, maxScriptBytes+1))
 	if len(script) > maxScriptBytes {
-		return "", fmt.Errorf("it is larger than the limit of %d MiB", maxScriptBytes>>20)
+		return "", fmt.Errorf("it is larger than the limit of %s", humanize.IBytes(maxScriptBytes))
 	}
 	return string(script), err
 }

@@ -27,7 +27,8 @@ const nameUsage = "the pipeline's name (default: the name in the file, or else t
 func (a *app) readPipeline(path, name string) (settings tideline.Pipeline, err error) {
 	file, base := a.stdin, ""
 	if path != "-" {
-		if file, err = os.Open(path); err != nil {
+		file, err = os.Open(path)
+		if err != nil {
 			return settings, failf(exitBadInput, "%w; `tideline init` writes a pipeline file", err)
 		}
 		defer file.Close()
@@ -85,16 +86,20 @@ func (a *app) start(ctx context.Context, settings tideline.Pipeline, follow bool
 }
 
 // begin starts a pipeline running or paused, and returns once a worker has checked it.
-func (a *app) begin(ctx context.Context, settings tideline.Pipeline, state protocol.State) (warnings []string, err error) {
+func (a *app) begin(
+	ctx context.Context, settings tideline.Pipeline, state protocol.State,
+) (warnings []string, err error) {
 	name := settings.Name
 	if err := a.submit(ctx, settings, state); err != nil {
 		return nil, err
 	}
 	var d detector
 	var told string
-	pending := fmt.Sprintf("%s is submitted, and begins once a worker has checked it. `tideline stop %[1]s` withdraws it.", name)
+	pending := fmt.Sprintf(
+		"%s is submitted, and begins once a worker has checked it. `tideline stop %[1]s` withdraws it.", name)
 	err = a.await(ctx, a.taskQueue, pending, func() (_ bool, err error) {
-		if d, err = a.describe(ctx, name); d.retrying != "" && d.retrying != told && d.database() == "" {
+		d, err = a.describe(ctx, name)
+		if d.retrying != "" && d.retrying != told && d.database() == "" {
 			told = d.retrying
 			a.notef("Trying again: %s", told)
 		}
@@ -123,7 +128,8 @@ func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state prot
 		WorkflowExecutionErrorWhenAlreadyStarted: true,
 	}
 	if state == protocol.Paused {
-		_, err = a.client.SignalWithStartWorkflow(ctx, settings.Name, protocol.SignalPause, nil, options, protocol.DetectPartitions, settings)
+		_, err = a.client.SignalWithStartWorkflow(ctx, settings.Name,
+			protocol.SignalPause, nil, options, protocol.DetectPartitions, settings)
 	} else {
 		_, err = a.client.ExecuteWorkflow(ctx, options, protocol.DetectPartitions, settings)
 	}
@@ -140,7 +146,7 @@ func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state prot
 func (a *app) follow(ctx context.Context, name string) error {
 	screen := newScreen(a.stderr)
 	for {
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -151,7 +157,8 @@ func (a *app) follow(ctx context.Context, name string) error {
 				return fmt.Errorf("%s did not complete: %w", name, err)
 			}
 			return a.print(summary, fmt.Sprintf("Completed %s: %s, %s, watermark %s.",
-				name, quantity(summary.Changes, "change"), quantity(summary.DeadLetters, "dead letter"), stamp(summary.Watermark)))
+				name, quantity(summary.Changes, "change"),
+				quantity(summary.DeadLetters, "dead letter"), formatTime(summary.Watermark)))
 		}
 		screen.show(r)
 		if err := wait.Sleep(ctx, watchInterval); err != nil {

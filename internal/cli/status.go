@@ -51,7 +51,7 @@ func (a *app) statusCommand() *cobra.Command {
 		if watch {
 			return a.watch(ctx, name)
 		}
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		if err != nil {
 			return err
 		}
@@ -68,7 +68,7 @@ func (a *app) statusCommand() *cobra.Command {
 func (a *app) watch(ctx context.Context, name string) error {
 	screen := newScreen(a.stdout)
 	for first := true; ; first = false {
-		r, err := a.examine(ctx, name)
+		r, err := a.gatherStatus(ctx, name)
 		switch {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // Ctrl-C is how a watch ends
@@ -89,15 +89,19 @@ func (a *app) watch(ctx context.Context, name string) error {
 // unknown is the state of a pipeline while neither server can tell it.
 const unknown protocol.State = "unknown"
 
-// examine gathers a pipeline's status. What it cannot read becomes a problem,
+// gatherStatus gathers a pipeline's status. What it cannot read becomes a problem,
 // as long as Temporal knows the pipeline.
-func (a *app) examine(ctx context.Context, name string) (*statusReport, error) {
+func (a *app) gatherStatus(ctx context.Context, name string) (*statusReport, error) {
 	d, err := a.describe(ctx, name)
 	if err != nil {
 		return nil, err
 	}
 	p := &pipeline{name: name, detector: d}
-	r := &statusReport{Status: protocol.Status{Pipeline: name, State: protocol.Stopped}, TaskQueue: d.queue(), detector: d}
+	r := &statusReport{
+		Status:    protocol.Status{Pipeline: name, State: protocol.Stopped},
+		TaskQueue: d.queue(),
+		detector:  d,
+	}
 	switch err := a.load(ctx, p); {
 	case err == nil:
 		r.addStored(p)
@@ -112,7 +116,8 @@ func (a *app) examine(ctx context.Context, name string) (*statusReport, error) {
 	if d.open() {
 		a.addLive(ctx, r, p)
 	} else if status := d.info.GetStatus(); status == enumspb.WORKFLOW_EXECUTION_STATUS_FAILED ||
-		status == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED || status == enumspb.WORKFLOW_EXECUTION_STATUS_TIMED_OUT {
+		status == enumspb.WORKFLOW_EXECUTION_STATUS_TERMINATED ||
+		status == enumspb.WORKFLOW_EXECUTION_STATUS_TIMED_OUT {
 		_, err := a.outcome(ctx, d)
 		r.addProblem(protocol.KindDetector, fmt.Sprintf("the last start ended badly: %v", err))
 	}
@@ -137,10 +142,12 @@ func (r *statusReport) addStored(p *pipeline) {
 		r.Rate = &r.Status.Rate
 	}
 	if r.State == protocol.Completed && r.QueuedChanges > 0 {
-		r.addProblem(protocol.KindBacklog, fmt.Sprintf("changes were queued after it completed; `tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
+		r.addProblem(protocol.KindBacklog, fmt.Sprintf("changes were queued after it completed; "+
+			"`tideline start FILE` delivers the %s", quantity(r.QueuedChanges, "change")))
 	}
 	for _, worker := range slices.Sorted(maps.Keys(notes.Sinks)) {
-		if trouble := notes.Sinks[worker]; !trouble.Slowed && (r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
+		trouble := notes.Sinks[worker]
+		if !trouble.Slowed && (r.has(protocol.KindSink) || r.has(protocol.KindTransaction)) {
 			r.addError(trouble.Problem)
 		}
 	}
@@ -155,7 +162,8 @@ func (r *statusReport) addStored(p *pipeline) {
 }
 
 func (r *statusReport) addError(problem metadata.Problem) {
-	if text := problem.Error; text != "" && text != problem.Hint && len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
+	text := problem.Error
+	if text != "" && text != problem.Hint && len(r.Errors) < listedErrors && !slices.Contains(r.Errors, text) {
 		r.Errors = append(r.Errors, text)
 	}
 }
@@ -164,7 +172,7 @@ func (r *statusReport) addError(problem metadata.Problem) {
 // sooner than a pulse if the workers stopped in good order.
 func (r *statusReport) addNoWorker(queue string) {
 	if i := slices.IndexFunc(r.Causes, func(c protocol.Cause) bool { return c.Kind == protocol.KindNoWorker }); i >= 0 {
-		r.Problems[i] = fmt.Sprintf("%s (none has been seen since %s)", noWorker(queue), stamp(r.Causes[i].Since))
+		r.Problems[i] = fmt.Sprintf("%s (none has been seen since %s)", noWorker(queue), formatTime(r.Causes[i].Since))
 		r.Causes[i].Text = r.Problems[i]
 	} else {
 		r.addProblem(protocol.KindNoWorker, noWorker(queue))
@@ -190,7 +198,8 @@ func (a *app) addLive(ctx context.Context, r *statusReport, p *pipeline) {
 	if err != nil {
 		return
 	}
-	if r.Pending = live.Pending; p.survey == nil && r.State == unknown { // the detector's last view is better than none
+	r.Pending = live.Pending
+	if p.survey == nil && r.State == unknown { // the detector's last view is better than none
 		causes := r.Causes
 		r.Status = live
 		for _, cause := range causes {
@@ -211,7 +220,8 @@ func (a *app) addPending(ctx context.Context, r *statusReport, d detector) {
 	defer cancel()
 	if d.stopping {
 		r.Pending = protocol.Stopped
-	} else if last, err := (launcher.Temporal{Client: a.client}).LastOrder(ctx, a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
+	} else if last, err := (launcher.Temporal{Client: a.client}).LastOrder(ctx,
+		a.namespace, d.info.GetExecution(), true); err == nil && last != "" {
 		r.Pending = last
 	}
 	if r.Pending == r.State {

@@ -2,13 +2,19 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"strings"
 	"time"
 
+	"github.com/schollz/progressbar/v3"
+
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
+
+// barWidth leaves room in 80 columns for a name and the counts.
+const barWidth = 20
 
 // A style is what the destination of a status can show.
 type style struct {
@@ -20,7 +26,12 @@ func styleOf(f *os.File) style { return style{paletteOf(f), canRedraw(f)} }
 
 // renderStatus puts the verdict first, then what to do, then the figures.
 func renderStatus(r *statusReport, s style) string {
-	sections := []string{verdict(r, s.palette) + "\n", renderProblems(r, s.palette), renderFigures(r), renderSnapshot(r.Snapshot, s.bars)}
+	sections := []string{
+		verdict(r, s.palette) + "\n",
+		renderProblems(r, s.palette),
+		renderFigures(r),
+		renderSnapshot(r.Snapshot, s.bars),
+	}
 	var b strings.Builder
 	for _, section := range sections {
 		if section != "" && b.Len() > 0 {
@@ -54,7 +65,7 @@ func renderProblems(r *statusReport, p palette) string {
 	}
 	for i, problem := range r.Problems {
 		if i < len(r.Causes) && !r.Causes[i].Since.IsZero() && !r.At.IsZero() {
-			problem += fmt.Sprintf(" (for %s)", span(max(r.At.Sub(r.Causes[i].Since), 0)))
+			problem += fmt.Sprintf(" (for %s)", formatDuration(max(r.At.Sub(r.Causes[i].Since), 0)))
 		}
 		fmt.Fprintf(&b, "%s %s\n", p.bad("Problem:"), safeLines(problem))
 	}
@@ -65,7 +76,8 @@ func renderProblems(r *statusReport, p palette) string {
 		fmt.Fprintf(&b, "%s the watermark waits for %s; `tideline keys %s` shows the rows and errors\n",
 			p.bad("Held:"), quantity(r.HeldKeys, "key"), r.Pipeline)
 		for _, key := range r.Held[:min(len(r.Held), listedErrors)] {
-			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", short(path.Base(key.WorkflowID)), safe(key.Table), quantity(key.Queued, "change"), span(r.At.Sub(key.Oldest)), safe(key.Hint))
+			fmt.Fprintf(&b, "  %s  %s, %s, for %s: %s\n", shortID(path.Base(key.WorkflowID)), safe(key.Table),
+				quantity(key.Queued, "change"), formatDuration(r.At.Sub(key.Oldest)), safe(key.Hint))
 		}
 	}
 	for _, notice := range r.Notices {
@@ -90,18 +102,19 @@ func renderFigures(r *statusReport) string {
 	} else if r.State == protocol.Running {
 		changes += " (rate unknown: no worker)"
 	}
-	lag := span(time.Duration(r.Lag))
+	lag := formatDuration(time.Duration(r.Lag))
 	if r.CatchUp != nil {
-		lag += fmt.Sprintf(" (caught up in about %s)", span(time.Duration(*r.CatchUp)))
+		lag += fmt.Sprintf(" (caught up in about %s)", formatDuration(time.Duration(*r.CatchUp)))
 	}
-	rows := [][]string{{"Watermark", stamp(r.Watermark)}, {"Lag", lag}}
+	rows := [][]string{{"Watermark", formatTime(r.Watermark)}, {"Lag", lag}}
 	if r.Consistent != nil && *r.Consistent {
-		rows = append(rows, []string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
+		rows = append(rows,
+			[]string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
 	} else if r.Consistent != nil {
 		rows = append(rows, []string{"Consistent", "not yet"})
 	}
 	if r.RetentionLeft != nil {
-		rows = append(rows, []string{"Retention", span(time.Duration(*r.RetentionLeft)) + " left"})
+		rows = append(rows, []string{"Retention", formatDuration(time.Duration(*r.RetentionLeft)) + " left"})
 	}
 	letters := number(r.DeadLetters)
 	if r.DeadLetters > 0 {
@@ -109,8 +122,16 @@ func renderFigures(r *statusReport) string {
 	}
 	rows = append(rows,
 		[]string{"Changes", changes},
-		[]string{"Partitions", fmt.Sprintf("%s running, %s waiting, %s finished", number(r.Partitions.Running), number(r.Partitions.Waiting), number(r.Partitions.Finished))},
-		[]string{"Queued", fmt.Sprintf("%s in %s, %s held", quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys))},
+		[]string{
+			"Partitions",
+			fmt.Sprintf("%s running, %s waiting, %s finished",
+				number(r.Partitions.Running), number(r.Partitions.Waiting), number(r.Partitions.Finished)),
+		},
+		[]string{
+			"Queued",
+			fmt.Sprintf("%s in %s, %s held",
+				quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys)),
+		},
 		[]string{"Dead letters", letters},
 		[]string{"Sequencing", string(r.Sequencing)})
 	if r.Source != "" {
@@ -129,24 +150,31 @@ func renderSnapshot(tables []protocol.TableProgress, bars bool) string {
 		if bars {
 			row = append(row, bar(t.ChunksDone, t.Chunks))
 		}
-		rows = append(rows, append(row, fmt.Sprintf("%s of %s", number(t.ChunksDone), quantity(t.Chunks, "chunk")), quantity(t.Rows, "row")))
+		rows = append(rows, append(row,
+			fmt.Sprintf("%s of %s", number(t.ChunksDone), quantity(t.Chunks, "chunk")), quantity(t.Rows, "row")))
 	}
 	return "Snapshot\n" + columns(rows...)
 }
 
+// bar returns a progress bar as text, since it is one cell of a frame that the screen draws.
 func bar(done, all int) string {
-	const width = 24
-	all = max(all, 1)
-	filled := width * done / all
-	return fmt.Sprintf("%s%s %3d%%", strings.Repeat("█", filled), strings.Repeat("░", width-filled), 100*done/all)
+	b := progressbar.NewOptions(max(all, 1),
+		progressbar.OptionSetWriter(io.Discard),
+		progressbar.OptionSetWidth(barWidth),
+		progressbar.OptionSetPredictTime(false))
+	// Neither fails with a discarding writer, and a count that is within the total.
+	_ = b.RenderBlank()
+	_ = b.Set(min(done, all))
+	return strings.TrimLeft(strings.TrimRight(b.String(), " "), "\r")
 }
 
 // renderLine is a status for a log: one line, and then one for each problem.
 func renderLine(r *statusReport) string {
 	text := verdict(r, false)
 	if !r.At.IsZero() {
-		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", stamp(r.At), text,
-			span(time.Duration(r.Lag)), quantity(r.Changes, "change"), quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
+		text = fmt.Sprintf("%s %s: lag %s, %s, %s held, %s", formatTime(r.At), text,
+			formatDuration(time.Duration(r.Lag)), quantity(r.Changes, "change"),
+			quantity(r.HeldKeys, "key"), quantity(r.DeadLetters, "dead letter"))
 	}
 	var done, all int
 	for _, t := range r.Snapshot {

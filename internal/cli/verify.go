@@ -48,7 +48,8 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 		return failf(exitBadInput, "%s has a %s sink, which keeps no rows to compare; verify works with %s and %s",
 			p.name, settings.Sink.Type, strings.Join(replicas[:len(replicas)-1], ", "), replicas[len(replicas)-1])
 	}
-	if job.Source, err = source.Open(ctx, settings.Source); err != nil {
+	job.Source, err = source.Open(ctx, settings.Source)
+	if err != nil {
 		return fmt.Errorf("source.database: %w", err)
 	}
 	defer job.Source.Close()
@@ -67,13 +68,18 @@ func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err erro
 
 	out := &verifyOutput{app: a, pipeline: p.name}
 	out.warn(warnings)
-	job.Pipeline, job.Store, job.Target, job.Patience, job.Report = p.name, p.store, target.(sink.Replica), a.timeout, out.finding
+	job.Pipeline = p.name
+	job.Store = p.store
+	job.Target = target.(sink.Replica)
+	job.Patience = a.timeout
+	job.Report = out.finding
 	job.Detector = wakeable{launcher.Temporal{Client: a.client}, a, p}
 	if canRedraw(a.stderr) {
 		job.Progress = out.progress
 	}
 	summary, err := job.Run(ctx)
-	if printed := out.finish(summary, err); err == nil {
+	printed := out.finish(summary, err)
+	if err == nil {
 		err = printed
 	}
 	return verifyExit(summary, err)

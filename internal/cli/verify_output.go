@@ -29,9 +29,14 @@ func (o *verifyOutput) progress(p verify.Progress) {
 	}
 	if p.Step != o.step {
 		o.clearBar()
-		o.step, o.bar = p.Step, progressbar.NewOptions64(p.Total,
-			progressbar.OptionSetWriter(o.stderr), progressbar.OptionSetDescription(safe(p.Step)), progressbar.OptionSetWidth(20),
-			progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		o.step = p.Step
+		o.bar = progressbar.NewOptions64(p.Total,
+			progressbar.OptionSetWriter(o.stderr),
+			progressbar.OptionSetDescription(safe(p.Step)),
+			progressbar.OptionSetWidth(barWidth),
+			progressbar.OptionShowCount(),
+			progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionClearOnFinish())
 	}
 	if p.Total != o.bar.GetMax64() {
 		o.bar.ChangeMax64(p.Total)
@@ -121,13 +126,19 @@ func compactJSON[T any](value T) (string, error) {
 func (o *verifyOutput) verdict(s verify.Summary) string {
 	scope := fmt.Sprintf("%s: compared %s in %s", o.pipeline, quantity(s.Rows, "row"), quantity(s.Tables, "table"))
 	if !s.AsOf.IsZero() {
-		scope += " as of " + stamp(s.AsOf)
+		scope += " as of " + formatTime(s.AsOf)
 	}
 	var counts []string
 	for _, c := range []struct {
 		n    int64
 		what string
-	}{{s.Missing, "missing"}, {s.Extra, "extra"}, {s.Differing, "differing"}, {s.Repaired, "repaired"}, {s.Unchecked, "not checked"}} {
+	}{
+		{s.Missing, "missing"},
+		{s.Extra, "extra"},
+		{s.Differing, "differing"},
+		{s.Repaired, "repaired"},
+		{s.Unchecked, "not checked"},
+	} {
 		if c.n > 0 {
 			counts = append(counts, number(c.n)+" "+c.what)
 		}

@@ -9,9 +9,11 @@ import (
 
 // tokens match what can hide a semicolon, and the semicolon.
 var tokens = map[schema.Dialect]*regexp.Regexp{
-	schema.GoogleSQL: regexp.MustCompile(`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
-		"`(?:\\\\.|[^`\\\\])*`" + `|(?:--|#)[^\n]*|/\*.*?\*/|;`),
-	schema.PostgreSQL: regexp.MustCompile(`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
+	schema.GoogleSQL: regexp.MustCompile(
+		`(?s)'''(?:\\.|[^\\])*?'''|"""(?:\\.|[^\\])*?"""|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|` +
+			"`(?:\\\\.|[^`\\\\])*`" + `|(?:--|#)[^\n]*|/\*.*?\*/|;`),
+	schema.PostgreSQL: regexp.MustCompile(
+		`(?s)\b[eE]'(?:\\.|''|[^'\\])*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/|;`),
 }
 
 var comment = regexp.MustCompile(`^(--|#|/\*)`)
@@ -55,5 +57,7 @@ func statements(script string, dialect schema.Dialect) (all []statement) {
 // blank puts underscores in place of a statement's strings and quoted names. A pattern
 // then matches only its syntax, at the same offsets, and \w+ matches any name or value.
 func blank(sql string, dialect schema.Dialect) string {
-	return tokens[dialect].ReplaceAllStringFunc(sql, func(token string) string { return strings.Repeat("_", len(token)) })
+	return tokens[dialect].ReplaceAllStringFunc(sql, func(token string) string {
+		return strings.Repeat("_", len(token))
+	})
 }

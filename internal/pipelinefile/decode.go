@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 )
@@ -22,12 +22,23 @@ const (
 var (
 	// choices are the values of the types that have only a few.
 	choices = map[reflect.Type][]string{
-		reflect.TypeFor[tideline.Sequencing]():      {string(tideline.SequencingAuto), string(tideline.SequencingWorkflow), string(tideline.SequencingExpress), string(tideline.SequencingTransaction)},
+		reflect.TypeFor[tideline.Sequencing](): {
+			string(tideline.SequencingAuto),
+			string(tideline.SequencingWorkflow),
+			string(tideline.SequencingExpress),
+			string(tideline.SequencingTransaction),
+		},
 		reflect.TypeFor[tideline.BadChangePolicy](): {string(tideline.Hold), string(tideline.DeadLetter)},
-		reflect.TypeFor[tideline.Mask]():            {string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass)},
-		reflect.TypeFor[tideline.NewColumnPolicy](): {string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass)},
-		reflect.TypeFor[tideline.Naming]():          {string(tideline.NamingSnakeCase), string(tideline.NamingLower)},
-		reflect.TypeFor[tideline.Priority]():        {string(tideline.PriorityLow), string(tideline.PriorityMedium), string(tideline.PriorityHigh)},
+		reflect.TypeFor[tideline.Mask](): {
+			string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass),
+		},
+		reflect.TypeFor[tideline.NewColumnPolicy](): {
+			string(tideline.NewColumnsWithhold), string(tideline.NewColumnsPass),
+		},
+		reflect.TypeFor[tideline.Naming](): {string(tideline.NamingSnakeCase), string(tideline.NamingLower)},
+		reflect.TypeFor[tideline.Priority](): {
+			string(tideline.PriorityLow), string(tideline.PriorityMedium), string(tideline.PriorityHigh),
+		},
 	}
 	// quotable is a name that is safe to show. A slip of the colon can turn a
 	// whole URL into a field's name.
@@ -37,7 +48,8 @@ var (
 // decode stores node in target. The type, not the tree, drives the recursion,
 // so an alias that contains itself ends with a mismatch.
 func (r *reader) decode(node *yaml.Node, target reflect.Value, field string) {
-	if node = r.visit(node); node == nil || isNull(node) {
+	node = r.visit(node)
+	if node == nil || isNull(node) {
 		return
 	}
 	switch kind := target.Kind(); {
@@ -52,7 +64,8 @@ func (r *reader) decode(node *yaml.Node, target reflect.Value, field string) {
 	case strings.HasPrefix(field, optionsPrefix):
 		target.SetString(node.Value) // only the user's own sink knows what matters in it
 	case strings.HasPrefix(field, wherePrefix) && node.Tag == bareTag:
-		r.failAt(node.Line, field, "YAML drops this !, which would reverse the condition; put the whole condition in quotes")
+		r.failAt(node.Line, field,
+			"YAML drops this !, which would reverse the condition; put the whole condition in quotes")
 	case strings.HasPrefix(field, wherePrefix):
 		target.SetString(trim(node.Value)) // an expression may run over several lines
 	default:
@@ -70,8 +83,9 @@ func (r *reader) visit(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if r.budget -= len(node.Value) + 1; r.budget < 0 {
-		r.failAt(node.Line, "", "aliases expand the pipeline past the limit of %d KiB", MaxBytes>>10)
+	r.budget -= len(node.Value) + 1
+	if r.budget < 0 {
+		r.failAt(node.Line, "", "aliases expand the pipeline past the limit of %s", sizeLimit)
 		return nil
 	}
 	return node

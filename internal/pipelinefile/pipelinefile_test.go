@@ -36,9 +36,12 @@ limits:
 // validSinks has every field of every type.
 var validSinks = []string{
 	`{type: jsonl, path: a/b.jsonl, timeout: 1s}`,
-	`{type: webhook, url: "https://example.com/a?b=c", signingSecret: hook, headers: {X-Team: a b}, secretHeaders: {Authorization: token}}`,
-	`{type: spanner, database: projects/p/instances/i/databases/copy, rename: {s.A: B}, fixedSchema: true, allowConstraints: true}`,
-	`{type: postgres, url: "postgres://u@h:5432/d?user=a@b", passwordSecret: pg, rename: {A: "b c"}, fixedSchema: true, allowConstraints: true}`,
+	`{type: webhook, url: "https://example.com/a?b=c", signingSecret: ` +
+		`hook, headers: {X-Team: a b}, secretHeaders: {Authorization: token}}`,
+	`{type: spanner, database: projects/p/instances/i/databases/copy, ` +
+		`rename: {s.A: B}, fixedSchema: true, allowConstraints: true}`,
+	`{type: postgres, url: "postgres://u@h:5432/d?user=a@b", passwordSecret: ` +
+		`pg, rename: {A: "b c"}, fixedSchema: true, allowConstraints: true}`,
 	`{type: bigtable, table: projects/p/instances/i/tables/T, appProfile: one, rename: {A: B}, fixedSchema: true}`,
 	`{type: firestore, database: projects/p/databases/(default), rename: {A: B}}`,
 	`{type: pubsub, topic: projects/p/topics/changes, endpoint: "us-east1-pubsub.googleapis.com:443", orderingKeys: 8}`,
@@ -60,8 +63,12 @@ func TestEveryDefaultIsFilledIn(t *testing.T) {
 			Database: "projects/p/instances/i/databases/shop", Stream: "Everything",
 			HeartbeatInterval: tideline.Duration(5 * time.Second),
 		},
-		Metadata:    tideline.Metadata{Database: "projects/p/instances/i/databases/tideline"},
-		Sink:        tideline.SinkConfig{Type: "jsonl", Path: "orders.jsonl", Timeout: tideline.Duration(30 * time.Second)},
+		Metadata: tideline.Metadata{Database: "projects/p/instances/i/databases/tideline"},
+		Sink: tideline.SinkConfig{
+			Type:    "jsonl",
+			Path:    "orders.jsonl",
+			Timeout: tideline.Duration(30 * time.Second),
+		},
 		Sequencing:  tideline.SequencingWorkflow,
 		OnBadChange: tideline.Hold, Shards: 8,
 		ResumeDuration:  tideline.Duration(5 * time.Second),
@@ -71,7 +78,11 @@ func TestEveryDefaultIsFilledIn(t *testing.T) {
 }
 
 func TestShardsFailOverSoonerThanPartitionWorkflows(t *testing.T) {
-	for sequencing, want := range map[string]time.Duration{"workflow": 20 * time.Second, "express": 6 * time.Second, "transaction": 6 * time.Second} {
+	for sequencing, want := range map[string]time.Duration{
+		"workflow":    20 * time.Second,
+		"express":     6 * time.Second,
+		"transaction": 6 * time.Second,
+	} {
 		require.EqualValues(t, want, mustParse(t, minimal+"sequencing: "+sequencing).FailoverTimeout, sequencing)
 	}
 }
@@ -89,16 +100,16 @@ func TestAFileAsPeopleSaveItGivesTheSamePipeline(t *testing.T) {
 	quoted, err := json.Marshal(clean)
 	require.NoError(t, err)
 	for name, text := range map[string]string{
-		"byte order mark":     "\ufeff" + clean,
-		"CRLF":                edit("\n", "\r\n"),
-		"CR":                  edit("\n", "\r"),
-		"UTF-16 LE":           utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16 BE":           utf16(unicode.BigEndian, unicode.UseBOM),
-		"UTF-16 without mark": utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"trailing blanks":     edit("\n", " \t\n\t\n"),
-		"hard spaces":         edit(" ", "\u00a0"),
-		"padded values":       edit("Everything", `" Everything\u200b "`, "stream:", "stream :"),
-		"letter case":         edit("source", "SOURCE", "type: jsonl", "Type: JSONL", "deadLetter", "DEAD_LETTER", "true", "Yes"),
+		"byte order mark": "\ufeff" + clean,
+		"CRLF":            edit("\n", "\r\n"),
+		"CR":              edit("\n", "\r"),
+		"UTF-16 LE":       utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16 BE":       utf16(unicode.BigEndian, unicode.UseBOM),
+		"trailing blanks": edit("\n", " \t\n\t\n"),
+		"hard spaces":     edit(" ", "\u00a0"),
+		"padded values":   edit("Everything", `" Everything\u200b "`, "stream:", "stream :"),
+		"letter case": edit("source", "SOURCE", "type: jsonl",
+			"Type: JSONL", "deadLetter", "DEAD_LETTER", "true", "Yes"),
 		"snake and kebab":     edit("onBadChange", "on_bad_change", "resumeDuration", "resume-duration"),
 		"units":               edit("90s", "1 minute 30 Seconds", "268435456", "256 MiB"),
 		"offset":              edit("2026-12-01T00:00:00Z", "2026-12-01 05:30 +0530"),
@@ -131,23 +142,36 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("Everything", "[a]"), "line 3: source.stream: want a single value"},
 		{edit("projects/p/", ""), "line 2: source.database: want projects/PROJECT"},
 		{edit("  stream", "\tstream"), "line 3: YAML is indented with spaces"},
+		{edit("  database", "\tdatabase"), "line 2: YAML is indented with spaces"},
 		{edit("  path", " path") + "name: a\n", "line 6: not valid YAML"},
 		{edit("orders.jsonl", `"orders.jsonl`) + "name: a\n", "line 6: not valid YAML"},
 		{edit("Everything", "*all"), "line 3: a value that starts with *"},
 		{edit("orders", "caf\xe9"), "line 6: this is not UTF-8"},
+		{strings.Join(strings.Split(minimal, ""), "\x00"), "line 1: this is not UTF-8"}, // UTF-16 with no mark
+		{edit("orders", "a\x1b"), "line 6: this is not UTF-8 text, or has a control character"},
+		{edit("path: ", "path ") + "name: a\n", "line 6: not valid YAML"},
 		{edit("orders.jsonl", "“a.jsonl”"), "line 6: sink.path: the value is in curly quotes"},
 		{edit("orders.jsonl", "!env A"), "line 6: sink.path: YAML tags"},
 		{edit("orders", "../orders"), "line 6: sink.path: the file must stay under"},
 		{edit("type: jsonl", "type: jsnol"), `did you mean the type "jsonl"?`},
 		{source, "sink.type: missing"},
-		{minimal + "sequencing: transaction\nonBadChange: deadLetter\n", "line 8: onBadChange: deadLetter would take one change out of its transaction"},
+		{
+			minimal + "sequencing: transaction\nonBadChange: deadLetter\n",
+			"line 8: onBadChange: deadLetter would take one change out of its transaction",
+		},
 		{inSource("  where: {Orders: }"), "line 4: source.where.Orders: missing"},
 		{inSource("  where: row.Paid"), "line 4: source.where: want lines of `name: value`"},
 		{inSource("  where: {Orders: ! row.Gone}"), "line 4: source.where.Orders: YAML drops this !"},
 		{inSource("  where:\n    Größe: &a ! (row.N == 1)"), "line 5: source.where.Größe: YAML drops this !"},
 		{inSource("  mask: {Orders: {}}"), "line 4: source.mask.Orders: names no column"},
-		{inSource("  mask: {Orders: {Email: }}"), "line 4: source.mask.Orders.Email: missing; want redact, hash or pass"},
-		{inSource("  mask: {Orders: {Email: hashed}}"), `line 4: source.mask.Orders.Email: unknown value; did you mean "hash"?`},
+		{
+			inSource("  mask: {Orders: {Email: }}"),
+			"line 4: source.mask.Orders.Email: missing; want redact, hash or pass",
+		},
+		{
+			inSource("  mask: {Orders: {Email: hashed}}"),
+			`line 4: source.mask.Orders.Email: unknown value; did you mean "hash"?`,
+		},
 		{minimal + "  url: http://a\n", "line 7: sink.url: does not apply to a sink of type jsonl"},
 		{minimal + "Sink: {}\n", "line 7: sink: given twice; the first is on line 4"},
 		{minimal + "---\n" + minimal, "line 7: a second document"},
@@ -161,18 +185,30 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{minimal + "limits: {queuedBytes: 99999999TiB}\n", "line 7: limits.queuedBytes: the size is too large"},
 		{inSource("  start: 2026-12-01 10:00:00"), "line 4: source.start: the time has no time zone"},
 		{inSource("  start: 1h ago\n  end: 2h ago"), "line 5: source.end: the end is before source.start, on line 4"},
-		{inSource("  start: 2026-12-01T10:00:00Z\n  end: 2026-12-01T10:30:00+01:00"), "line 5: source.end: the end is before"},
+		{
+			inSource("  start: 2026-12-01T10:00:00Z\n  end: 2026-12-01T10:30:00+01:00"),
+			"line 5: source.end: the end is before",
+		},
 		{inSource("  tables:\n    include:\n    - A\n    - B, C"), "line 7: source.tables.include[1]: want one name"},
 		{inSource("  columns: {A: {}, a: {}}"), "line 4: source.columns.a: given twice"},
-		{withSink("{type: spanner, database: projects/p/instances/i/databases/shop}"), "sink.database: this is the source database"},
-		{withSink("{type: firestore, database: projects/p/databases/d, rename: {A: x, B: X}}"), "sink.rename.B: tables A and B have the same new name"},
+		{
+			withSink("{type: spanner, database: projects/p/instances/i/databases/shop}"),
+			"sink.database: this is the source database",
+		},
+		{
+			withSink("{type: firestore, database: projects/p/databases/d, rename: {A: x, B: X}}"),
+			"sink.rename.B: tables A and B have the same new name",
+		},
 		{withSink(`{type: webhook, url: "ftp://a"}`), "sink.url: want a URL"},
 		{withSink(`{type: webhook, url: "http://a", headers: {A B: c}}`), "not a header's name"},
-		{withSink(`{type: webhook, url: "http://a", headers: {A: "b\r\nC: d"}}`), "sink.headers.A: the value holds a line break"},
+		{
+			withSink(`{type: webhook, url: "http://a", headers: {A: "b\r\nC: d"}}`),
+			"sink.headers.A: the value holds a line break",
+		},
 		{withSink(`{type: webhook, url: "http://a", headers: {Webhook-ID: b}}`), "Tideline sets this header"},
 		{withSink(`{type: webhook, url: "http://a", headers: {A: b}, secretHeaders: {a: c}}`), "in sink.headers too"},
 		{"{\n\"name\": \"a\",\n\"name\": \"b\"}", "line 3: name: given twice"},
-		{"{\n\"name\": \"a\"\n\"source\": {}}", "line 3: not valid JSON"},
+		{"{\n\"name\": \"a\"\n\"source\": {}}", "line 3: not valid YAML or JSON"},
 		{"{}\n{}", "line 2: there is more after the closing brace"},
 	} {
 		_, err := Parse([]byte(c.text))
@@ -237,8 +273,10 @@ func TestMomentsAreReadExactlyOrRefused(t *testing.T) {
 		require.Equal(t, want, got, text)
 	}
 	for _, text := range []string{
-		"", "1h", "-1h ago", "5 ago", "1 month ago", "300000 weeks ago", "01/02/2026", "1764547200", "2026-12-01", "2026-12-01-05",
-		"2026-02-30T00:00:00Z", "2026-12-01 01:00 PM", "2026-12-01 12:00 CST", "0001-01-01T00:00:00Z", "9999-12-31T23:00:00-05:00",
+		"", "1h", "-1h ago", "5 ago", "1 month ago", "300000 weeks ago",
+		"01/02/2026", "1764547200", "2026-12-01", "2026-12-01-05",
+		"2026-02-30T00:00:00Z", "2026-12-01 01:00 PM", "2026-12-01 12:00 CST",
+		"0001-01-01T00:00:00Z", "9999-12-31T23:00:00-05:00",
 	} {
 		_, err := ParseMoment(text)
 		assert.Error(t, err, text)
@@ -246,7 +284,13 @@ func TestMomentsAreReadExactlyOrRefused(t *testing.T) {
 }
 
 func TestNearestSuggestsOnlyWhatIsClose(t *testing.T) {
-	for name, want := range map[string]string{"json": "jsonl", "PostgreSQL": "postgres", "web_hok": "webhook", "kinesis": "", "": ""} {
+	for name, want := range map[string]string{
+		"json":       "jsonl",
+		"PostgreSQL": "postgres",
+		"web_hok":    "webhook",
+		"kinesis":    "",
+		"":           "",
+	} {
 		got, ok := Nearest(name, builtin.Types())
 		require.Equal(t, want, got)
 		require.Equal(t, want != "", ok)

@@ -58,8 +58,10 @@ var (
 	spannerDatabase = newFormat(instancePattern+`/databases/[a-z][a-z0-9_-]{0,29}`,
 		"projects/PROJECT/instances/INSTANCE/databases/DATABASE, in lower case")
 	// The stream's name becomes part of a function's name in SQL.
-	identifier = newFormat(`[A-Za-z][A-Za-z0-9_]{0,127}`, "a name of up to 128 letters, digits and underscores that starts with a letter")
-	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`, "one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
+	identifier = newFormat(`[A-Za-z][A-Za-z0-9_]{0,127}`,
+		"a name of up to 128 letters, digits and underscores that starts with a letter")
+	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`,
+		"one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
 )
 
 // complete validates p, and fills in its defaults.
@@ -79,7 +81,8 @@ func (r *reader) complete(p *tideline.Pipeline) {
 	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingWorkflow)
 	p.OnBadChange = cmp.Or(p.OnBadChange, tideline.Hold)
 	if p.Sequencing == tideline.SequencingTransaction && p.OnBadChange == tideline.DeadLetter {
-		r.fail("onBadChange", "deadLetter would take one change out of its transaction, which `sequencing: transaction` promises never to do; "+
+		r.fail("onBadChange", "deadLetter would take one change out of its transaction, "+
+			"which `sequencing: transaction` promises never to do; "+
 			"use hold, or another sequencing")
 	}
 	r.completeDuration("resumeDuration", &p.ResumeDuration, resumeSpan)
@@ -88,7 +91,8 @@ func (r *reader) complete(p *tideline.Pipeline) {
 		failover = failoverSpan
 	}
 	r.completeDuration("failoverTimeout", &p.FailoverTimeout, failover)
-	if completeLimit(r, "shards", &p.Shards, protocol.DefaultShards); p.Shards > maxShards {
+	completeLimit(r, "shards", &p.Shards, protocol.DefaultShards)
+	if p.Shards > maxShards {
 		r.fail("shards", "%d is out of range; want 1 to %d", p.Shards, maxShards)
 	}
 	completeLimit(r, "limits.keysInFlight", &p.Limits.KeysInFlight, defaultKeysInFlight)
@@ -122,7 +126,8 @@ func (r *reader) completeSource(s *tideline.Source) {
 	}
 	for _, table := range slices.Sorted(maps.Keys(s.Where)) {
 		field := entryField("source.where", table)
-		if r.required(field, table, objectName); s.Where[table] == "" {
+		r.required(field, table, objectName)
+		if s.Where[table] == "" {
 			r.fail(field, `missing; want a condition such as "row.State == 'PAID'"`)
 		}
 	}
@@ -133,7 +138,8 @@ func (r *reader) completeMasks(s *tideline.Source) {
 	sink.Problems{Fail: r.fail}.SecretName("source.maskSecret", s.MaskSecret)
 	for _, table := range slices.Sorted(maps.Keys(s.Mask)) {
 		section := entryField("source.mask", table)
-		if r.required(section, table, objectName); len(s.Mask[table]) == 0 {
+		r.required(section, table, objectName)
+		if len(s.Mask[table]) == 0 {
 			r.fail(section, "names no column; want such as {Email: redact, Phone: hash}")
 		}
 		for _, column := range slices.Sorted(maps.Keys(s.Mask[table])) {

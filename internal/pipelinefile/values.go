@@ -83,19 +83,22 @@ func parseTimestamp(text string) (time.Time, error) {
 	local, zone := parts[1]+"T"+cmp.Or(parts[2], "00:00")+cmp.Or(parts[3], ":00"), parts[4]
 	switch numeric := offset.FindStringSubmatch(zone); {
 	case zone == "":
-		return time.Time{}, fmt.Errorf("the time has no time zone; write %sZ for UTC, or add an offset such as +01:00", local)
+		return time.Time{}, fmt.Errorf("the time has no time zone; write %sZ for UTC, or add an offset such as +01:00",
+			local)
 	case zone == "z", zone == "utc", zone == "gmt":
 		zone = "Z"
 	case numeric != nil && parts[2] != "":
 		zone = numeric[1] + numeric[2] + ":" + cmp.Or(numeric[3], "00")
 	default:
-		return time.Time{}, errors.New("want a 24-hour time that ends in Z, UTC or an offset such as +01:00; names of other zones are ambiguous")
+		return time.Time{}, errors.New(
+			"want a 24-hour time that ends in Z, UTC or an offset such as +01:00; names of other zones are ambiguous")
 	}
 	at, err := time.Parse(time.RFC3339Nano, local+zone)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("%s is not a real date and time; the order is year, month, day", local)
 	}
-	if at = at.UTC(); at.Year() < 1970 || at.Year() > 9999 {
+	at = at.UTC()
+	if at.Year() < 1970 || at.Year() > 9999 {
 		return time.Time{}, errors.New("the year must be from 1970 to 9999")
 	}
 	return at, nil
@@ -116,7 +119,8 @@ func parseDuration(text string) (tideline.Duration, error) {
 			return 0, errors.New("the duration is too long")
 		}
 		total += term
-		if rest = rest[len(parts[0]):]; rest == "" {
+		rest = rest[len(parts[0]):]
+		if rest == "" {
 			return tideline.Duration(total), nil
 		}
 	}

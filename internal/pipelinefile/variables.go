@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/secret"
@@ -53,7 +53,8 @@ func Expand(data []byte, env Environment) (tideline.Pipeline, error) {
 func takeVariablesField(root *yaml.Node) (wanted bool, err error) {
 	for i := 0; root.Kind == yaml.MappingNode && i < len(root.Content); i += 2 {
 		if key, value := root.Content[i], root.Content[i+1]; key.Value == variablesField {
-			if wanted, err = parseBool(trim(value.Value)); err != nil {
+			wanted, err = parseBool(trim(value.Value))
+			if err != nil {
 				return false, &Error{Line: key.Line, Field: variablesField, Cause: err.Error()}
 			}
 			root.Content = slices.Delete(root.Content, i, i+2)
@@ -104,16 +105,19 @@ func (r *reader) expand(value fieldValue, env Environment) {
 			return fail("write a variable as ${NAME}, with no default, or $${ for the text ${")
 		}
 		name := parts[1]
-		if strings.HasPrefix(name, secret.Prefix) || name == "TEMPORAL_API_KEY" || strings.HasPrefix(name, "TEMPORAL_TLS_") {
+		if strings.HasPrefix(name, secret.Prefix) || name == "TEMPORAL_API_KEY" ||
+			strings.HasPrefix(name, "TEMPORAL_TLS_") {
 			return fail("%s is a secret, and its value would be stored in Temporal", name)
 		}
 		text, set := env(name)
 		// An empty value would select the field's default, such as every table.
 		if !set || text == "" {
-			return fail("the variable %s is not set, or is empty; for the text itself write $${, or set `variables: false`", name)
+			return fail("the variable %s is not set, or is empty; "+
+				"for the text itself write $${, or set `variables: false`", name)
 		}
-		if r.budget -= len(text); r.budget < 0 {
-			return fail("variables expand the pipeline past the limit of %d KiB", MaxBytes>>10)
+		r.budget -= len(text)
+		if r.budget < 0 {
+			return fail("variables expand the pipeline past the limit of %s", sizeLimit)
 		}
 		return text
 	})

@@ -78,18 +78,21 @@ func (f *filter) program(inputs []tideline.Type) *program {
 
 // compile parses anew, since checking a tree changes it.
 func (p *program) compile(text string) (err error) {
-	if p.expression, err = parseExpression(text); err != nil {
+	p.expression, err = parseExpression(text)
+	if err != nil {
 		return err
 	}
 	var variables []cel.EnvOption
 	for i, t := range p.types {
-		variables = append(variables, cel.Variable(valuePrefix+strconv.Itoa(i), celType(t)), cel.Variable(nullPrefix+strconv.Itoa(i), cel.BoolType))
+		variables = append(variables, cel.Variable(valuePrefix+strconv.Itoa(i), celType(t)),
+			cel.Variable(nullPrefix+strconv.Itoa(i), cel.BoolType))
 	}
 	for i, value := range p.constants {
 		variables = append(variables, cel.Constant(constantPrefix+strconv.Itoa(i), cel.IntType, value))
 	}
 	env, _ := language() // parsing has used it
-	if env, err = env.Extend(variables...); err != nil {
+	env, err = env.Extend(variables...)
+	if err != nil {
 		return err
 	}
 	checked, issues := env.Check(p.tree)
@@ -97,23 +100,27 @@ func (p *program) compile(text string) (err error) {
 		return describe(text, issues.Errors()[0])
 	}
 	if result := checked.OutputType(); !result.IsAssignableType(cel.BoolType) {
-		return p.errorAt(checked.NativeRep().Expr().ID(), fmt.Sprintf("the expression gives %s; want true or false", result))
+		return p.errorAt(checked.NativeRep().Expr().ID(),
+			fmt.Sprintf("the expression gives %s; want true or false", result))
 	}
 	estimate, err := env.EstimateCost(checked, anySize{})
 	if err != nil {
 		return err
 	}
 	if estimate.Min > maxCost {
-		return fmt.Errorf("the expression costs at least %d steps for each row, and the limit is %d", estimate.Min, maxCost)
+		return fmt.Errorf("the expression costs at least %d steps for each row, and the limit is %d",
+			estimate.Min, maxCost)
 	}
 	options := []cel.ProgramOption{cel.OptimizeRegex(interpreter.MatchesRegexOptimization)}
-	if len(p.constants) > 0 || p.converts || slices.ContainsFunc(p.types, hasFractions) { // CEL's own are exact for ints, and faster
+	if len(p.constants) > 0 || p.converts || slices.ContainsFunc(p.types, hasFractions) {
+		// CEL's own are exact for ints, and faster
 		options = append(options, cel.CustomDecoratorV2(withExactOperators))
 	}
 	if estimate.Max > maxCost { // counting is slow, and most expressions need none
 		options = append(options, cel.CostLimit(maxCost))
 	}
-	if p.plain, err = env.Program(checked, options...); err == nil && p.branches {
+	p.plain, err = env.Program(checked, options...)
+	if err == nil && p.branches {
 		p.tracing, err = env.Program(checked, append(options, cel.EvalOptions(cel.OptTrackState))...)
 	}
 	return err
@@ -131,18 +138,26 @@ func (anySize) EstimateCallCost(string, string, *cost.AstNode, []cost.AstNode) *
 // matches evaluates the filter on a change's key and on one side of its values.
 func (f *filter) matches(w *work, c *tideline.Change, values tideline.Values) (bool, error) {
 	n := len(f.inputs)
-	w.types, w.values, w.keyOnly = slices.Grow(w.types[:0], n)[:n], slices.Grow(w.values[:0], n)[:n], true
+	w.types = slices.Grow(w.types[:0], n)[:n]
+	w.values = slices.Grow(w.values[:0], n)[:n]
+	w.keyOnly = true
 	if f.err != nil {
 		return false, f.err
 	}
 	for i, input := range f.inputs {
 		w.types[i], w.values[i] = "", nil
-		if at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool { return sameName(part.Name, input.name) }); at >= 0 {
+		at := slices.IndexFunc(c.Key, func(part tideline.KeyPart) bool {
+			return sameName(part.Name, input.name)
+		})
+		if at >= 0 {
 			w.types[i], w.values[i] = c.Key[at].Type, c.Key[at].Value
 			continue
 		}
 		w.keyOnly = false
-		if at := slices.IndexFunc(c.Columns, func(column tideline.Column) bool { return sameName(column.Name, input.name) }); at >= 0 {
+		at = slices.IndexFunc(c.Columns, func(column tideline.Column) bool {
+			return sameName(column.Name, input.name)
+		})
+		if at >= 0 {
 			w.types[i] = c.Columns[at].Type
 		}
 	}
@@ -167,7 +182,8 @@ func (f *filter) load(w *work, values tideline.Values) (loaded int) {
 	for m := walk(values); loaded < len(f.inputs) && m.next(); {
 		name := m.name()
 		for i, input := range f.inputs {
-			if len(name) == len(input.name) && (string(name) == input.name || bytes.EqualFold(name, []byte(input.name))) {
+			if len(name) == len(input.name) &&
+				(string(name) == input.name || bytes.EqualFold(name, []byte(input.name))) {
 				w.values[i] = m.value
 				loaded++
 			}
@@ -208,7 +224,7 @@ func (f *filter) evaluate(w *work) (bool, error) {
 	if _, cancelled := errors.AsType[interpreter.EvalCancelledError](err); cancelled {
 		failure.where = fmt.Sprintf(", at its limit of %d steps", maxCost)
 	} else if at, ok := errors.AsType[*types.Err](err); ok && p.location(at.NodeID()).Line() > 0 {
-		failure.where = ", at " + place(p.location(at.NodeID()))
+		failure.where = ", at " + describeLocation(p.location(at.NodeID()))
 	}
 	return false, failure
 }

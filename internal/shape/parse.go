@@ -36,11 +36,15 @@ const (
 )
 
 var language = sync.OnceValues(func() (*cel.Env, error) {
-	same, anyType, unguarded := func(v ref.Val) ref.Val { return v }, cel.TypeParamType("T"), decls.DisableTypeGuards(true)
+	same := func(v ref.Val) ref.Val { return v }
+	anyType := cel.TypeParamType("T")
+	unguarded := decls.DisableTypeGuards(true)
 	return cel.NewEnv(
 		cel.ParserExpressionSizeLimit(maxExpression),
-		cel.Function(anyNumber, cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),
-		cel.Function(asIndex, cel.Overload(asIndex, []*cel.Type{anyType}, anyType, cel.UnaryBinding(toIndex)), unguarded),
+		cel.Function(anyNumber,
+			cel.Overload(anyNumber, []*cel.Type{cel.DynType}, cel.IntType, cel.UnaryBinding(same)), unguarded),
+		cel.Function(asIndex,
+			cel.Overload(asIndex, []*cel.Type{anyType}, anyType, cel.UnaryBinding(toIndex)), unguarded),
 		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateTimestampLiterals(), cel.ValidateDurationLiterals()),
 	)
 })
@@ -72,7 +76,8 @@ func parseExpression(text string) (e expression, err error) {
 	var issues *cel.Issues
 	plain, literals := liftNumbers(text)
 	e.text = text
-	if e.tree, issues = env.Parse(plain); issues.Err() != nil {
+	e.tree, issues = env.Parse(plain)
+	if issues.Err() != nil {
 		return e, describe(text, issues.Errors()[0])
 	}
 	factory := ast.NewExprFactory()
@@ -154,7 +159,8 @@ func columnOf(node ast.Expr) (string, bool) {
 	if node.Kind() == ast.SelectKind && isRow(node.AsSelect().Operand()) {
 		return node.AsSelect().FieldName(), true
 	}
-	if node.Kind() != ast.CallKind || node.AsCall().FunctionName() != operators.Index || !isRow(node.AsCall().Args()[0]) {
+	if node.Kind() != ast.CallKind || node.AsCall().FunctionName() != operators.Index ||
+		!isRow(node.AsCall().Args()[0]) {
 		return "", false
 	}
 	name, ok := node.AsCall().Args()[1].AsLiteral().(types.String)
@@ -172,7 +178,8 @@ func nullTest(node ast.Expr) (column string, wantNull, ok bool) {
 	}
 	if call := node.AsCall(); call.FunctionName() == operators.Equals || call.FunctionName() == operators.NotEquals {
 		for i, operand := range call.Args() {
-			if column, ok = columnOf(operand); ok && call.Args()[1-i].AsLiteral() == types.NullValue {
+			column, ok = columnOf(operand)
+			if ok && call.Args()[1-i].AsLiteral() == types.NullValue {
 				return column, call.FunctionName() == operators.Equals, true
 			}
 		}
@@ -202,9 +209,9 @@ func describe(text string, problem *common.Error) error {
 	}
 	bare := common.NewError(problem.ExprID, "", problem.Location)
 	_, marked, _ := strings.Cut(bare.ToDisplayString(common.NewTextSource(text)), "\n")
-	return fmt.Errorf("%s: %s\n%s", place(problem.Location), message, marked)
+	return fmt.Errorf("%s: %s\n%s", describeLocation(problem.Location), message, marked)
 }
 
-func place(at common.Location) string {
+func describeLocation(at common.Location) string {
 	return fmt.Sprintf("line %d, column %d", at.Line(), at.Column()+1)
 }

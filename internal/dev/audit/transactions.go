@@ -31,20 +31,24 @@ func CheckTransactions(truth []simulator.Change, writes [][]tideline.Change) (fa
 	for _, changes := range writes {
 		changes = slices.DeleteFunc(slices.Clone(changes), func(c tideline.Change) bool { return c.Snapshot })
 		for len(changes) > 0 {
-			first, id, n := changes[0], trueID(changes[0]), 1
+			first := changes[0]
+			id := trueID(changes[0])
+			n := 1
 			for n < len(changes) && trueID(changes[n]) == id {
 				n++
 			}
 			name := "the transaction of " + first.CommitTime.Format(time.RFC3339Nano)
 			switch {
 			case n != size[id]:
-				faults = append(faults, fmt.Sprintf("a write has %d changes in a row of %s, which has %d", n, name, size[id]))
+				faults = append(faults,
+					fmt.Sprintf("a write has %d changes in a row of %s, which has %d", n, name, size[id]))
 			case slices.IndexFunc(changes, func(c tideline.Change) bool { return c.Transaction.Last }) != n-1:
 				faults = append(faults, "the end of "+name+" is not the change that is marked as the last")
 			case !seen[id] && first.CommitTime.Before(latest):
 				faults = append(faults, name+" came after a later one")
 			}
-			if seen[id] = true; first.CommitTime.After(latest) {
+			seen[id] = true
+			if first.CommitTime.After(latest) {
 				latest = first.CommitTime
 			}
 			changes = changes[n:]

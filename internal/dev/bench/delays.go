@@ -39,13 +39,16 @@ func (r *rig) latency(ctx context.Context) error {
 	return nil
 }
 
-func (r *rig) commitToWebhook(ctx context.Context, sequencing tideline.Sequencing, rate, changes int) (delays []time.Duration, err error) {
+func (r *rig) commitToWebhook(
+	ctx context.Context, sequencing tideline.Sequencing, rate, changes int,
+) (delays []time.Duration, err error) {
 	l, err := r.startLive(ctx, sequencing, 8)
 	if err != nil {
 		return nil, err
 	}
 	const keys = 100
-	if delays, err = l.delays(ctx, rate, changes, keys); err != nil {
+	delays, err = l.delays(ctx, rate, changes, keys)
+	if err != nil {
 		return nil, err
 	}
 	return delays, l.end(ctx, tally.exactly)
@@ -81,7 +84,8 @@ func (h *handOvers) add(ctx context.Context, l *live, parents, children []string
 		if err != nil {
 			return err
 		}
-		h.sent, h.delivered = append(h.sent, spans[child].First.Sub(ended)), append(h.delivered, at.Sub(ended))
+		h.sent = append(h.sent, spans[child].First.Sub(ended))
+		h.delivered = append(h.delivered, at.Sub(ended))
 	}
 	// The pause spreads the samples over the detector's round.
 	return wait.Sleep(ctx, 400*time.Millisecond)
@@ -98,7 +102,8 @@ func (r *rig) handOver(ctx context.Context) error {
 	var splits, merges handOvers
 	whole := []string{l.tokens[0]}
 	for i := range r.scaled(10, 2) {
-		halves, merged := []string{fmt.Sprint("left-", i), fmt.Sprint("right-", i)}, []string{fmt.Sprint("merged-", i)}
+		halves := []string{fmt.Sprint("left-", i), fmt.Sprint("right-", i)}
+		merged := []string{fmt.Sprint("merged-", i)}
 		if err := splits.add(ctx, l, whole, halves); err != nil {
 			return err
 		}
@@ -141,7 +146,8 @@ func (r *rig) failover(ctx context.Context) error {
 		inFlight, killed := l.commitAround(), time.Now()
 		l.worker.Kill()
 		outages = append(outages, outage{l, killed, append(inFlight, l.commitAround()...)})
-		if l.worker, err = r.startWorker(ctx, l.command, l.name); err != nil {
+		l.worker, err = r.startWorker(ctx, l.command, l.name)
+		if err != nil {
 			return err
 		}
 	}
@@ -153,7 +159,8 @@ func (r *rig) failover(ctx context.Context) error {
 		if err := o.end(ctx, tally.inOrder); err != nil {
 			return err
 		}
-		r.under(fmt.Sprintf("`%s`: from `kill -9` of the only worker until all partitions deliver", o.settings.Sequencing), resumed.Sub(o.killed).Seconds(), 30, "s")
+		r.under(fmt.Sprintf("`%s`: from `kill -9` of the only worker until all partitions deliver",
+			o.settings.Sequencing), resumed.Sub(o.killed).Seconds(), 30, "s")
 	}
 	return nil
 }

@@ -41,9 +41,13 @@ const (
 )
 
 // intoSink runs a backlog of inserts, and checks that arrived counts them all.
-func (r *rig) intoSink(ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int) (measurement, error) {
+func (r *rig) intoSink(
+	ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int,
+) (measurement, error) {
 	workload := r.standard()
-	workload.Backlog, workload.Keys, workload.Capture = changes, 0, simulator.NewRow
+	workload.Backlog = changes
+	workload.Keys = 0
+	workload.Capture = simulator.NewRow
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return measurement{}, err
@@ -112,7 +116,8 @@ func (r *rig) kafka(ctx context.Context) error {
 			return err
 		}
 		for record := range fetches.RecordsAll() {
-			records = append(records, &kgo.Record{Topic: "bare", Key: record.Key, Value: record.Value, Headers: record.Headers})
+			records = append(records,
+				&kgo.Record{Topic: "bare", Key: record.Key, Value: record.Value, Headers: record.Headers})
 		}
 	}
 	return r.againstBare("Kafka", pipeline, func() error { return bare.ProduceSync(ctx, records...).FirstErr() })
@@ -140,7 +145,8 @@ func (r *rig) bigQuery(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bare, err := storage.NewBigQueryWriteClient(ctx, option.WithEndpoint("passthrough:///"+server.GRPCAddr), option.WithoutAuthentication(),
+	bare, err := storage.NewBigQueryWriteClient(ctx,
+		option.WithEndpoint("passthrough:///"+server.GRPCAddr), option.WithoutAuthentication(),
 		option.WithGRPCDialOption(grpc.WithTransportCredentials(insecure.NewCredentials())))
 	if err != nil {
 		return err
@@ -164,7 +170,10 @@ func (r *rig) bigQuery(ctx context.Context) error {
 
 	dataset.SetFaults(fakebigquery.Faults{Forget: true})
 	before := dataset.Count()
-	if pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int { return dataset.Count() - before }); err != nil {
+	pipeline, err = r.intoSink(ctx, "express", changes, config, server.Env(), func() int {
+		return dataset.Count() - before
+	})
+	if err != nil {
 		return err
 	}
 	return r.againstBare("BigQuery", pipeline, replay)
@@ -172,13 +181,15 @@ func (r *rig) bigQuery(ctx context.Context) error {
 
 // appendAll sends all its requests before it reads an answer.
 func appendAll(ctx context.Context, c *storage.BigQueryWriteClient, requests []*storagepb.AppendRowsRequest) error {
-	stream, err := c.AppendRows(metadata.AppendToOutgoingContext(ctx, "x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].GetWriteStream())))
+	stream, err := c.AppendRows(metadata.AppendToOutgoingContext(ctx,
+		"x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].GetWriteStream())))
 	for i := 0; err == nil && i < len(requests); i++ {
 		err = stream.Send(requests[i])
 	}
 	for i := 0; err == nil && i < len(requests); i++ {
 		var answer *storagepb.AppendRowsResponse
-		if answer, err = stream.Recv(); err == nil {
+		answer, err = stream.Recv()
+		if err == nil {
 			err = status.ErrorProto(answer.GetError())
 		}
 	}
@@ -190,7 +201,8 @@ func (r *rig) temporalSink(ctx context.Context) error {
 	changes := r.scaled(3000, 100)
 	pipeline, err := r.intoSink(ctx, "express", changes, config, nil, func() (n int) {
 		_ = until(ctx, "Temporal lists all the workflows", func() bool { // a short count is reported
-			count, _ := r.client.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: "TaskQueue = '" + config.TaskQueue + "'"})
+			count, _ := r.client.CountWorkflow(ctx,
+				&workflowservice.CountWorkflowExecutionsRequest{Query: "TaskQueue = '" + config.TaskQueue + "'"})
 			n = int(count.GetCount())
 			return n >= changes
 		})
@@ -204,9 +216,13 @@ func (r *rig) temporalSink(ctx context.Context) error {
 		group.SetLimit(bareStarts)
 		for i := range changes {
 			id := fmt.Sprintf("%032x", i)
-			payload := json.RawMessage(fmt.Sprintf(`{"id":%q,"table":"items","op":"insert","key":{"id":"%d"},"snapshot":false,"commitTime":"2026-12-01T00:00:00.000000000Z"}`, id, i))
+			payload := json.RawMessage(
+				fmt.Sprintf(
+					`{"id":%q,"table":"items","op":"insert","key":{"id":"%d"},`+
+						`"snapshot":false,"commitTime":"2026-12-01T00:00:00.000000000Z"}`, id, i))
 			group.Go(func() error {
-				_, err := r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: "bare/change/" + id, TaskQueue: "bare"}, config.Workflow, payload)
+				_, err := r.client.ExecuteWorkflow(ctx,
+					client.StartWorkflowOptions{ID: "bare/change/" + id, TaskQueue: "bare"}, config.Workflow, payload)
 				return err
 			})
 		}

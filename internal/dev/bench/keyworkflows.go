@@ -25,7 +25,8 @@ const (
 
 func (r *rig) keyWorkflows(ctx context.Context) error {
 	workload := r.standard()
-	workload.Backlog, workload.Keys = r.scaled(500, 2*keysInFlight), 0 // each change has a key of its own
+	workload.Backlog = r.scaled(500, 2*keysInFlight)
+	workload.Keys = 0 // each change has a key of its own
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return err
@@ -78,7 +79,8 @@ func (r *rig) runEmptyChildren(ctx context.Context, children int) (measurement, 
 		return measurement{}, err
 	}
 	began := time.Now()
-	run, err := r.client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: name, TaskQueue: name}, emptyParent, children)
+	run, err := r.client.ExecuteWorkflow(ctx,
+		client.StartWorkflowOptions{ID: name, TaskQueue: name}, emptyParent, children)
 	if err != nil {
 		return measurement{}, err
 	}
@@ -106,7 +108,9 @@ func runEmptyWorker(ctx context.Context) error {
 	defer c.Close()
 	// Pollers and compression are as in tideline-worker, or the baseline would be unfair.
 	w := worker.New(c, os.Getenv("TIDELINE_TASK_QUEUE"), worker.Options{
-		MaxConcurrentWorkflowTaskPollers: 4, MaxConcurrentActivityTaskPollers: 2, DeadlockDetectionTimeout: 5 * time.Second,
+		MaxConcurrentWorkflowTaskPollers: 4,
+		MaxConcurrentActivityTaskPollers: 2,
+		DeadlockDetectionTimeout:         5 * time.Second,
 	})
 	w.RegisterWorkflow(emptyParent)
 	w.RegisterWorkflow(emptyChild)

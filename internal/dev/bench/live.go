@@ -49,15 +49,20 @@ func (r *rig) newLive(ctx context.Context, sequencing tideline.Sequencing, parti
 	for i := range partitions {
 		l.tokens = append(l.tokens, fmt.Sprint("first-", i))
 	}
-	l.timeline = simulator.New(simulator.Config{Start: time.Now().Truncate(time.Second), Tables: []*simulator.Table{items, orders}}, l.tokens...)
+	l.timeline = simulator.New(simulator.Config{
+		Start:  time.Now().Truncate(time.Second),
+		Tables: []*simulator.Table{items, orders},
+	}, l.tokens...)
 	stream, err := r.serve(ctx, l.timeline)
 	if err != nil {
 		return nil, err
 	}
-	if l.trial, err = r.newTrial(ctx, stream, sequencing); err != nil {
+	l.trial, err = r.newTrial(ctx, stream, sequencing)
+	if err != nil {
 		return nil, err
 	}
-	l.settings.Sink, l.settings.Source.End = tideline.SinkConfig{Type: "webhook", URL: l.receiver.URL}, tideline.Moment{}
+	l.settings.Sink = tideline.SinkConfig{Type: "webhook", URL: l.receiver.URL}
+	l.settings.Source.End = tideline.Moment{}
 	return l, nil
 }
 
@@ -90,7 +95,8 @@ func (l *live) until(ctx context.Context, what string, condition func() bool) er
 	if err := until(ctx, what, condition); err != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.worker.explain(fmt.Errorf("%w; %d of %d changes have arrived", err, len(l.arrived), l.timeline.Count()))
+		return l.worker.explain(fmt.Errorf("%w; %d of %d changes have arrived",
+			err, len(l.arrived), l.timeline.Count()))
 	}
 	return nil
 }

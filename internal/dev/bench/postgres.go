@@ -27,9 +27,11 @@ const (
 	onConflict   = ` ON CONFLICT (id) DO UPDATE SET n = excluded.n, tie = excluded.tie, a = excluded.a, b = excluded.b`
 	upsertOne    = `INSERT INTO by_row (id, n, tie, a, b) VALUES ($1, $2, NULL, $3, $4)` + onConflict
 	upsertArrays = `INSERT INTO plain (id, n, tie, a, b)
-		SELECT id, n, NULL, a, b FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) AS r (id, n, a, b)` + onConflict
+		SELECT id, n, NULL, a, b FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[]) AS r (id, n, a, b)` +
+		onConflict
 	spoilRows     = `UPDATE items SET n = -1; UPDATE plain SET n = -1; UPDATE by_row SET n = -1`
-	compareTables = `SELECT count(*), count(*) FILTER (WHERE (p.id, p.n, p.tie, p.a, p.b) IS DISTINCT FROM (i.id, i.n, i.tie, i.a, i.b))
+	compareTables = `SELECT count(*), count(*) FILTER (WHERE (p.id, p.n, p.tie, p.a, p.b) IS DISTINCT
+		FROM (i.id, i.n, i.tie, i.a, i.b))
 		FROM plain p FULL JOIN items i ON p.id = i.id`
 )
 
@@ -46,7 +48,9 @@ func (r *rig) postgres(ctx context.Context) error {
 	defer db.Close()
 	// Only inserts, so that the baseline has whole rows and the sink nothing to fold.
 	workload := r.standard()
-	workload.Backlog, workload.Keys, workload.DiscardTruth = r.scaled(300_000, 1000), 0, false
+	workload.Backlog = r.scaled(300_000, 1000)
+	workload.Keys = 0
+	workload.DiscardTruth = false
 	stream, err := r.generate(ctx, workload)
 	if err != nil {
 		return err
@@ -79,7 +83,9 @@ func (r *rig) postgres(ctx context.Context) error {
 }
 
 // compareSinkAlone gives the sink what the baseline gets: batches that are ready in memory.
-func (r *rig) compareSinkAlone(ctx context.Context, db *pgxpool.Pool, url string, batches []upsertBatch, rows string) error {
+func (r *rig) compareSinkAlone(
+	ctx context.Context, db *pgxpool.Pool, url string, batches []upsertBatch, rows string,
+) error {
 	baseline, err := upsert(ctx, db, "unnest upserts", batches, upsertBatch.sendArrays)
 	if err != nil {
 		return err
@@ -91,9 +97,10 @@ func (r *rig) compareSinkAlone(ctx context.Context, db *pgxpool.Pool, url string
 		return err
 	}
 	defer target.Close()
-	alone, err := upsert(ctx, db, "the sink alone, "+rows, batches, func(u upsertBatch, ctx context.Context, _ *pgxpool.Pool) error {
-		return target.Write(ctx, u.changes)
-	})
+	alone, err := upsert(ctx, db, "the sink alone, "+rows,
+		batches, func(u upsertBatch, ctx context.Context, _ *pgxpool.Pool) error {
+			return target.Write(ctx, u.changes)
+		})
 	if err != nil {
 		return err
 	}
@@ -124,7 +131,9 @@ func checkItems(ctx context.Context, db *pgxpool.Pool, count int) error {
 	return tally{distinct: found}.complete(count)
 }
 
-func (r *rig) compareUpserts(ctx context.Context, db *pgxpool.Pool, url string, stream *simulator.Stream, batches []upsertBatch, rows string) error {
+func (r *rig) compareUpserts(
+	ctx context.Context, db *pgxpool.Pool, url string, stream *simulator.Stream, batches []upsertBatch, rows string,
+) error {
 	count := stream.Timeline.Count()
 	var baselines []measurement
 	for _, baseline := range []struct {
@@ -164,7 +173,9 @@ type upsertBatch struct {
 
 func (u upsertBatch) asChanges() (changes []tideline.Change) {
 	columns := []tideline.Column{
-		{Name: "id", Type: tideline.TypeInt64}, {Name: "n", Type: tideline.TypeInt64}, {Name: "tie", Type: tideline.TypeInt64},
+		{Name: "id", Type: tideline.TypeInt64},
+		{Name: "n", Type: tideline.TypeInt64},
+		{Name: "tie", Type: tideline.TypeInt64},
 		{Name: "a", Type: tideline.TypeString}, {Name: "b", Type: tideline.TypeString},
 	}
 	for i, id := range u.id {
@@ -185,8 +196,10 @@ func batchesOf(changes []simulator.Change) (batches []upsertBatch, err error) {
 			if err != nil {
 				return nil, err
 			}
-			batch.id, batch.n = append(batch.id, id), append(batch.n, int64(simulator.CounterOf(c.New)))
-			batch.a, batch.b = append(batch.a, fmt.Sprint(c.New["a"])), append(batch.b, fmt.Sprint(c.New["b"]))
+			batch.id = append(batch.id, id)
+			batch.n = append(batch.n, int64(simulator.CounterOf(c.New)))
+			batch.a = append(batch.a, fmt.Sprint(c.New["a"]))
+			batch.b = append(batch.b, fmt.Sprint(c.New["b"]))
 		}
 		batches = append(batches, batch)
 	}
@@ -210,7 +223,13 @@ func (u upsertBatch) sendArrays(ctx context.Context, db *pgxpool.Pool) error {
 }
 
 // upsert times only the statements: its rows are in memory, and in batches, beforehand.
-func upsert(ctx context.Context, db *pgxpool.Pool, name string, batches []upsertBatch, send func(upsertBatch, context.Context, *pgxpool.Pool) error) (measurement, error) {
+func upsert(
+	ctx context.Context,
+	db *pgxpool.Pool,
+	name string,
+	batches []upsertBatch,
+	send func(upsertBatch, context.Context, *pgxpool.Pool) error,
+) (measurement, error) {
 	runtime.GC()
 	var group errgroup.Group
 	group.SetLimit(upsertConnections)

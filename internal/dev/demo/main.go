@@ -65,9 +65,11 @@ func run(ctx context.Context, chosen story, bin string) error {
 	telling, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for _, tell := range chosen.acts {
-		if err := tell(telling, s); ctx.Err() != nil {
+		err := tell(telling, s)
+		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			return s.explain(err)
 		}
 	}
@@ -75,7 +77,8 @@ func run(ctx context.Context, chosen story, bin string) error {
 		fmt.Printf("\nThe Temporal UI was at %s. On a terminal, the demo stays up.\n", s.temporal.UIURL)
 		return nil
 	}
-	fmt.Printf("\nThe pipeline is still running. See it in the Temporal UI, under User Metadata:\n\n  %s/namespaces/default/workflows/%s\n\n",
+	fmt.Printf("\nThe pipeline is still running. See it in the Temporal UI, "+
+		"under User Metadata:\n\n  %s/namespaces/default/workflows/%s\n\n",
 		s.temporal.UIURL, s.pipeline)
 	fmt.Printf("or from another terminal:\n\n  export TEMPORAL_ADDRESS=%s SPANNER_EMULATOR_HOST=%s\n  %s status %s\n\n",
 		s.temporal.Addr, s.spanner.Addr, s.cli(), s.pipeline)

@@ -37,10 +37,12 @@ type replicaStory struct {
 
 func tellReplica(ctx context.Context, stage *stage) (err error) {
 	s := &replicaStory{stage: stage}
-	if s.shop, err = openShop(ctx, stage); err != nil {
+	s.shop, err = openShop(ctx, stage)
+	if err != nil {
 		return err
 	}
-	if s.replica, err = s.createDatabase(ctx, "replica"); err != nil {
+	s.replica, err = s.createDatabase(ctx, "replica")
+	if err != nil {
 		return err
 	}
 	if err := s.shop.stock(ctx, existingOrders); err != nil {
@@ -49,7 +51,8 @@ func tellReplica(ctx context.Context, stage *stage) (err error) {
 	closeShop := s.shop.trade(ctx, replicaPace)
 	defer closeShop()
 	heading(fmt.Sprintf("Copying a shop with %d orders into an empty database", existingOrders))
-	if err := s.startPipeline(ctx, "orders", fmt.Sprintf(replicaFile, s.shop.db.DatabaseName(), s.replica.DatabaseName())); err != nil {
+	err = s.startPipeline(ctx, "orders", fmt.Sprintf(replicaFile, s.shop.db.DatabaseName(), s.replica.DatabaseName()))
+	if err != nil {
 		return err
 	}
 	s.header, s.columns = "shop orders  replica orders", s.progress

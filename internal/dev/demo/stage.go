@@ -32,13 +32,15 @@ type stage struct {
 }
 
 func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOptions) (err error) {
-	if s.bin, err = filepath.Abs(bin); err != nil {
+	s.bin, err = filepath.Abs(bin)
+	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(s.cli()); err != nil {
 		return fmt.Errorf("run `make build` first: %w", err)
 	}
-	if s.dir, err = os.MkdirTemp("", "tideline-demo-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "tideline-demo-")
+	if err != nil {
 		return err
 	}
 	s.atEnd(func() { _ = os.RemoveAll(s.dir) })
@@ -47,12 +49,14 @@ func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOpt
 	}
 
 	heading("Starting local servers")
-	if s.spanner, err = devstack.StartSpanner(ctx, options); err != nil {
+	s.spanner, err = devstack.StartSpanner(ctx, options)
+	if err != nil {
 		return err
 	}
 	s.atEnd(s.spanner.Stop)
 	fmt.Println("  Spanner emulator  " + s.spanner.Addr)
-	if s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{UI: true}); err != nil {
+	s.temporal, err = devstack.StartTemporal(ctx, devstack.TemporalOptions{UI: true})
+	if err != nil {
 		return err
 	}
 	s.atEnd(s.temporal.Stop)
@@ -74,7 +78,8 @@ func (s *stage) set(ctx context.Context, bin string, options devstack.SpannerOpt
 // from the demo's programs.
 func forgetUserSettings(emptyDir string) error {
 	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TEMPORAL_") || strings.HasPrefix(name, "TIDELINE_") {
+		name, _, _ := strings.Cut(variable, "=")
+		if strings.HasPrefix(name, "TEMPORAL_") || strings.HasPrefix(name, "TIDELINE_") {
 			if err := os.Unsetenv(name); err != nil {
 				return err
 			}
@@ -96,7 +101,10 @@ func (s *stage) cli() string { return filepath.Join(s.bin, "tideline") }
 
 func (s *stage) startWorker() error {
 	worker, err := devstack.Start(devstack.Command{
-		Path: filepath.Join(s.bin, "tideline-worker"), Env: s.env, Dir: s.dir, LogFile: filepath.Join(s.dir, "worker.log"),
+		Path:    filepath.Join(s.bin, "tideline-worker"),
+		Env:     s.env,
+		Dir:     s.dir,
+		LogFile: filepath.Join(s.dir, "worker.log"),
 	})
 	if err != nil {
 		return fmt.Errorf("start a worker: %w", err)

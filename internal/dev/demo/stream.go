@@ -34,7 +34,8 @@ type streamStory struct {
 
 func tellStream(ctx context.Context, stage *stage) (err error) {
 	s := &streamStory{stage: stage}
-	if s.shop, err = openShop(ctx, stage); err != nil {
+	s.shop, err = openShop(ctx, stage)
+	if err != nil {
 		return err
 	}
 	if err := s.shop.stock(ctx, 0); err != nil {
@@ -47,7 +48,8 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	})
 	heading("Starting a pipeline from a shop's database to a webhook")
 	start := s.shop.lastCommit().UTC().Format(time.RFC3339Nano)
-	if err := s.startPipeline(ctx, "orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL)); err != nil {
+	err = s.startPipeline(ctx, "orders", fmt.Sprintf(streamFile, s.shop.db.DatabaseName(), start, webhook.URL))
+	if err != nil {
 		return err
 	}
 	s.header, s.columns = "written  delivered  held  latest delivery", s.progress
@@ -56,8 +58,12 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 	defer closeShop()
 
 	heading("Changes flow, while the stream's partitions split and merge")
-	indent("Each sale changes one of three hot rows. Everything committed before the\nwatermark has been delivered.\n\n")
-	if err := s.until(ctx, 6, "changes flow", func(status protocol.Status) bool { return status.Watermark.After(s.firstSale()) }); err != nil {
+	indent("Each sale changes one of three hot rows. " +
+		"Everything committed before the\nwatermark has been delivered.\n\n")
+	err = s.until(ctx, 6, "changes flow", func(status protocol.Status) bool {
+		return status.Watermark.After(s.firstSale())
+	})
+	if err != nil {
 		return err
 	}
 	if err := s.holdOneRow(ctx); err != nil {
@@ -66,9 +72,10 @@ func tellStream(ctx context.Context, stage *stage) (err error) {
 
 	heading("The webhook takes the row again, and the shop closes")
 	closeShop()
-	if err := s.until(ctx, 1, "the watermark passes the last write", func(status protocol.Status) bool {
+	err = s.until(ctx, 1, "the watermark passes the last write", func(status protocol.Status) bool {
 		return status.Watermark.After(s.shop.lastCommit())
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	return s.conclude()
@@ -130,7 +137,8 @@ func (s *streamStory) conclude() error {
 	v := audit.CheckEvents(written, s.sink.delivered())
 	heading("Checking what the webhook got against what the shop wrote")
 	partitions := s.status().Partitions
-	fmt.Printf("  written    %d changes, read from %d partitions\n", len(written), partitions.Finished+int64(partitions.Running))
+	fmt.Printf("  written    %d changes, read from %d partitions\n",
+		len(written), partitions.Finished+int64(partitions.Running))
 	fmt.Printf("  lost       %d\n  reordered  %d\n  repeated   %d\n", len(v.Lost), len(v.Reordered), v.Repeats)
 	if err := v.Err(); err != nil {
 		return fmt.Errorf("FAILED: %w", err)

@@ -76,7 +76,8 @@ func (b *Bed) UntilStatus(what string, condition func(protocol.Status) bool) (st
 		ctx, cancel := context.WithTimeout(b.T.Context(), 10*time.Second)
 		defer cancel()
 		var err error
-		if status, err = b.query(ctx); err == nil && condition(status) {
+		status, err = b.query(ctx)
+		if err == nil && condition(status) {
 			return true
 		}
 		time.Sleep(200 * time.Millisecond) // a query is a workflow task, and not cheap
@@ -98,14 +99,17 @@ func (b *Bed) UntilWatermarkPasses(t time.Time) {
 // visibility condition, such as "ExecutionStatus = 'Running'".
 func (b *Bed) Workflows(condition string) (ids []string) {
 	b.T.Helper()
-	request := &workflowservice.ListWorkflowExecutionsRequest{Query: fmt.Sprintf("TaskQueue = '%s' AND %s", b.Name, condition)}
+	request := &workflowservice.ListWorkflowExecutionsRequest{
+		Query: fmt.Sprintf("TaskQueue = '%s' AND %s", b.Name, condition),
+	}
 	for {
 		page, err := b.Client.ListWorkflow(b.T.Context(), request)
 		require.NoError(b.T, err)
 		for _, run := range page.GetExecutions() {
 			ids = append(ids, run.GetExecution().GetWorkflowId())
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return ids
 		}
 	}

@@ -75,7 +75,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	rule := r.rule
 	r.requests++
 	for row := range rows {
-		if r.inFlight[row]++; r.inFlight[row] > 1 {
+		r.inFlight[row]++
+		if r.inFlight[row] > 1 {
 			r.overlaps++
 		}
 	}
@@ -89,7 +90,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for row := range rows {
-		if r.inFlight[row]--; r.inFlight[row] == 0 {
+		r.inFlight[row]--
+		if r.inFlight[row] == 0 {
 			delete(r.inFlight, row)
 		}
 	}
@@ -98,7 +100,8 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	// Like many real receivers, it quotes the row that it does not take.
-	http.Error(w, "refused: "+body.Changes[0].Key.String()+string(body.Changes[0].New[:min(len(body.Changes[0].New), 200)]), status)
+	http.Error(w, "refused: "+body.Changes[0].Key.String()+
+		string(body.Changes[0].New[:min(len(body.Changes[0].New), 200)]), status)
 }
 
 // Changes returns the accepted changes, in the order of their acceptance.

@@ -51,7 +51,7 @@ func (r *run) settleIfFull(ctx context.Context) error {
 	if len(r.suspects) < maxSuspects {
 		return nil
 	}
-	return r.settle(ctx)
+	return r.resolveSuspects(ctx)
 }
 
 // scanSource suspects the source's rows that the target lacks or holds
@@ -59,7 +59,8 @@ func (r *run) settleIfFull(ctx context.Context) error {
 func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, err error) {
 	var total int64
 	if r.Progress != nil {
-		if total, err = r.Source.Count(ctx, table.Name); err != nil {
+		total, err = r.Source.Count(ctx, table.Name)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -78,7 +79,10 @@ func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, e
 	for before := int64(-pageRows); rows-before == pageRows; {
 		before = rows
 		err := r.Source.Page(ctx, table, last, pageRows, r.summary.AsOf, func(row rowcodec.Change) error {
-			if batch, last, bytes = append(batch, row), row.Key, bytes+weight(row.Size()); bytes < batchBytes {
+			batch = append(batch, row)
+			last = row.Key
+			bytes = bytes + weight(row.Size())
+			if bytes < batchBytes {
 				return nil
 			}
 			return flush()
@@ -130,7 +134,8 @@ func (r *run) compare(table *schema.Table, values tideline.Values, stored sink.R
 	want, got := maps.Collect(values.All()), maps.Collect(stored.Values.All())
 	var columns []string
 	for _, column := range table.Columns {
-		if !table.IsKey(column.Name) && !r.Target.Equal(column.Type, orNull(want[column.Name]), orNull(got[column.Name])) {
+		if !table.IsKey(column.Name) &&
+			!r.Target.Equal(column.Type, orNull(want[column.Name]), orNull(got[column.Name])) {
 			columns = append(columns, column.Name)
 		}
 	}
@@ -166,8 +171,11 @@ func (r *run) scanTarget(ctx context.Context, table schema.Table, expected int64
 				Kind: Extra, Table: table.Name, Key: tideline.Values("{}"), ID: stray.ID,
 				Reason: "its ID is no key of the table, so no repair reaches it; remove it yourself",
 			})
-		} else if keys = append(keys, key); err == nil && len(keys) == batchRows {
-			err = flush()
+		} else {
+			keys = append(keys, key)
+			if err == nil && len(keys) == batchRows {
+				err = flush()
+			}
 		}
 		if err != nil {
 			return err
@@ -191,7 +199,9 @@ func (r *run) suspectAbsent(ctx context.Context, table *schema.Table, keys []tid
 }
 
 // readSource returns each key's row, which has no New if the replica should lack it.
-func (r *run) readSource(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (r *run) readSource(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	// A target may spell a key otherwise than the source; their paths agree.
 	paths, err := replica.Paths(keys)
 	if err != nil || len(keys) == 0 {

@@ -151,19 +151,20 @@ func (r *run) run(ctx context.Context) error {
 		}
 		r.summary.Tables++
 	}
-	return r.settle(ctx)
+	return r.resolveSuspects(ctx)
 }
 
 func (r *run) begin(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	state, err := r.look(ctx)
+	state, err := r.readState(ctx)
 	if err != nil {
 		return err
 	}
 	switch {
 	case r.Repair && state.phase != metadata.Running:
-		return fmt.Errorf("only a running pipeline can repair rows, and %s is %s; start or resume it, or leave out --repair",
+		return fmt.Errorf(
+			"only a running pipeline can repair rows, and %s is %s; start or resume it, or leave out --repair",
 			r.Pipeline, strings.ToLower(string(state.phase)))
 	case state.atRest() && state.snapshotting():
 		return errors.New("the pipeline stopped before its snapshot was finished; start it again first")
@@ -172,8 +173,8 @@ func (r *run) begin(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read the source: %w", err)
 	}
-	if goal := state.goal(now); goal.Before(now) {
-		r.summary.AsOf = goal
+	if at := state.compareTime(now); at.Before(now) {
+		r.summary.AsOf = at
 	}
 	return nil
 }
@@ -184,21 +185,24 @@ func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, errors.New("the pipeline delivers no table, so there is nothing to compare; check that its stream exists and watches some")
+		return nil, errors.New("the pipeline delivers no table, " +
+			"so there is nothing to compare; check that its stream exists and watches some")
 	}
 	var names []string
 	for _, table := range all {
 		names = append(names, table.Name)
 	}
 	for _, name := range r.Tables {
-		if !among(names, name) {
+		if !containsName(names, name) {
 			return nil, fmt.Errorf("%w %q; it delivers %s", ErrNoTable, name, strings.Join(names, ", "))
 		}
 	}
-	return slices.DeleteFunc(all, func(t schema.Table) bool { return len(r.Tables) > 0 && !among(r.Tables, t.Name) }), nil
+	return slices.DeleteFunc(all, func(t schema.Table) bool {
+		return len(r.Tables) > 0 && !containsName(r.Tables, t.Name)
+	}), nil
 }
 
-func among(names []string, name string) bool {
+func containsName(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
 }
 

@@ -45,11 +45,11 @@ type Sink struct {
 	rename             replica.Rename
 	fixedSchema        bool
 
-	api         *rest.Service
-	client      *storage.BigQueryWriteClient
-	connections *puddle.Pool[*connection]
-	changelogs  *layout.Cache[*changelog]
-	lags        lags
+	api          *rest.Service
+	client       *storage.BigQueryWriteClient
+	connections  *puddle.Pool[*connection]
+	changelogs   *layout.Cache[*changelog]
+	refusalTimes refusalTimes
 }
 
 // Open returns a sink that connects when it is first used.
@@ -59,7 +59,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	s := &Sink{
-		source: env.Source, dataset: cloud.Resource{Kind: "BigQuery dataset", Name: config.Dataset, Role: "roles/bigquery.dataEditor"},
+		source:  env.Source,
+		dataset: cloud.Resource{Kind: "BigQuery dataset", Name: config.Dataset, Role: "roles/bigquery.dataEditor"},
 		project: ids[0], datasetID: ids[1], pattern: changelogPattern(config),
 		rename: config.Rename, fixedSchema: config.FixedSchema,
 	}
@@ -69,13 +70,20 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		options = append(options, option.WithEndpoint("http://"+host+"/bigquery/v2/"), option.WithoutAuthentication())
 	}
 	ctx = context.WithoutCancel(ctx)
-	if s.api, err = rest.NewService(ctx, options...); err != nil {
+	s.api, err = rest.NewService(ctx, options...)
+	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
-	if s.client, err = storage.NewBigQueryWriteClient(ctx, append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...); err != nil {
+	s.client, err = storage.NewBigQueryWriteClient(ctx,
+		append(cloud.Emulator("BIGQUERY_STORAGE_EMULATOR_HOST"), cloud.KeepAlive())...)
+	if err != nil {
 		return nil, s.dataset.NoClient(err)
 	}
-	s.connections, err = puddle.NewPool(&puddle.Config[*connection]{MaxSize: maxConnections, Constructor: newConnection, Destructor: func(c *connection) { c.close() }})
+	s.connections, err = puddle.NewPool(&puddle.Config[*connection]{
+		MaxSize:     maxConnections,
+		Constructor: newConnection,
+		Destructor:  func(c *connection) { c.close() },
+	})
 	return s, err
 }
 
@@ -97,10 +105,12 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	if err != nil || len(tables) == 0 {
 		return err
 	}
-	var requests []appendix
+	var requests []appendBatch
 	for _, table := range tables {
-		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int { return len(r.bytes) + framingBytes }) {
-			requests = append(requests, appendix{table.changelog, rows})
+		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int {
+			return len(r.bytes) + framingBytes
+		}) {
+			requests = append(requests, appendBatch{table.changelog, rows})
 		}
 	}
 	var refusals sink.Refusals
@@ -115,10 +125,10 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 }
 
 // encode returns the rows for each changelog, and names all the changes that it refuses.
-func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*appendix, error) {
+func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*appendBatch, error) {
 	var (
-		tables   []*appendix
-		byLog    = make(map[*changelog]*appendix)
+		tables   []*appendBatch
+		byLog    = make(map[*changelog]*appendBatch)
 		refusals []error
 		unfit    = make(map[string]bool)
 		slab     []byte
@@ -148,7 +158,7 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 		}
 		slab = encoded[len(encoded):]
 		if byLog[log] == nil {
-			byLog[log] = &appendix{changelog: log}
+			byLog[log] = &appendBatch{changelog: log}
 			tables = append(tables, byLog[log])
 		}
 		byLog[log].rows = append(byLog[log].rows, row{change, encoded})

@@ -38,22 +38,30 @@ func (s *Sink) classifyAPI(err error, table string) error {
 	})
 	switch {
 	case limited || failure.Code == http.StatusTooManyRequests:
-		return &tideline.SinkError{Class: tideline.Transient, SlowDown: true, Err: err, Hint: "BigQuery is limiting changes to tables; delivery resumes by itself"}
+		return &tideline.SinkError{
+			Class:    tideline.Transient,
+			SlowDown: true,
+			Err:      err,
+			Hint:     "BigQuery is limiting changes to tables; delivery resumes by itself",
+		}
 	case failure.Code == http.StatusUnauthorized:
-		return sink.NeedsOperator(err, "the worker's credentials were refused for %s %q; renew them", s.dataset.Kind, s.dataset.Name)
+		return sink.NeedsOperator(err, "the worker's credentials were refused for %s %q; renew them",
+			s.dataset.Kind, s.dataset.Name)
 	case failure.Code == http.StatusForbidden:
-		return sink.InTable(table, sink.NeedsOperator(err, "the worker may not read or change tables in %s %q; grant it %s", s.dataset.Kind, s.dataset.Name, s.dataset.Role))
+		return sink.InTable(table, sink.NeedsOperator(err, "the worker may not read or change "+
+			"tables in %s %q; grant it %s", s.dataset.Kind, s.dataset.Name, s.dataset.Role))
 	case failure.Code == http.StatusNotFound:
 		return sink.NeedsOperator(err, "%s %q does not exist; create it", s.dataset.Kind, s.dataset.Name)
 	case failure.Code == http.StatusBadRequest: // the request had names and types, but no row
-		return sink.InTable(table, sink.NeedsOperator(nil, "BigQuery refuses the table or its view: %q", failure.Message))
+		return sink.InTable(table,
+			sink.NeedsOperator(nil, "BigQuery refuses the table or its view: %q", failure.Message))
 	default:
 		return s.dataset.Classify(err)
 	}
 }
 
 // classifyAppend classes the refusal of a request as a whole.
-func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error {
+func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) error {
 	table, name := a.rows[0].change.Table, a.changelog.name
 	answer := status.Convert(err)
 	unknownColumn := slices.ContainsFunc(answer.Details(), func(detail any) bool {
@@ -63,13 +71,15 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 	code := answer.Code()
 	var mayPass bool
 	if s.mayBeLag(ctx, code, name) {
-		mayPass = s.lags.note(name) < maxLag
+		mayPass = s.refusalTimes.note(name) < maxLag
 	}
 	switch {
 	case unknownColumn:
-		err = sink.Transient(err, "BigQuery does not accept a new column of table %q yet, which can take minutes; delivery resumes by itself", name)
+		err = sink.Transient(err, "BigQuery does not accept a new column of table %q yet, "+
+			"which can take minutes; delivery resumes by itself", name)
 	case code == codes.NotFound:
-		err = sink.Transient(err, "BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
+		err = sink.Transient(err,
+			"BigQuery does not find table %q, which is new or was dropped; delivery resumes by itself", name)
 	case code == codes.PermissionDenied && mayPass:
 		err = sink.Transient(err, "BigQuery does not let the worker write to table %q yet, "+
 			"which is new or was dropped; delivery resumes by itself", name)
@@ -79,7 +89,8 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendix) error
 		err = sink.Transient(err, "BigQuery table %q takes no rows just now (%s), "+
 			"as for some minutes after a change to it; delivery resumes by itself", name, code)
 	case code == codes.InvalidArgument, code == codes.FailedPrecondition:
-		err = sink.NeedsOperator(err, "BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
+		err = sink.NeedsOperator(err,
+			"BigQuery table %q takes no rows of this form (%s); compare its schema with the source's", name, code)
 	default:
 		return s.dataset.Classify(err)
 	}
@@ -107,22 +118,22 @@ func (s *Sink) mayNotWrite(cause error, name string) error {
 // which Google says takes minutes.
 const maxLag = 10 * time.Minute
 
-// lags tells a refusal that passes by itself from one that needs an operator.
+// refusalTimes tells a refusal that passes by itself from one that needs an operator.
 // They have the same codes, so only time does.
-type lags struct {
+type refusalTimes struct {
 	mu      sync.Mutex
-	byTable map[string]lag
+	byTable map[string]refusalRun
 }
 
-// A lag is a table's refusals with no long pause between them.
-type lag struct{ first, last time.Time }
+// A refusalRun is a table's refusals with no long pause between them.
+type refusalRun struct{ first, last time.Time }
 
 // note takes in a refusal, and returns how long the table's have lasted.
-func (l *lags) note(table string) time.Duration {
+func (l *refusalTimes) note(table string) time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byTable == nil {
-		l.byTable = make(map[string]lag)
+		l.byTable = make(map[string]refusalRun)
 	}
 	now, refusals := time.Now(), l.byTable[table]
 	if now.Sub(refusals.last) > maxLag {

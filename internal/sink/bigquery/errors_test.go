@@ -18,8 +18,9 @@ func TestARefusalThatOutlastsAnyLagCallsForAnOperator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &Sink{changelogs: layout.NewCache[*changelog](nil, nil)}
 		refuse := func(table string) tideline.ErrorClass {
-			request := &appendix{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
-			return sink.Classify(s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
+			request := &appendBatch{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
+			return sink.Classify(
+				s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
 		}
 		for range 10 {
 			require.Equal(t, tideline.Transient, refuse("A"))

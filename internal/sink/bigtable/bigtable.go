@@ -59,9 +59,12 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		return nil, err
 	}
 	s := &Sink{
-		rename: config.Rename, rules: replica.NewRules(env, config), fixed: config.FixedSchema, softDelete: config.SoftDelete,
-		resource: cloud.Resource{Kind: "Bigtable table", Name: config.Table, Role: "roles/bigtable.user"},
-		calls:    make(chan struct{}, maxCalls), preparing: make(chan struct{}, 1),
+		rename:     config.Rename,
+		rules:      replica.NewRules(env, config),
+		fixed:      config.FixedSchema,
+		softDelete: config.SoftDelete,
+		resource:   cloud.Resource{Kind: "Bigtable table", Name: config.Table, Role: "roles/bigtable.user"},
+		calls:      make(chan struct{}, maxCalls), preparing: make(chan struct{}, 1),
 	}
 	ctx = context.WithoutCancel(ctx)
 	emulator := cloud.Emulator("BIGTABLE_EMULATOR_HOST")
@@ -79,7 +82,8 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	if err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, conn.Close()))
 	}
-	if s.admin, err = admin.NewBigtableTableAdminClient(ctx, append(emulator, cloud.KeepAlive())...); err != nil {
+	s.admin, err = admin.NewBigtableTableAdminClient(ctx, append(emulator, cloud.KeepAlive())...)
+	if err != nil {
 		return nil, s.resource.NoClient(errors.Join(err, s.client.Close()))
 	}
 	s.table = s.client.Open(ids[2])
@@ -112,7 +116,8 @@ func (s *Sink) classify(err error) error {
 		s.prepared.Store(false)
 	case codes.FailedPrecondition:
 		if cloud.Mentions(err, "profile", "routing", "transaction") {
-			return sink.NeedsOperator(err, "Bigtable refuses conditional writes; sink.appProfile must route to a single cluster and allow single-row transactions")
+			return sink.NeedsOperator(err, "Bigtable refuses conditional writes; "+
+				"sink.appProfile must route to a single cluster and allow single-row transactions")
 		}
 	}
 	return s.resource.Classify(err)

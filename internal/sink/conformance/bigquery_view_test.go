@@ -26,16 +26,22 @@ func viewIsRight(w warehouse) {
 	w.Logf("seed %d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 
-	pairs, single := tableOf("Pairs", 2, "Order", "STRING", "F", "FLOAT64", "V", "STRING"), tableOf("Single", 0, "V", "STRING")
-	timed, theirs := tableOf("Timed", 1, "T", "TIMESTAMP", "V", "STRING"), tableOf("Theirs", 1, "K", "STRING", "V", "STRING")
+	pairs := tableOf("Pairs", 2, "Order", "STRING", "F", "FLOAT64", "V", "STRING")
+	single := tableOf("Single", 0, "V", "STRING")
+	timed := tableOf("Timed", 1, "T", "TIMESTAMP", "V", "STRING")
+	theirs := tableOf("Theirs", 1, "K", "STRING", "V", "STRING")
 	w.source.tables = []schema.Table{pairs, single, timed, theirs}
 	w.put("Theirs_changelog", append([]string{"K STRING NULLABLE und:ci", "V STRING NULLABLE"}, templateColumns...)...)
 	var withinAMicrosecond []tideline.Key
 	for nanos := range 8 {
-		withinAMicrosecond = append(withinAMicrosecond, keyOf(timed, fmt.Sprintf(`"2026-12-01T00:00:00.00000000%dZ"`, nanos)))
+		withinAMicrosecond = append(withinAMicrosecond,
+			keyOf(timed, fmt.Sprintf(`"2026-12-01T00:00:00.00000000%dZ"`, nanos)))
 	}
 	for table, keys := range map[*schema.Table][]tideline.Key{
-		&pairs:  {keyOf(pairs, `"a"`, "0.5"), keyOf(pairs, `"a"`, "1"), keyOf(pairs, "null", "1"), keyOf(pairs, `""`, "1"), keyOf(pairs, `"b"`, `"NaN"`), keyOf(pairs, `"c"`, "null")},
+		&pairs: {
+			keyOf(pairs, `"a"`, "0.5"), keyOf(pairs, `"a"`, "1"), keyOf(pairs, "null", "1"),
+			keyOf(pairs, `""`, "1"), keyOf(pairs, `"b"`, `"NaN"`), keyOf(pairs, `"c"`, "null"),
+		},
 		&single: {nil},
 		&timed:  withinAMicrosecond,
 		&theirs: {keyOf(theirs, `"a"`), keyOf(theirs, `"A"`), keyOf(theirs, "null")},
@@ -64,16 +70,23 @@ func viewIsRight(w warehouse) {
 
 // randomHistory returns changes, and the V of each row that is left. Many share
 // a commit time, with each other and with rows that were read from the source.
-func randomHistory(random *rand.Rand, table schema.Table, keys []tideline.Key) (changes []tideline.Change, left []string) {
+func randomHistory(
+	random *rand.Rand, table schema.Table, keys []tideline.Key,
+) (changes []tideline.Change, left []string) {
 	for k, key := range keys {
 		value := ""
 		for step := range 6 {
-			tick, op := 1000*(step/3*9+1), tideline.Update // 1 and 10 µs: text order is not that of numbers
-			if value = fmt.Sprint("key ", k, " step ", step); random.IntN(4) == 0 {
+			tick := 1000 * (step/3*9 + 1)
+			op := tideline.Update // 1 and 10 µs: text order is not that of numbers
+			value = fmt.Sprint("key ", k, " step ", step)
+			if random.IntN(4) == 0 {
 				op, value = tideline.Delete, ""
 			}
 			change := changeOf(table, op, key, tick, `{"V":`+quoted(value)+`}`)
-			change.Transaction = tideline.Transaction{ID: fmt.Sprint("txn", -tick), Sequence: fmt.Sprintf("%08d", step%3*5)}
+			change.Transaction = tideline.Transaction{
+				ID:       fmt.Sprint("txn", -tick),
+				Sequence: fmt.Sprintf("%08d", step%3*5),
+			}
 			if step == 5 && k%2 == 0 { // the snapshot has seen the transaction's last record, and the stream has not
 				change.Transaction, change.Snapshot = tideline.Transaction{}, true
 			}

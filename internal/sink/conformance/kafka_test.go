@@ -37,13 +37,15 @@ func prepareKafka(f *fixture) {
 		kfake.ListenFn(func(string, string) (net.Listener, error) { return frontedListener{listener, front}, nil }))
 	require.NoError(f, err)
 	f.Cleanup(cluster.Close)
-	f.config, f.cut = tideline.SinkConfig{Type: "kafka", Brokers: []string{front.addr()}, Topic: f.id}, front.cut
+	f.config = tideline.SinkConfig{Type: "kafka", Brokers: []string{front.addr()}, Topic: f.id}
+	f.cut = front.cut
 	f.received = func(int) (changes []tideline.Change) {
 		var n int64
 		for _, partition := range cluster.PartitionInfos(f.id) {
 			n += partition.HighWatermark
 		}
-		consumer, err := kgo.NewClient(kgo.SeedBrokers(front.addr()), kgo.ConsumeTopics(f.id), kgo.DisableClientMetrics())
+		consumer, err := kgo.NewClient(kgo.SeedBrokers(front.addr()),
+			kgo.ConsumeTopics(f.id), kgo.DisableClientMetrics())
 		require.NoError(f, err)
 		defer consumer.Close()
 		for int64(len(changes)) < n {

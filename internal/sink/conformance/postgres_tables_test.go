@@ -27,7 +27,8 @@ func TestPostgresTables(t *testing.T) {
 			f.blames(err, "Users", "")
 		},
 		"identity keys and columns that fill themselves are accepted": func(f *fixture) {
-			f.exec(`CREATE TABLE "Users" ("Id" bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "Name" text NOT NULL, "City" text,
+			f.exec(`CREATE TABLE "Users" ("Id" bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, "Name" text NOT NULL,
+				"City" text,
 				seen timestamptz NOT NULL DEFAULT now(), n int GENERATED ALWAYS AS IDENTITY)`)
 			require.NoError(f, f.check())
 			f.write(insert(777, 1, user("Ann", "Oslo")))
@@ -37,9 +38,11 @@ func TestPostgresTables(t *testing.T) {
 		"a row that is too large is not blamed on an index": func(f *fixture) {
 			pairs, cells := []string{"Id", "INT64"}, []string(nil)
 			for i := range 1023 {
-				pairs, cells = append(pairs, fmt.Sprint("C", i), "INT64"), append(cells, fmt.Sprintf(`"C%d":"1"`, i))
+				pairs = append(pairs, fmt.Sprint("C", i), "INT64")
+				cells = append(cells, fmt.Sprintf(`"C%d":"1"`, i))
 			}
-			change := changeOf(tableOf("Wide", 1, pairs...), tideline.Insert, userKey(1), 1, "{"+strings.Join(cells, ",")+"}")
+			change := changeOf(tableOf("Wide", 1, pairs...), tideline.Insert,
+				userKey(1), 1, "{"+strings.Join(cells, ",")+"}")
 			err := f.try(change)
 			f.fails(err, tideline.BadChange, "row", "8,160 bytes")
 			f.blames(err, "", change.ID)
@@ -59,7 +62,8 @@ func TestPostgresTables(t *testing.T) {
 		},
 		"partial updates of different columns share a write": func(f *fixture) {
 			f.write(manyUsers(1, 1, "Ann")...)
-			f.write(patch(1, 2, `{"Name":"Bo"}`), patch(2, 2, `{"City":null}`), patch(3, 2, `{}`), patch(4, 2, `{"City":"Rome","Name":"Cy"}`))
+			f.write(patch(1, 2, `{"Name":"Bo"}`), patch(2, 2, `{"City":null}`),
+				patch(3, 2, `{}`), patch(4, 2, `{"City":"Rome","Name":"Cy"}`))
 			f.holds(1, user("Bo", "Oslo"))
 			f.holds(2, `{"Name":"Ann","City":null}`)
 			f.holds(3, user("Ann", "Oslo"))
@@ -73,7 +77,8 @@ func holdsOneRow(f *fixture) {
 	f.source.tables = []schema.Table{settings}
 	require.NoError(f, f.check())
 	f.write(append(manyUsers(1, 1, "Ann"), changeOf(settings, tideline.Insert, nil, 1, `{"Level":"1","Mode":"a"}`))...)
-	whole, part := changeOf(settings, tideline.Update, nil, 2, `{"Level":"2","Mode":"b"}`), changeOf(settings, tideline.Update, nil, 3, `{"Level":"3"}`)
+	whole := changeOf(settings, tideline.Update, nil, 2, `{"Level":"2","Mode":"b"}`)
+	part := changeOf(settings, tideline.Update, nil, 3, `{"Level":"3"}`)
 	part.Partial = true
 	f.write(whole)
 	f.write(part)
@@ -91,33 +96,49 @@ func namesNeverCollide(f *fixture) {
 		"Orders", "Orders_pkey", "Orders_pkey_pkey", "_Orders", "tideline_versions_pkey", "tideline_versions_deleted",
 		"excluded", "t", "u", "s0", "pg_class", "pg_settings", "text", "shop.Orders", "shop.Orders_pkey",
 	} {
-		f.source.tables = append(f.source.tables, tableOf(name, 1, "n", "INT64", "t", "STRING", "u", "STRING", "c0", "STRING", "excluded", "STRING"))
+		f.source.tables = append(f.source.tables,
+			tableOf(name, 1, "n", "INT64", "t", "STRING", "u", "STRING", "c0", "STRING", "excluded", "STRING"))
 	}
 	require.NoError(f, f.check())
 	for _, table := range f.source.tables {
 		change := changeOf(table, tideline.Insert, keyOf(table, `"1"`), 1, `{"t":"a","u":"b","c0":"c","excluded":"d"}`)
 		f.write(change)
 		require.NoError(f, f.check())
-		change.Op, change.Partial, change.CommitTime, change.New = tideline.Update, true, at(2), tideline.Values(`{"t":"e"}`)
+		change.Op = tideline.Update
+		change.Partial = true
+		change.CommitTime = at(2)
+		change.New = tideline.Values(`{"t":"e"}`)
 		f.write(change)
 		f.delivered(table, change)
 	}
 }
 
 func refusesUnfitTables(f *fixture) {
-	f.exec("CREATE DOMAIN filled AS int NOT NULL", "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+	f.exec("CREATE DOMAIN filled AS int NOT NULL",
+		"CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
 	f.source.tables = []schema.Table{tableOf("Users", 1, "Id", "STRING", "N", "INT64")}
 	const fit = `"Users" ("Id" text PRIMARY KEY, "N" bigint`
 	for definition, words := range map[string][]string{
-		`TABLE ` + fit + `, extra int NOT NULL)`:                                                               {`"extra"`, "NOT NULL"},
-		`TABLE ` + fit + `, extra filled)`:                                                                     {`"extra"`, "NOT NULL"},
-		`TABLE ` + fit + ` GENERATED ALWAYS AS IDENTITY)`:                                                      {`"N"`, "identity"},
-		`UNLOGGED TABLE ` + fit + `)`:                                                                          {"unlogged"},
-		`TABLE ` + fit + `); CREATE RULE r AS ON DELETE TO "Users" DO INSTEAD NOTHING`:                         {"rule"},
-		`TABLE "Users" ("Id" text PRIMARY KEY DEFERRABLE, "N" bigint)`:                                         {`"Id"`, "deferrable"},
-		`TABLE "Users" ("Id" text COLLATE caseless PRIMARY KEY, "N" bigint)`:                                   {`"Id"`, "collation"},
-		`TABLE "Users" ("Id" text GENERATED ALWAYS AS ('a') STORED PRIMARY KEY, "N" int)`:                      {`"Id"`, "generated"},
-		`TABLE ` + fit + `) PARTITION BY LIST ("Id"); CREATE UNLOGGED TABLE part PARTITION OF "Users" DEFAULT`: {"unlogged"},
+		`TABLE ` + fit + `, extra int NOT NULL)`: {
+			`"extra"`, "NOT NULL",
+		},
+		`TABLE ` + fit + `, extra filled)`: {
+			`"extra"`, "NOT NULL",
+		},
+		`TABLE ` + fit +
+			` GENERATED ALWAYS AS IDENTITY)`: {`"N"`, "identity"},
+		`UNLOGGED TABLE ` + fit +
+			`)`: {"unlogged"},
+		`TABLE ` + fit +
+			`); CREATE RULE r AS ON DELETE TO "Users" DO INSTEAD NOTHING`: {"rule"},
+		`TABLE "Users" ("Id" text PRIMARY KEY ` +
+			`DEFERRABLE, "N" bigint)`: {`"Id"`, "deferrable"},
+		`TABLE "Users" ("Id" text COLLATE caseless PRIMARY ` +
+			`KEY, "N" bigint)`: {`"Id"`, "collation"},
+		`TABLE "Users" ("Id" text GENERATED ALWAYS AS ('a') STORED PRIMARY ` +
+			`KEY, "N" int)`: {`"Id"`, "generated"},
+		`TABLE ` + fit +
+			`) PARTITION BY LIST ("Id"); CREATE UNLOGGED TABLE part PARTITION OF "Users" DEFAULT`: {"unlogged"},
 	} {
 		f.exec(`DROP TABLE IF EXISTS "Users"`, "CREATE "+definition)
 		f.fails(f.check(), tideline.NeedsOperator, append(words, `"Users"`)...)
@@ -140,7 +161,8 @@ func rowSecurity(f *fixture) {
 		f.blames(err, "Users", "")
 		f.fails(f.check(), tideline.NeedsOperator, "row-level security", `"Users"`)
 	}
-	f.exec(`ALTER TABLE "Users" ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`, `CREATE POLICY r ON "Users" FOR SELECT USING (true)`,
+	f.exec(`ALTER TABLE "Users" ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`,
+		`CREATE POLICY r ON "Users" FOR SELECT USING (true)`,
 		`CREATE POLICY i ON "Users" FOR INSERT WITH CHECK (true)`, `CREATE POLICY u ON "Users" FOR UPDATE USING (true)`)
 	gone := remove(1, 2)
 	refused(gone)
@@ -155,10 +177,13 @@ func rowSecurity(f *fixture) {
 }
 
 func neverRoundsOrCuts(f *fixture) {
-	f.exec("CREATE DOMAIN code AS varchar(3)", `CREATE TABLE "Fit" ("Id" smallint PRIMARY KEY, "Hundreds" numeric(8, -2), "Tens" numeric(8, -1),
+	f.exec("CREATE DOMAIN code AS varchar(3)",
+		`CREATE TABLE "Fit" ("Id" smallint PRIMARY KEY, "Hundreds" numeric(8, -2), "Tens" numeric(8, -1),
 		"Short" varchar(3), "Shorts" varchar(3)[], "Code" code, "Small" integer)`)
-	table := tableOf("Fit", 1, "Id", "INT64", "Hundreds", "NUMERIC", "Tens", "INT64", "Short", "STRING", "Shorts", "ARRAY<STRING>", "Code", "STRING", "Small", "INT64")
-	exact := changeOf(table, tideline.Insert, userKey(1), 1, `{"Hundreds":"1200","Tens":"0","Short":"é😀 ","Shorts":["abc"],"Code":"ab ","Small":"-2147483648"}`)
+	table := tableOf("Fit", 1, "Id", "INT64", "Hundreds", "NUMERIC", "Tens", "INT64",
+		"Short", "STRING", "Shorts", "ARRAY<STRING>", "Code", "STRING", "Small", "INT64")
+	exact := changeOf(table, tideline.Insert, userKey(1), 1,
+		`{"Hundreds":"1200","Tens":"0","Short":"é😀 ","Shorts":["abc"],"Code":"ab ","Small":"-2147483648"}`)
 	for _, cell := range []string{
 		`"Hundreds":"1234.5"`, `"Hundreds":"1230"`, `"Hundreds":"1.23e3"`, `"Tens":"15"`,
 		`"Short":"abc   "`, `"Shorts":["abc "]`, `"Code":"abc "`, `"Small":"2147483648"`,
@@ -177,7 +202,8 @@ func neverRoundsOrCuts(f *fixture) {
 // remove(2, 5) as "change b", and a snapshot of user 3 at tick 5.
 func honoursFirstVersions(f *fixture) {
 	f.exec(`CREATE TABLE tideline_versions (
-		  id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL, deleted_at timestamptz
+		  id bytea PRIMARY KEY, commit_ns bigint NOT NULL, first_ns bigint NOT NULL, applied text NOT NULL,
+		    deleted_at timestamptz
 		) WITH (fillfactor = 80)`,
 		`INSERT INTO tideline_versions VALUES
 		  ('\x9e7bb617d8bddbc031', 1796083200000000005, 1796083200000000005, 'change+a', NULL),

@@ -16,28 +16,35 @@ var (
 )
 
 var shapePromises = []promise{
-	{"a naming respells tables and columns", append([]string{"jsonl", "webhook", "pubsub"}, onTables...), func(f *fixture) {
-		f.config.Naming, f.source.tables = tideline.NamingSnakeCase, []schema.Table{paidOrders}
-		change := changeOf(paidOrders, tideline.Update, keyOf(paidOrders, `"1"`), 1, `{"ShipTo":"Oslo"}`)
-		respelt := withID(change.ID, changeOf(snakeCased, tideline.Update, keyOf(snakeCased, `"1"`), 1, `{"ship_to":"Oslo"}`))
-		change.Old, respelt.Old = tideline.Values(`{"ShipTo":"Rome"}`), tideline.Values(`{"ship_to":"Rome"}`)
-		require.NoError(f, f.check())
-		f.write(change)
-		if f.on(onTables...) {
-			f.delivered(paidOrders, change)
-		}
-		f.config.Naming, f.opened = "", nil
-		f.delivered(snakeCased, respelt)
-		if f.on(onSQL...) {
-			require.Equal(f, "order_id,ship_to", f.queryText("SELECT column_name FROM information_schema.columns WHERE table_name = 'paid_orders' ORDER BY ordinal_position"))
-		}
-	}},
+	{"a naming respells tables and columns",
+		append([]string{"jsonl", "webhook", "pubsub"}, onTables...), func(f *fixture) {
+			f.config.Naming, f.source.tables = tideline.NamingSnakeCase, []schema.Table{paidOrders}
+			change := changeOf(paidOrders, tideline.Update, keyOf(paidOrders, `"1"`), 1, `{"ShipTo":"Oslo"}`)
+			respelt := withID(change.ID,
+				changeOf(snakeCased, tideline.Update, keyOf(snakeCased, `"1"`), 1, `{"ship_to":"Oslo"}`))
+			change.Old = tideline.Values(`{"ShipTo":"Rome"}`)
+			respelt.Old = tideline.Values(`{"ship_to":"Rome"}`)
+			require.NoError(f, f.check())
+			f.write(change)
+			if f.on(onTables...) {
+				f.delivered(paidOrders, change)
+			}
+			f.config.Naming, f.opened = "", nil
+			f.delivered(snakeCased, respelt)
+			if f.on(onSQL...) {
+				require.Equal(f, "order_id,ship_to", f.queryText("SELECT column_name FROM "+
+					"information_schema.columns WHERE table_name = 'paid_orders' ORDER BY ordinal_position"))
+			}
+		}},
 	{"a rename wins over a naming, and a repair follows both", onTables, func(f *fixture) {
-		f.config.Naming, f.config.Rename = tideline.NamingLower, map[string]string{"USERS": "People"}
+		f.config.Naming = tideline.NamingLower
+		f.config.Rename = map[string]string{"USERS": "People"}
 		f.source.rows = []tideline.Change{insert(1, 5, user("Ann", "Bern"))}
 		f.write(patch(1, 2, `{"City":"Bern"}`))
 		f.holds(1, user("Ann", "Bern"))
-		f.config.Naming, f.config.Rename, f.opened = "", nil, nil
+		f.config.Naming = ""
+		f.config.Rename = nil
+		f.opened = nil
 		people := tableOf("People", 1, "id", "INT64", "name", "STRING", "city", "STRING")
 		f.delivered(people, changeOf(people, tideline.Insert, keyOf(people, `"1"`), 5, `{"name":"Ann","city":"Bern"}`))
 	}},
@@ -46,7 +53,8 @@ var shapePromises = []promise{
 	{"a soft delete keeps what the same write set, and makes no row", onTables, func(f *fixture) {
 		f.config.SoftDelete = true
 		f.write(insert(2, 1, user("Bo", "Bern")))
-		f.write(insert(1, 1, user("Ann", "Oslo")), remove(1, 2000), patch(2, 2, `{"City":"Rome"}`), remove(2, 3000), remove(3, 1), patch(4, 1, `{"City":"Rome"}`), remove(4, 2))
+		f.write(insert(1, 1, user("Ann", "Oslo")), remove(1, 2000), patch(2, 2, `{"City":"Rome"}`),
+			remove(2, 3000), remove(3, 1), patch(4, 1, `{"City":"Rome"}`), remove(4, 2))
 		f.delivered(users)
 		f.keeps(1, user("Ann", "Oslo"), at(2000))
 		f.keeps(2, user("Bo", "Rome"), at(3000))
@@ -58,7 +66,8 @@ var shapePromises = []promise{
 }
 
 func refusesCollisions(f *fixture) {
-	twin, wide := tableOf("Paid_Orders", 1, "Id", "INT64"), tableOf("Wide", 1, "Id", "INT64", "UserID", "INT64", "UserId", "INT64")
+	twin := tableOf("Paid_Orders", 1, "Id", "INT64")
+	wide := tableOf("Wide", 1, "Id", "INT64", "UserID", "INT64", "UserId", "INT64")
 	f.config.Naming = tideline.NamingSnakeCase
 	f.write(insert(1, 1, user("Ann", "Oslo")))
 	f.source.tables = []schema.Table{users, paidOrders, twin, wide}

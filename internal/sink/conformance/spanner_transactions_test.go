@@ -23,20 +23,27 @@ var (
 )
 
 func (f *fixture) createFamily() {
-	f.env.Transactional, f.source.tables = true, []schema.Table{users, petsOfUsers, toysOfPets, workers}
+	f.env.Transactional = true
+	f.source.tables = []schema.Table{users, petsOfUsers, toysOfPets, workers}
 	f.source.links = []schema.Link{
 		{Child: "Pets", Columns: []string{"Id"}, Parent: "Users"},
 		{Child: "Workers", Columns: []string{"Account"}, Parent: "Users"},
 	}
 	f.createUsers("")
 	f.exec(
-		f.pick("CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
-			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", "Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`),
-		f.pick("CREATE TABLE Toys (Id INT64, Pet INT64, Toy INT64) PRIMARY KEY (Id, Pet, Toy), INTERLEAVE IN PARENT Pets ON DELETE NO ACTION",
-			`CREATE TABLE "Toys" ("Id" bigint, "Pet" bigint, "Toy" bigint, PRIMARY KEY ("Id", "Pet", "Toy")) INTERLEAVE IN PARENT "Pets" ON DELETE NO ACTION`),
-		f.pick("CREATE TABLE Workers (Id INT64, Account INT64, Boss INT64, FOREIGN KEY (Account) REFERENCES Users (Id) ON DELETE CASCADE, "+
+		f.pick("CREATE TABLE Pets (Id INT64, Pet INT64) PRIMARY KEY (Id, "+
+			"Pet), INTERLEAVE IN PARENT Users ON DELETE CASCADE",
+			`CREATE TABLE "Pets" ("Id" bigint, "Pet" bigint, PRIMARY KEY ("Id", `+
+				`"Pet")) INTERLEAVE IN PARENT "Users" ON DELETE CASCADE`),
+		f.pick("CREATE TABLE Toys (Id INT64, Pet INT64, Toy INT64) PRIMARY KEY (Id, "+
+			"Pet, Toy), INTERLEAVE IN PARENT Pets ON DELETE NO ACTION",
+			`CREATE TABLE "Toys" ("Id" bigint, "Pet" bigint, "Toy" bigint, PRIMARY KEY ("Id", `+
+				`"Pet", "Toy")) INTERLEAVE IN PARENT "Pets" ON DELETE NO ACTION`),
+		f.pick("CREATE TABLE Workers (Id INT64, Account INT64, Boss INT64, "+
+			"FOREIGN KEY (Account) REFERENCES Users (Id) ON DELETE CASCADE, "+
 			"FOREIGN KEY (Boss) REFERENCES Workers (Id)) PRIMARY KEY (Id)",
-			`CREATE TABLE "Workers" ("Id" bigint PRIMARY KEY, "Account" bigint, "Boss" bigint, FOREIGN KEY ("Account") REFERENCES "Users" ("Id") ON DELETE CASCADE, `+
+			`CREATE TABLE "Workers" ("Id" bigint PRIMARY KEY, "Account" bigint, "Boss" bigint, `+
+				`FOREIGN KEY ("Account") REFERENCES "Users" ("Id") ON DELETE CASCADE, `+
 				`FOREIGN KEY ("Boss") REFERENCES "Workers" ("Id"))`))
 }
 
@@ -55,22 +62,27 @@ func workerOf(id, tick, account, boss int) tideline.Change {
 }
 
 var spannerTransactionPromises = []promise{
-	{"a transaction keeps interleaving and foreign keys in any order, and can be replayed", onSpanner, func(f *fixture) {
-		f.createFamily()
-		require.NoError(f, f.check())
-		toy := toyOf(tideline.Insert, 1)
-		first := []tideline.Change{toy, workerOf(2, 1, 1, 1), petOf(tideline.Insert, 1), workerOf(1, 1, 1, 0), insert(1, 1, user("Ann", "Oslo"))}
-		f.write(first...)
-		f.write(insert(1, 2, user("Ann", "Bern")))
-		f.delivered(toysOfPets, toy)
+	{"a transaction keeps interleaving and foreign keys in any order, and can be replayed",
+		onSpanner, func(f *fixture) {
+			f.createFamily()
+			require.NoError(f, f.check())
+			toy := toyOf(tideline.Insert, 1)
+			first := []tideline.Change{
+				toy, workerOf(2, 1, 1, 1), petOf(tideline.Insert, 1),
+				workerOf(1, 1, 1, 0), insert(1, 1, user("Ann", "Oslo")),
+			}
+			f.write(first...)
+			f.write(insert(1, 2, user("Ann", "Bern")))
+			f.delivered(toysOfPets, toy)
 
-		moved, other := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}, insert(2, 3, user("Bo", "Rome"))
-		f.write(remove(1, 3), petOf(tideline.Delete, 3), toyOf(tideline.Delete, 3), moved[0], moved[1], other)
-		f.write(first...)
-		f.delivered(users, other)
-		f.delivered(toysOfPets)
-		f.delivered(workers, moved...)
-	}},
+			moved := []tideline.Change{workerOf(1, 3, 2, 0), workerOf(2, 3, 2, 1)}
+			other := insert(2, 3, user("Bo", "Rome"))
+			f.write(remove(1, 3), petOf(tideline.Delete, 3), toyOf(tideline.Delete, 3), moved[0], moved[1], other)
+			f.write(first...)
+			f.delivered(users, other)
+			f.delivered(toysOfPets)
+			f.delivered(workers, moved...)
+		}},
 	{"a refused transaction leaves nothing, however long", []string{"spanner"}, func(f *fixture) {
 		f.env.Transactional = true
 		f.createUsers("")
@@ -79,13 +91,15 @@ var spannerTransactionPromises = []promise{
 			changes[id] = insert(id, 1, user("Ann", strings.Repeat("x", 1_000_000)))
 		}
 		f.fails(f.try(append(changes, insert(99, 1, user(planted, "")))...), tideline.BadChange)
-		f.fails(f.try(changes[0], patch(99, 1, `{"Name":"Bo"}`)), tideline.Transient, "reading it from the source failed")
+		f.fails(f.try(changes[0], patch(99, 1, `{"Name":"Bo"}`)), tideline.Transient,
+			"reading it from the source failed")
 		f.delivered(users)
 	}},
 	{"a transaction over the limit is not split", []string{"spanner"}, func(f *fixture) {
 		pairs, values := []string{"Id", "INT64"}, make([]string, 996)
 		for i := range values {
-			pairs, values[i] = append(pairs, "C"+strconv.Itoa(i), "BOOL"), fmt.Sprintf(`"C%d":true`, i)
+			pairs = append(pairs, "C"+strconv.Itoa(i), "BOOL")
+			values[i] = fmt.Sprintf(`"C%d":true`, i)
 		}
 		wide := tableOf("Wide", 1, pairs...)
 		changes := make([]tideline.Change, 81) // of 1,000 cells each, with their versions
@@ -115,7 +129,9 @@ var spannerTransactionPromises = []promise{
 	}},
 	{"a snapshot's rows bring the rows that they refer to", onSpanner, func(f *fixture) {
 		f.createFamily()
-		ann, pet, toy := insert(1, 1, user("Ann", "Oslo")), petOf(tideline.Insert, 1), toyOf(tideline.Insert, 1)
+		ann := insert(1, 1, user("Ann", "Oslo"))
+		pet := petOf(tideline.Insert, 1)
+		toy := toyOf(tideline.Insert, 1)
 		ring := []tideline.Change{workerOf(1, 1, 1, 2), workerOf(2, 1, 1, 3), workerOf(3, 1, 1, 2)}
 		f.source.past = append([]tideline.Change{ann, pet, remove(7, 1)}, ring...)
 		f.write(asRead(toy))

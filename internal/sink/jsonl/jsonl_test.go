@@ -26,7 +26,8 @@ const name = "out.jsonl"
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func changes(valueBytes int, ids ...string) []tideline.Change {
-	key, note := tideline.Column{Name: "Id", Type: tideline.TypeInt64}, tideline.Column{Name: "Note", Type: tideline.TypeString}
+	key := tideline.Column{Name: "Id", Type: tideline.TypeInt64}
+	note := tideline.Column{Name: "Note", Type: tideline.TypeString}
 	var out []tideline.Change
 	for _, id := range ids {
 		out = append(out, tideline.Change{
@@ -182,7 +183,8 @@ func TestOnlyAFileOfChangesUnderTheRootIsWritten(t *testing.T) {
 	require.NoError(t, syscall.Mkfifo(filepath.Join(root, "pipe"), 0o600))
 	require.NoError(t, os.WriteFile(filepath.Join(root, "notes"), []byte("no line end"), 0o600))
 	for _, path := range []string{
-		"", ".", "../" + filepath.Base(outside) + "/" + name, filepath.Join(outside, name), "link/" + name, "link/d/" + name, "file-link", "pipe", "notes",
+		"", ".", "../" + filepath.Base(outside) + "/" + name, filepath.Join(outside, name),
+		"link/" + name, "link/d/" + name, "file-link", "pipe", "notes",
 	} {
 		_, err := Open(t.Context(), sink.Env{FileRoot: root}, tideline.SinkConfig{Path: path})
 		require.Error(t, err, path)

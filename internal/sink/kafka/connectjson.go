@@ -33,7 +33,10 @@ type connectSchema struct {
 // connectTypes lists what is not a string. Debezium itself has no PROTO or ENUM.
 var connectTypes = map[tideline.Type]string{
 	tideline.TypeBool: "boolean", tideline.TypeInt64: "int64", tideline.TypeEnum: "int64",
-	tideline.TypeFloat32: "float", tideline.TypeFloat64: "double", tideline.TypeBytes: "bytes", tideline.TypeProto: "bytes",
+	tideline.TypeFloat32: "float",
+	tideline.TypeFloat64: "double",
+	tideline.TypeBytes:   "bytes",
+	tideline.TypeProto:   "bytes",
 }
 
 func schemaOf(field string, t tideline.Type, optional bool) connectSchema {
@@ -93,9 +96,10 @@ func appendJavaFloat(b, number []byte, bits int) []byte {
 	if size := math.Abs(f); size == 0 || size >= 1e-3 && size < 1e7 {
 		format = 'f'
 	}
-	var room [32]byte
-	digits, exponent, scientific := bytes.Cut(strconv.AppendFloat(room[:0], f, format, -1, bits), []byte("E"))
-	if b = append(b, digits...); !bytes.Contains(digits, []byte(".")) {
+	var buffer [32]byte
+	digits, exponent, scientific := bytes.Cut(strconv.AppendFloat(buffer[:0], f, format, -1, bits), []byte("E"))
+	b = append(b, digits...)
+	if !bytes.Contains(digits, []byte(".")) {
 		b = append(b, ".0"...)
 	}
 	if scientific {
@@ -141,5 +145,7 @@ func hashMapOrder(names []string, entries int) []string {
 		}
 		return (hash ^ hash>>16) % capacity
 	}
-	return slices.SortedStableFunc(slices.Values(names), func(a, b string) int { return cmp.Compare(bucket(a), bucket(b)) })
+	return slices.SortedStableFunc(slices.Values(names), func(a, b string) int {
+		return cmp.Compare(bucket(a), bucket(b))
+	})
 }

@@ -65,7 +65,11 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 }
 
 func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink, err error) {
-	s = &Sink{source: env.Source, topic: parsePattern("sink.topic", topicPattern(env.Pipeline, config)), limits: limits{bytes: make(map[string]int32)}}
+	s = &Sink{
+		source: env.Source,
+		topic:  parsePattern("sink.topic", topicPattern(env.Pipeline, config)),
+		limits: limits{bytes: make(map[string]int32)},
+	}
 	s.unanswered.topics = make(map[string]*unansweredTopic)
 	if config.Key != "" {
 		s.key = new(parsePattern("sink.key", config.Key))
@@ -85,7 +89,8 @@ func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink,
 func newProducer(options []kgo.Opt) (p *producer, err error) {
 	p = &producer{limits: limits{bytes: make(map[string]int32)}}
 	p.Client, err = kgo.NewClient(slices.Concat(options, []kgo.Opt{
-		kgo.ClientID("tideline"), kgo.DisableClientMetrics(), kgo.MetadataMinAge(metadataPause), kgo.RequestRetries(requestRetries),
+		kgo.ClientID("tideline"), kgo.DisableClientMetrics(),
+		kgo.MetadataMinAge(metadataPause), kgo.RequestRetries(requestRetries),
 		kgo.ManualFlushing(), kgo.MaxBufferedRecords(math.MaxInt32), kgo.StopProducerOnDataLossDetected(),
 		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(p.partitioner)),
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
@@ -146,16 +151,16 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	if err != nil || len(b.records) == 0 {
 		return err
 	}
-	limits, err := s.admit(ctx, b)
+	limits, err := s.checkLimits(ctx, b)
 	if err != nil {
 		return err
 	}
 	return s.withProducer(ctx, limits, func(p *producer) error { return s.produce(ctx, p, b) })
 }
 
-// admit returns the limits of a batch's topics, if they all exist and every
+// checkLimits returns the limits of a batch's topics, if they all exist and every
 // record fits. It asks the cluster again before it refuses one.
-func (s *Sink) admit(ctx context.Context, b *batch) (map[string]int32, error) {
+func (s *Sink) checkLimits(ctx context.Context, b *batch) (map[string]int32, error) {
 	limits, doubtful := make(map[string]int32), make(map[string]bool)
 	for i := range b.records {
 		topic := b.records[i].Topic
@@ -186,7 +191,8 @@ func (s *Sink) admit(ctx context.Context, b *batch) (map[string]int32, error) {
 			refusals = append(refusals, err)
 		case sizeOf(&b.records[i]) > int(state.limit):
 			refusals = append(refusals, sink.InChange(change.ID, sink.BadChange(nil,
-				"a record of table %q is over its topic's %s of %d; raise that, or exclude the table's large columns", change.Table, limitSetting, state.limit)))
+				"a record of table %q is over its topic's %s of %d; raise that, or exclude the table's large columns",
+				change.Table, limitSetting, state.limit)))
 		default:
 			limits[topic] = state.limit
 		}
@@ -211,7 +217,7 @@ func (s *Sink) describe(ctx context.Context, topics []string) (states map[string
 // closes that one, so that none of its records is sent behind their retry.
 func (s *Sink) withProducer(ctx context.Context, limits map[string]int32, use func(*producer) error) error {
 	lent, err := s.producers.Acquire(ctx)
-	for err == nil && !lent.Value().adopt(limits) {
+	for err == nil && !lent.Value().adoptLimits(limits) {
 		lent.Destroy()
 		lent, err = s.producers.Acquire(ctx)
 	}
@@ -231,8 +237,8 @@ func (s *Sink) withProducer(ctx context.Context, limits map[string]int32, use fu
 	return classify(err)
 }
 
-// adopt reports false if the producer has another limit for one of the topics.
-func (p *producer) adopt(limits map[string]int32) bool {
+// adoptLimits reports false if the producer has another limit for one of the topics.
+func (p *producer) adoptLimits(limits map[string]int32) bool {
 	for topic, limit := range limits {
 		if own, known := p.limits.get(topic); known && own != limit {
 			return false
@@ -269,5 +275,6 @@ func (s *Sink) produce(ctx context.Context, p *producer, b *batch) error {
 	if failure == nil {
 		return nil
 	}
-	return s.classifyTopic(failure, topic, b.changes[slices.IndexFunc(b.records, func(r kgo.Record) bool { return r.Topic == topic })])
+	return s.classifyTopic(failure, topic,
+		b.changes[slices.IndexFunc(b.records, func(r kgo.Record) bool { return r.Topic == topic })])
 }

@@ -55,7 +55,8 @@ type topicState struct {
 // describe asks about topics, and creates none.
 func describe(ctx context.Context, client *kgo.Client, topics []string) (map[string]topicState, error) {
 	request, settings := kmsg.NewPtrMetadataRequest(), kmsg.NewPtrDescribeConfigsRequest()
-	request.Topics, request.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{}, true // nil would mean all
+	request.Topics = []kmsg.MetadataRequestTopic{}
+	request.IncludeTopicAuthorizedOperations = true // nil would mean all
 	states := make(map[string]topicState)
 	for _, topic := range topics {
 		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
@@ -71,12 +72,16 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 		}
 		state := topicState{limit: defaultLimit, refusal: kerr.ErrorForCode(topic.ErrorCode)}
 		// The least number means that the broker does not say.
-		if allowed := topic.AuthorizedOperations; state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
+		allowed := topic.AuthorizedOperations
+		if state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
 			state.refusal = kerr.TopicAuthorizationFailed
 		}
-		if states[*topic.Topic] = state; state.refusal == nil {
+		states[*topic.Topic] = state
+		if state.refusal == nil {
 			settings.Resources = append(settings.Resources, kmsg.DescribeConfigsRequestResource{
-				ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: *topic.Topic, ConfigNames: []string{limitSetting},
+				ResourceType: kmsg.ConfigResourceTypeTopic,
+				ResourceName: *topic.Topic,
+				ConfigNames:  []string{limitSetting},
 			})
 		}
 	}

@@ -59,7 +59,8 @@ func (c *Cache[L]) For(ctx context.Context, change *tideline.Change) (layout L, 
 	if err != nil {
 		return layout, err
 	}
-	if layout, err = c.build(ctx, table); err == nil {
+	layout, err = c.build(ctx, table)
+	if err == nil {
 		s.built.Store(&built[L]{table, layout})
 	}
 	return layout, err
@@ -141,7 +142,8 @@ func fits(table schema.Table, change *tideline.Change) bool {
 }
 
 func hasKey(table schema.Table, key tideline.Key) bool {
-	return len(key) == len(table.PrimaryKey) && !slices.ContainsFunc(key, func(part tideline.KeyPart) bool { return !table.IsKey(part.Name) })
+	return len(key) == len(table.PrimaryKey) &&
+		!slices.ContainsFunc(key, func(part tideline.KeyPart) bool { return !table.IsKey(part.Name) })
 }
 
 // covers reports whether all has each of some. Both are usually in the table's

@@ -56,7 +56,8 @@ func (n *names) each(names []string, spell func(string) string) []string {
 
 func (n *names) definition(table schema.Table) schema.Table {
 	table.Name, table.Columns = n.table(table.Name), respellColumns(table.Columns, n.column)
-	table.PrimaryKey, table.Descending = n.each(table.PrimaryKey, n.column), n.each(table.Descending, n.column)
+	table.PrimaryKey = n.each(table.PrimaryKey, n.column)
+	table.Descending = n.each(table.Descending, n.column)
 	table.References = n.each(table.References, n.table)
 	table.Reads = respellColumns(table.Reads, n.column)
 	return table
@@ -99,7 +100,8 @@ func (d dictionary) covers(changes []tideline.Change) bool {
 			continue
 		}
 		e := d[changes[i].Table]
-		if e == nil || e.collision != nil || slices.ContainsFunc(changes[i].Columns, func(c tideline.Column) bool { return e.columns[c.Name] == "" }) {
+		if e == nil || e.collision != nil ||
+			slices.ContainsFunc(changes[i].Columns, func(c tideline.Column) bool { return e.columns[c.Name] == "" }) {
 			return false
 		}
 	}
@@ -148,7 +150,8 @@ func (n *names) learn(old dictionary, tables []schema.Table, changes []tideline.
 		e := add(table.Name, table.Columns)
 		e.present, e.collision = true, n.columnCollision(table)
 		if other, taken := takenBy[replica.Place(e.target)]; taken {
-			e.collision = sink.NeedsOperator(nil, "sink.naming: tables %q and %q would both be %q; give one another name in sink.rename, or exclude it", other, table.Name, e.target)
+			e.collision = sink.NeedsOperator(nil, "sink.naming: tables %q and %q would both be %q; "+
+				"give one another name in sink.rename, or exclude it", other, table.Name, e.target)
 			known[other].collision = e.collision
 		}
 		takenBy[replica.Place(e.target)] = table.Name
@@ -161,7 +164,8 @@ func (n *names) columnCollision(table schema.Table) error {
 	for _, column := range table.Columns {
 		target := n.column(column.Name)
 		if other, taken := takenBy[target]; taken {
-			return sink.NeedsOperator(nil, "sink.naming: columns %q and %q of table %q would both be %q; exclude one", other, column.Name, table.Name, target)
+			return sink.NeedsOperator(nil, "sink.naming: columns %q and %q of table %q would both be %q; exclude one",
+				other, column.Name, table.Name, target)
 		}
 		takenBy[target] = column.Name
 	}
@@ -173,19 +177,22 @@ func (d dictionary) respell(changes []tideline.Change) []tideline.Change {
 	out := slices.Clone(changes)
 	for i := range out {
 		c, e := &out[i], d[out[i].Table]
-		spell := func(name string) string { return either(e.columns, name) }
+		spell := func(name string) string { return translateOrKeep(e.columns, name) }
 		if i > 0 && sameLayout(&changes[i-1], &changes[i]) {
 			c.Columns = out[i-1].Columns
 		} else {
 			c.Columns = respellColumns(c.Columns, spell)
 		}
-		c.Table, c.Key, c.New, c.Old = e.target, respellKey(c.Key, spell), respellValues(c.New, spell), respellValues(c.Old, spell)
+		c.Table = e.target
+		c.Key = respellKey(c.Key, spell)
+		c.New = respellValues(c.New, spell)
+		c.Old = respellValues(c.Old, spell)
 	}
 	return out
 }
 
-// either returns a name's translation, or the name if it has none.
-func either(translations map[string]string, name string) string {
+// translateOrKeep returns a name's translation, or the name if it has none.
+func translateOrKeep(translations map[string]string, name string) string {
 	if translated, ok := translations[name]; ok {
 		return translated
 	}
@@ -217,5 +224,7 @@ func respellKeys(keys []tideline.Key, spell func(string) string) []tideline.Key 
 }
 
 func respellValues(values tideline.Values, spell func(string) string) tideline.Values {
-	return replica.Rewrite(values, func(name string, value json.RawMessage) (string, json.RawMessage) { return spell(name), value })
+	return replica.Rewrite(values, func(name string, value json.RawMessage) (string, json.RawMessage) {
+		return spell(name), value
+	})
 }

@@ -25,7 +25,9 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig, open si
 	}
 	n := &names{naming: config.Naming, rename: config.Rename, source: env.Source, learning: make(chan struct{}, 1)}
 	n.known.Store(&dictionary{})
-	env.Source, config.Naming, config.Rename = respeltSource{n}, "", nil
+	env.Source = respeltSource{n}
+	config.Naming = ""
+	config.Rename = nil
 	inner, err := open(ctx, env, config)
 	if err != nil {
 		return nil, err
@@ -55,7 +57,10 @@ func (s respelt) Write(ctx context.Context, changes []tideline.Change) error {
 	errs := make([]error, len(failures))
 	for i, failure := range failures {
 		translated := *failure
-		if j := slices.IndexFunc(changes, func(c tideline.Change) bool { return known[c.Table].target == failure.Table }); j >= 0 {
+		j := slices.IndexFunc(changes, func(c tideline.Change) bool {
+			return known[c.Table].target == failure.Table
+		})
+		if j >= 0 {
 			translated.Table = changes[j].Table
 		}
 		errs[i] = &translated
@@ -75,7 +80,8 @@ func (s respelt) Check(ctx context.Context) error {
 			hints = append(hints, e.collision.Error())
 		}
 	}
-	if slices.Sort(hints); len(hints) > 0 {
+	slices.Sort(hints)
+	if len(hints) > 0 {
 		return sink.NeedsOperator(nil, "%s", strings.Join(slices.Compact(hints), ". Also, "))
 	}
 	if checker, ok := s.inner.(sink.Checker); ok {
@@ -107,26 +113,26 @@ func (s respeltReplica) Equal(t tideline.Type, source, stored json.RawMessage) b
 	return s.target.Equal(t, source, stored)
 }
 
-// back returns the way from the target's column names to a table's own.
-func (s respeltReplica) back(table schema.Table) func(string) string {
+// sourceNameOf returns the way from the target's column names to a table's own.
+func (s respeltReplica) sourceNameOf(table schema.Table) func(string) string {
 	sources := s.names.learn(nil, []schema.Table{table}, nil)[table.Name].sources
-	return func(name string) string { return either(sources, name) }
+	return func(name string) string { return translateOrKeep(sources, name) }
 }
 
 func (s respeltReplica) Lookup(ctx context.Context, table schema.Table, keys []tideline.Key) ([]sink.Row, error) {
 	rows, err := s.target.Lookup(ctx, s.names.definition(table), respellKeys(keys, s.names.column))
-	back := s.back(table)
+	sourceNameOf := s.sourceNameOf(table)
 	for i := range rows {
-		rows[i].Values = respellValues(rows[i].Values, back)
+		rows[i].Values = respellValues(rows[i].Values, sourceNameOf)
 	}
 	return rows, err
 }
 
 func (s respeltReplica) Keys(ctx context.Context, table schema.Table) iter.Seq2[tideline.Key, error] {
 	return func(yield func(tideline.Key, error) bool) {
-		back := s.back(table)
+		sourceNameOf := s.sourceNameOf(table)
 		for key, err := range s.target.Keys(ctx, s.names.definition(table)) {
-			if !yield(respellKey(key, back), err) {
+			if !yield(respellKey(key, sourceNameOf), err) {
 				return
 			}
 		}
@@ -182,21 +188,28 @@ func (s respeltSource) ReadRows(ctx context.Context, table string, keys []tideli
 	return s.read(ctx, table, keys, s.names.source.ReadRows)
 }
 
-func (s respeltSource) ReadRowsAt(ctx context.Context, table string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
-	return s.read(ctx, table, keys, func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
-		return s.names.source.ReadRowsAt(ctx, table, keys, at)
-	})
+func (s respeltSource) ReadRowsAt(
+	ctx context.Context, table string, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
+	return s.read(ctx, table,
+		keys, func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
+			return s.names.source.ReadRowsAt(ctx, table, keys, at)
+		})
 }
 
 type readFunc func(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error)
 
 // read is asked only about tables that a write has just brought.
-func (s respeltSource) read(ctx context.Context, target string, keys []tideline.Key, read readFunc) ([]tideline.Change, error) {
+func (s respeltSource) read(
+	ctx context.Context, target string, keys []tideline.Key, read readFunc,
+) ([]tideline.Change, error) {
 	name, e := s.names.known.Load().sourceOf(target)
 	if e == nil {
 		return nil, sink.Transient(nil, "no source table is known as %q", target)
 	}
-	rows, err := read(ctx, name, respellKeys(keys, func(name string) string { return either(e.sources, name) }))
+	rows, err := read(ctx, name, respellKeys(keys, func(name string) string {
+		return translateOrKeep(e.sources, name)
+	}))
 	if err != nil {
 		return nil, err
 	}

@@ -23,9 +23,11 @@ const hidesRows = `(row_security_active(c.oid) AND EXISTS (
   SELECT FROM unnest('{r,a,w,d}'::"char"[]) command, LATERAL (
     SELECT bool_or(p.polpermissive AND x.open) AS granted, bool_or(NOT p.polpermissive AND NOT x.open) AS narrowed
     FROM pg_policy p, LATERAL (SELECT
-      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual) ELSE p.polqual END, p.polrelid), '') = 'true' AS open) x
+      coalesce(pg_get_expr(CASE command WHEN 'a' THEN coalesce(p.polwithcheck, p.polqual) ELSE p.polqual END,
+        p.polrelid), '') = 'true' AS open) x
     WHERE p.polrelid = c.oid AND p.polcmd IN (command, '*')
-      AND EXISTS (SELECT FROM unnest(p.polroles) r WHERE CASE r WHEN 0 THEN true ELSE pg_has_role(r, 'USAGE') END)) policies
+      AND EXISTS (SELECT FROM unnest(p.polroles) r WHERE CASE r WHEN 0 THEN true
+        ELSE pg_has_role(r, 'USAGE') END)) policies
   WHERE granted IS NOT TRUE OR narrowed))`
 
 // findTable follows the search path, but passes over pg_catalog, where a
@@ -83,7 +85,8 @@ const describeSettings = `SELECT set_config('jit', 'off', true)`
 // describeFlaws gives keys of [flaws], each with the name that it is about.
 const describeFlaws = `
 WITH key AS (SELECT a.attname::text AS name, a.attgenerated, a.attcollation, k.condeferrable, k.conindid
-  FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey) WHERE k.conrelid = $1::oid AND k.contype = 'p')
+  FROM pg_constraint k JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = ANY (k.conkey)
+    WHERE k.conrelid = $1::oid AND k.contype = 'p')
 SELECT 'kind', relname::text FROM pg_class WHERE oid = $1::oid AND relkind NOT IN ('r', 'p')
 UNION SELECT 'unlogged', relname::text FROM pg_class
   WHERE oid = ANY ($1::oid || array(SELECT relid::oid FROM pg_partition_tree($1::oid))) AND relpersistence <> 'p'
@@ -105,7 +108,8 @@ var flaws = map[string]string{
 	"rule":     "has rule %q, which rewrites what is written; drop it",
 	"trigger": "has trigger %q, which could change or remove what is written; " +
 		"disable it, or if it leaves the source's columns and rows alone, name it in sink.allowTriggers",
-	"policy":     "has row-level security that can hide rows from user %q; give that user a policy FOR ALL USING (true), or BYPASSRLS",
+	"policy": "has row-level security that can hide rows from user %q; " +
+		"give that user a policy FOR ALL USING (true), or BYPASSRLS",
 	"deferrable": "has column %q in a DEFERRABLE primary key, which upserts cannot use; make the key NOT DEFERRABLE",
 	"generated":  "has a generated key column %q, which cannot take the source's key; make it a plain column",
 	"collation":  "has a collation on key column %q under which different keys are equal; use a deterministic one",
@@ -121,7 +125,8 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	namespace, name := splitName(name)
 	var oid int64
 	var policed bool
-	if err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid, &namespace, &policed); errors.Is(err, pgx.ErrNoRows) {
+	err := d.pool.QueryRow(ctx, findTable, namespace, name).Scan(&oid, &namespace, &policed)
+	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	} else if err != nil {
 		return nil, classify(err)
@@ -136,16 +141,16 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	var kind, subject string
 	batch.Queue(describeSettings)
 	queueReactions(&batch, oid, table)
-	batch.Queue(describeColumns, oid, anyScale).Query(each(func() {
+	batch.Queue(describeColumns, oid, anyScale).Query(forEachRow(func() {
 		table.Columns = append(table.Columns, c)
 		if c.Key && c.Caseless {
 			table.Refusals = append(table.Refusals, fmt.Sprintf(flaws["caseless"], c.Name))
 		}
 	}, &c.Name, &c.Type, &c.Scale, &c.Length, &c.Key, &c.Nullable, &c.Generated, &c.Required, &c.Labels, &c.Caseless))
-	batch.Queue(describeCouplings, oid).Query(each(func() {
+	batch.Queue(describeCouplings, oid).Query(forEachRow(func() {
 		table.Couplings = append(table.Couplings, fmt.Sprintf("%s %q", kind, subject))
 	}, &kind, &subject))
-	batch.Queue(describeFlaws, oid, d.judgesCascades, d.allowedTriggers).Query(each(func() {
+	batch.Queue(describeFlaws, oid, d.judgesCascades, d.allowedTriggers).Query(forEachRow(func() {
 		table.Refusals = append(table.Refusals, fmt.Sprintf(flaws[kind], subject))
 	}, &kind, &subject))
 	if err := d.pool.SendBatch(ctx, &batch).Close(); err != nil {
@@ -158,8 +163,8 @@ func (d *database) Describe(ctx context.Context, name string) (*catalog.Table, e
 	return table, nil
 }
 
-// each returns a reader that scans every row into the targets, and then calls use.
-func each(use func(), targets ...any) func(pgx.Rows) error {
+// forEachRow returns a reader that scans every row into the targets, and then calls use.
+func forEachRow(use func(), targets ...any) func(pgx.Rows) error {
 	return func(rows pgx.Rows) error {
 		_, err := pgx.ForEachRow(rows, targets, func() error { use(); return nil })
 		return err

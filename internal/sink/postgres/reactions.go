@@ -27,7 +27,8 @@ const family = `array(WITH RECURSIVE members(oid) AS (
 const firingTriggers = `LATERAL (SELECT g.oid, g.tgname, g.tgtype, NOT g.tgisinternal OR g.tgconstraint = 0 AS own
   FROM pg_trigger g WHERE g.tgrelid = ANY (` + family + `)
     AND g.tgtype & 28 <> 0 AND (g.tgrelid = c.oid OR g.tgtype & 1 = 1)
-    AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END))`
+    AND g.tgenabled::text IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R'
+      ELSE 'O' END))`
 
 // mayReact is false for a table c that is sure to have no trigger, rule or partition, as most are.
 const mayReact = `(c.relhastriggers OR c.relhasrules OR c.relhassubclass)`
@@ -52,7 +53,8 @@ const (
 // that the tables' descriptions lack. It comes after the rows, whose locks keep
 // more from being added, and it fails by itself so that COMMIT can go with it.
 func guard(tables ...*catalog.Table) query {
-	names, seen := newArray(pgtype.TextOID, len(tables), 0), newArray(pgtype.TextOID, len(tables), 0)
+	names := newArray(pgtype.TextOID, len(tables), 0)
+	seen := newArray(pgtype.TextOID, len(tables), 0)
 	for _, table := range tables {
 		add(&names, table.Stored)
 		add(&seen, table.Fingerprint)
@@ -64,7 +66,8 @@ func guard(tables ...*catalog.Table) query {
 }
 
 // constraintsOfFamily are the constraints from and to a table c or a part of it, each as it was declared.
-const constraintsOfFamily = `LATERAL (SELECT k.* FROM pg_constraint k WHERE ARRAY[k.conrelid, k.confrelid] && ` + family + `
+const constraintsOfFamily = `LATERAL (SELECT k.* FROM pg_constraint k WHERE ARRAY[k.conrelid, k.confrelid] && ` +
+	family + `
   AND (k.conparentid = 0 OR c.relispartition AND c.oid IN (k.conrelid, k.confrelid)))`
 
 // describeCascades gives each end's own name, and every name under which its rows
@@ -88,10 +91,10 @@ const namesOfEnds = `pg_class e
 // queueReactions has a batch describe what reacts to writes to a table. It goes first
 // in its batch, so that what is added meanwhile makes the fingerprint outdated.
 func queueReactions(batch *pgx.Batch, oid int64, table *catalog.Table) {
-	batch.Queue(describeFingerprint, oid).Query(each(func() {}, &table.Fingerprint))
+	batch.Queue(describeFingerprint, oid).Query(forEachRow(func() {}, &table.Fingerprint))
 	var name, parent, child string
 	var columns, parentNames, childNames []string
-	batch.Queue(describeCascades, oid).Query(each(func() {
+	batch.Queue(describeCascades, oid).Query(forEachRow(func() {
 		table.Cascades = append(table.Cascades, catalog.Cascade{
 			Name: fmt.Sprintf("foreign key %q", name), Columns: columns,
 			Parent: end(parent, parentNames), Child: end(child, childNames),

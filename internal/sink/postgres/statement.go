@@ -67,7 +67,8 @@ func (s *statement) field(position int, cell replica.Cell) (*field, error) {
 	i := slices.IndexFunc(s.fields, func(f *field) bool { return f.column == column })
 	if i < 0 {
 		room := newArray(pgtype.TextOID, s.expected, min(len(cell.Value), maxReservedBytes/s.expected))
-		i, s.fields = len(s.fields), append(s.fields, &field{column: column, converter: converter(column), values: room})
+		i = len(s.fields)
+		s.fields = append(s.fields, &field{column: column, converter: converter(column), values: room})
 	}
 	f := s.fields[i]
 	f.source, f.verbatim = cell.Column, verbatim(column, cell.Type)
@@ -81,12 +82,15 @@ func (s *statement) fits(e *entry) bool {
 		return false
 	}
 	return s.action != replica.Replace || s.resets == e.write.Resets && slices.Equal(s.clears, e.write.Clears) &&
-		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool { return f.source == c.Column })
+		slices.EqualFunc(s.fields[s.keys:], e.write.Cells, func(f *field, c replica.Cell) bool {
+			return f.source == c.Column
+		})
 }
 
 // defaults reports whether the statement sets a column, for which it has no values, back to its default.
 func (s *statement) defaults(column *catalog.Column) bool {
-	return !column.Key && !column.Generated && s.fieldOf(column.Name) < 0 && (s.resets || s.table.Among(s.clears, column))
+	return !column.Key && !column.Generated && s.fieldOf(column.Name) < 0 &&
+		(s.resets || s.table.Among(s.clears, column))
 }
 
 // addKey begins a row, or on an error changes nothing.

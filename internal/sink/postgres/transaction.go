@@ -78,11 +78,19 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 		return nil, err
 	}
 	t := &transaction{plan: p, sink: s, entries: make([]*entry, len(rows)), joined: s.env.Transactional}
-	ids, entries, fresh := versionIDs{pipeline: s.env.Pipeline}, make([]entry, len(rows)), 0
+	ids := versionIDs{pipeline: s.env.Pipeline}
+	entries := make([]entry, len(rows))
+	fresh := 0
 	for i, row := range rows {
 		e := &entries[i]
-		*e = entry{Row: row, table: tables[row.Target], id: ids.of(row.Target, row.Path), write: row.Fold(replica.Version{})}
-		if e.fresh = row.BeginsWithInsert() && e.write.Action == replica.Replace; e.fresh {
+		*e = entry{
+			Row:   row,
+			table: tables[row.Target],
+			id:    ids.of(row.Target, row.Path),
+			write: row.Fold(replica.Version{}),
+		}
+		e.fresh = row.BeginsWithInsert() && e.write.Action == replica.Replace
+		if e.fresh {
 			fresh++
 		}
 		t.entries[i], t.joined = e, t.joined || len(e.table.Couplings) > 0
@@ -99,7 +107,8 @@ func (s *Sink) newTransaction(ctx context.Context, rows []*replica.Row, p plan) 
 // run takes one round trip if the versions are new, and otherwise two; one more
 // if a row may be stale, and one more for patches.
 func (t *transaction) run(ctx context.Context) (done bool, err error) {
-	if t.conn, err = t.sink.pool.Acquire(ctx); err != nil {
+	t.conn, err = t.sink.pool.Acquire(ctx)
+	if err != nil {
 		return false, err
 	}
 	defer func() { t.sink.database.finish(ctx, t.conn, err) }()
@@ -109,8 +118,11 @@ func (t *transaction) run(ctx context.Context) (done bool, err error) {
 	}
 	if t.newVersions {
 		queries = append(queries, versionQuery(insertVersions, t.entries))
-	} else if queries, err = t.claim(ctx, queries); err != nil {
-		return false, err
+	} else {
+		queries, err = t.claim(ctx, queries)
+		if err != nil {
+			return false, err
+		}
 	}
 	statements, err := statementsOf(t.entries, t.sink.softDelete)
 	if err != nil {
@@ -170,7 +182,8 @@ func (t *transaction) begin(ctx context.Context) ([]query, error) {
 		add(&names, e.table.Stored)
 	}
 	var refusal error
-	const hidden = "SELECT n::int, current_user::text FROM unnest($1::text[]) WITH ORDINALITY u(name, n) JOIN pg_class c ON c.oid = to_regclass(name) WHERE " + hidesRows
+	const hidden = "SELECT n::int, current_user::text FROM unnest($1::text[]) WITH ORDINALITY u(name, " +
+		"n) JOIN pg_class c ON c.oid = to_regclass(name) WHERE " + hidesRows
 	err := send(ctx, t.conn, query{sql: hidden, params: [][]byte{names.bytes()}, row: func(values [][]byte) {
 		e := tables[integer(values[0])-1]
 		refusal = sink.InTable(e.Table, refuse(e.Target, fmt.Sprintf(flaws["policy"], values[1])))

@@ -19,11 +19,14 @@ SELECT a.attname::text,
   EXISTS (SELECT FROM pg_constraint k WHERE k.contype = 'f' AND k.conrelid = a.attrelid AND a.attnum = ANY (k.conkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND a.attnum = ANY (k.confkey)),
   EXISTS (SELECT FROM pg_constraint k WHERE k.confrelid = a.attrelid AND k.confdeltype <> 'a')
-    OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers + ` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
+    OR EXISTS (SELECT FROM pg_class c, ` + firingTriggers +
+	` g WHERE c.oid = a.attrelid AND g.own AND g.tgtype & 8 <> 0)
 FROM pg_attribute a WHERE a.attrelid = to_regclass($1::text) AND a.attnum > 0 AND EXISTS (
-  SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate AND NOT i.indisprimary
+  SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND (i.indisunique OR i.indisexclusion) AND i.indimmediate
+    AND NOT i.indisprimary
     AND (a.attnum = ANY (i.indkey) OR EXISTS (SELECT FROM pg_depend d
-      WHERE d.classid = 'pg_class'::regclass AND d.objid = i.indexrelid AND d.refobjid = a.attrelid AND d.refobjsubid = a.attnum)))`
+      WHERE d.classid = 'pg_class'::regclass AND d.objid = i.indexrelid AND d.refobjid = a.attrelid
+        AND d.refobjsubid = a.attnum)))`
 
 type uniqueColumn struct {
 	*catalog.Column
@@ -67,7 +70,7 @@ func (t *transaction) untangle(ctx context.Context, statements []*statement) err
 			return s.action == replica.Patch && s.fieldOf(c.Name) < 0
 		})
 		if tables[s.table].anchored {
-			parking, parked = append(parking, park(s, set, parked)...), parked+s.rows
+			parking, parked = append(parking, standInQueries(s, set, parked)...), parked+s.rows
 		} else {
 			s.reinserts = len(set) > 0
 		}
@@ -88,8 +91,8 @@ func (u *uniques) describe(table *catalog.Table) query {
 	}}
 }
 
-// park returns the query, if any, that gives a statement's rows stand-ins, numbered from after first.
-func park(s *statement, columns []uniqueColumn, first int) []query {
+// standInQueries returns the query, if any, that gives a statement's rows stand-ins, numbered from after first.
+func standInQueries(s *statement, columns []uniqueColumn, first int) []query {
 	var c command
 	input := c.input(s)
 	var sets []string

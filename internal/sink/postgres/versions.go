@@ -21,12 +21,14 @@ const (
 
 const (
 	insertVersions = `INSERT INTO ` + schema.VersionsTable + ` AS v (id, commit_ns, first_ns, applied, deleted_at)
-SELECT d, c, f, a, CASE get_byte($5::bytea, n) WHEN 1 THEN now() END FROM (SELECT generate_series(0, length($5::bytea) - 1) n,
+SELECT d, c, f, a, CASE get_byte($5::bytea, n) WHEN 1 THEN now() END
+  FROM (SELECT generate_series(0, length($5::bytea) - 1) n,
   unnest($1::bytea[]) d, unnest($2::bigint[]) c, unnest($3::bigint[]) f, unnest($4::text[]) a) u`
 
 	upsertVersions = insertVersions + `
 ON CONFLICT (id) DO UPDATE
-SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied, deleted_at = excluded.deleted_at`
+SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excluded.applied,
+  deleted_at = excluded.deleted_at`
 
 	// claimVersions locks every version, whether or not its condition holds,
 	// and returns those that it advanced.
@@ -35,7 +37,8 @@ SET commit_ns = excluded.commit_ns, first_ns = excluded.first_ns, applied = excl
 	readVersions = "SELECT id, commit_ns, applied FROM " + schema.VersionsTable + " WHERE id = ANY ($1::bytea[])"
 
 	sweepVersions = `DELETE FROM ` + schema.VersionsTable + ` WHERE id = ANY (array(
-SELECT id FROM ` + schema.VersionsTable + ` WHERE deleted_at < now() - make_interval(days => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))`
+SELECT id FROM ` + schema.VersionsTable +
+		` WHERE deleted_at < now() - make_interval(days => $1) LIMIT $2 FOR UPDATE SKIP LOCKED))`
 )
 
 // versionIDs makes the primary keys of version records: a hash of pipeline and
@@ -71,7 +74,10 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	claimed := make([]bool, len(t.entries))
 	upsert := versionQuery(claimVersions, t.entries)
 	upsert.row = func(values [][]byte) {
-		if i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int { return bytes.Compare(e.id, id) }); found {
+		i, found := slices.BinarySearchFunc(t.entries, values[0], func(e *entry, id []byte) int {
+			return bytes.Compare(e.id, id)
+		})
+		if found {
 			claimed[i] = true
 		}
 	}
@@ -92,7 +98,10 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 	for _, e := range contested {
 		e.write, e.fresh = e.Fold(stored[string(e.id)]), false
 	}
-	if advanced := slices.DeleteFunc(contested, func(e *entry) bool { return e.write.Action == replica.Skip }); len(advanced) > 0 {
+	advanced := slices.DeleteFunc(contested, func(e *entry) bool {
+		return e.write.Action == replica.Skip
+	})
+	if len(advanced) > 0 {
 		next = append(next, versionQuery(upsertVersions, advanced))
 	}
 	return next, nil
@@ -100,8 +109,11 @@ func (t *transaction) claim(ctx context.Context, begin []query) (next []query, e
 
 func versionQuery(sql string, entries []*entry) query {
 	n, first := len(entries), entries[0]
-	ids, applied := newArray(pgtype.ByteaOID, n, len(first.id)+1), newArray(pgtype.TextOID, n, len(first.write.Version.Applied))
-	commits, firsts, deleted := newArray(pgtype.Int8OID, n, 8), newArray(pgtype.Int8OID, n, 8), make([]byte, n)
+	ids := newArray(pgtype.ByteaOID, n, len(first.id)+1)
+	applied := newArray(pgtype.TextOID, n, len(first.write.Version.Applied))
+	commits := newArray(pgtype.Int8OID, n, 8)
+	firsts := newArray(pgtype.Int8OID, n, 8)
+	deleted := make([]byte, n)
 	for i, e := range entries {
 		add(&ids, e.id)
 		commits.addInt64(e.write.Version.Time.UnixNano())

@@ -28,12 +28,12 @@ const (
 	rereadPause = time.Second
 )
 
-// A moment is when something last happened.
-type moment struct{ last atomic.Pointer[time.Time] }
+// A lastTime is when something last happened.
+type lastTime struct{ last atomic.Pointer[time.Time] }
 
-func (m *moment) mark() { m.last.Store(new(time.Now())) }
+func (m *lastTime) mark() { m.last.Store(new(time.Now())) }
 
-func (m *moment) within(d time.Duration) bool {
+func (m *lastTime) within(d time.Duration) bool {
 	last := m.last.Load()
 	return last != nil && time.Since(*last) < d
 }
@@ -102,8 +102,11 @@ func (s *Sink) commit(ctx context.Context, rows []*replica.Row, whole bool) (don
 		case t.newRows && hasCode(err, duplicateKey):
 			s.rowExisted.mark()
 			plan.newRows = false
-		case t.joined && plan.tangle == nil && len(rows) > 1 && hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
-			plan.newVersions, plan.newRows, plan.tangle = false, false, err
+		case t.joined && plan.tangle == nil && len(rows) > 1 &&
+			hasCode(err, duplicateKey, brokenExclusion, brokenForeignKey):
+			plan.newVersions = false
+			plan.newRows = false
+			plan.tangle = err
 		case !reconnected && hasCode(err, readOnly):
 			reconnected = true
 		case !plan.reread && s.mayBeOutdated(err):

@@ -64,7 +64,8 @@ func (r *Row) Fold(stored Version) Write {
 	var clears []string
 	for _, s := range r.steps {
 		var isNew bool
-		if write.Version, isNew = write.Version.Advance(s.Change); !isNew {
+		write.Version, isNew = write.Version.Advance(s.Change)
+		if !isNew {
 			continue
 		}
 		switch {
@@ -75,7 +76,9 @@ func (r *Row) Fold(stored Version) Write {
 			write.Action, write.Cells = deleted.Action, deleted.Cells
 			isAnother = isAnother || deleted.Action == Delete
 		case s.Op == tideline.Insert || !s.Partial:
-			write.Action, write.Cells, deleted = Replace, s.cells, Write{}
+			write.Action = Replace
+			write.Cells = s.cells
+			deleted = Write{}
 			isAnother = isAnother || s.Op == tideline.Insert && !s.Snapshot
 			clears = append(clears, s.clears...)
 		case deleted.Action != Skip:

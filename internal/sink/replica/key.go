@@ -86,7 +86,8 @@ func DecodeKey(columns []tideline.Column, path string) (tideline.Key, error) {
 		}
 	}
 	if again, err := EncodeKey(key); err != nil || again != path || len(key) != len(columns) {
-		return nil, sink.NeedsOperator(&sink.StrayRow{ID: path}, "the target has a row whose ID is not a key of its table; remove that row")
+		return nil, sink.NeedsOperator(&sink.StrayRow{ID: path},
+			"the target has a row whose ID is not a key of its table; remove that row")
 	}
 	return key, nil
 }
@@ -144,7 +145,8 @@ func Paths(keys []tideline.Key) ([]string, error) {
 	paths := make([]string, len(keys))
 	for i, key := range keys {
 		var err error
-		if paths[i], err = EncodeKey(key); err != nil {
+		paths[i], err = EncodeKey(key)
+		if err != nil {
 			return nil, err
 		}
 	}

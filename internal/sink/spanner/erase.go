@@ -29,13 +29,16 @@ func (s *Sink) EraseDeleted(ctx context.Context, table schema.Table, columns []s
 		return err
 	}
 	var e erasure
-	if e.table, err = s.catalog.Describe(ctx, s.rename.Target(table.Name)); e.table == nil {
+	e.table, err = s.catalog.Describe(ctx, s.rename.Target(table.Name))
+	if e.table == nil {
 		return err
 	}
-	if e.mark, e.columns = e.table.Erasable(slices.Concat(columns, leftOut)); len(e.columns) == 0 {
+	e.mark, e.columns = e.table.Erasable(slices.Concat(columns, leftOut))
+	if len(e.columns) == 0 {
 		return nil
 	}
-	if e.connection, err = s.database.connect(ctx); err == nil {
+	e.connection, err = s.database.connect(ctx)
+	if err == nil {
 		err = e.run(ctx)
 	}
 	return s.database.classifyCommit(err)
@@ -74,7 +77,8 @@ func (e erasure) run(ctx context.Context) error {
 
 // commit reads the marks again, since a row may have been inserted anew.
 func (e erasure) commit(ctx context.Context, keys []spanner.Key) error {
-	read, written := append(slices.Clone(e.table.KeyOrder), e.mark.Name), slices.Clone(e.table.KeyOrder)
+	read := append(slices.Clone(e.table.KeyOrder), e.mark.Name)
+	written := slices.Clone(e.table.KeyOrder)
 	for _, column := range e.columns {
 		written = append(written, column.Name)
 	}

@@ -22,12 +22,12 @@ func (s *Sink) applyWithParents(ctx context.Context, changes []tideline.Change) 
 	if err != nil {
 		return sink.Transient(err, "cannot read the source's schema")
 	}
-	family := &family{sink: s, tables: tables, links: make(map[string][]link)}
-	return s.database.Classify(family.apply(ctx, changes))
+	finder := &ancestorFinder{sink: s, tables: tables, links: make(map[string][]link)}
+	return s.database.Classify(finder.apply(ctx, changes))
 }
 
-// A family finds the ancestors of rows.
-type family struct {
+// An ancestorFinder finds the ancestors of rows.
+type ancestorFinder struct {
 	sink   *Sink
 	tables []schema.Table
 	// links are by the source's name for the table that refers.
@@ -41,7 +41,7 @@ type link struct {
 	columns []string
 }
 
-func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
+func (f *ancestorFinder) apply(ctx context.Context, changes []tideline.Change) error {
 	seen := make(map[[2]string]bool)
 	for i := range changes {
 		seen[[2]string{changes[i].Table, changes[i].Key.String()}] = true
@@ -49,7 +49,8 @@ func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
 	all := slices.Clip(changes)
 	for generation := changes; len(generation) > 0; {
 		var err error
-		if generation, err = f.missingParents(ctx, generation, seen); err != nil {
+		generation, err = f.missingParents(ctx, generation, seen)
+		if err != nil {
 			return err
 		}
 		all = append(all, generation...)
@@ -61,8 +62,11 @@ func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
 		}
 		return f.apply(ctx, changes[len(changes)/2:])
 	case lacksParent(err):
-		return sink.Transient(sink.Classify(err).Err, "a copied row of table %q refers to a row that the target does not have; "+
-			"delivery resumes when that row is copied, or if the pipeline leaves it out, when you drop the constraint", changes[0].Table)
+		return sink.Transient(sink.Classify(err).Err,
+			"a copied row of table %q refers to a row that the target does not have; "+
+				"delivery resumes when that row is copied, "+
+				"or if the pipeline leaves it out, when you drop the constraint",
+			changes[0].Table)
 	default:
 		return err
 	}
@@ -70,7 +74,9 @@ func (f *family) apply(ctx context.Context, changes []tideline.Change) error {
 
 // missingParents reads the parents that are neither seen nor in the target, as
 // they were when their children were read.
-func (f *family) missingParents(ctx context.Context, children []tideline.Change, seen map[[2]string]bool) ([]tideline.Change, error) {
+func (f *ancestorFinder) missingParents(
+	ctx context.Context, children []tideline.Change, seen map[[2]string]bool,
+) ([]tideline.Change, error) {
 	type read struct {
 		table string
 		at    time.Time
@@ -105,7 +111,9 @@ func (f *family) missingParents(ctx context.Context, children []tideline.Change,
 		if err != nil {
 			return nil, err
 		}
-		parents = append(parents, slices.DeleteFunc(rows, func(row tideline.Change) bool { return row.Op == tideline.Delete })...)
+		parents = append(parents, slices.DeleteFunc(rows, func(row tideline.Change) bool {
+			return row.Op == tideline.Delete
+		})...)
 	}
 	return parents, nil
 }
@@ -115,17 +123,23 @@ func (l link) keyIn(child *tideline.Change) (tideline.Key, bool) {
 	key := make(tideline.Key, len(l.columns))
 	for i, column := range l.parent.KeyColumns() {
 		key[i].Column = column
-		if j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool { return part.Name == l.columns[i] }); j >= 0 {
+		j := slices.IndexFunc(child.Key, func(part tideline.KeyPart) bool {
+			return part.Name == l.columns[i]
+		})
+		if j >= 0 {
 			key[i].Value = child.Key[j].Value
-		} else if key[i].Value, _ = child.New.Get(l.columns[i]); replica.IsNull(key[i].Value) {
-			return nil, false
+		} else {
+			key[i].Value, _ = child.New.Get(l.columns[i])
+			if replica.IsNull(key[i].Value) {
+				return nil, false
+			}
 		}
 	}
 	return key, true
 }
 
 // table returns the source's table, which has no name if there is none.
-func (f *family) table(name string) schema.Table {
+func (f *ancestorFinder) table(name string) schema.Table {
 	if i := slices.IndexFunc(f.tables, func(t schema.Table) bool { return t.Name == name }); i >= 0 {
 		return f.tables[i]
 	}
@@ -136,7 +150,8 @@ func (f *family) table(name string) schema.Table {
 const describeForeignKeys = `
 SELECT k.constraint_name, k.column_name, p.table_schema, p.table_name, p.column_name
 FROM information_schema.key_column_usage k
-JOIN information_schema.referential_constraints r ON r.constraint_schema = k.constraint_schema AND r.constraint_name = k.constraint_name
+JOIN information_schema.referential_constraints r ON r.constraint_schema = k.constraint_schema
+  AND r.constraint_name = k.constraint_name
 JOIN information_schema.key_column_usage p ON p.constraint_schema = r.unique_constraint_schema
   AND p.constraint_name = r.unique_constraint_name AND p.ordinal_position = k.position_in_unique_constraint
 WHERE LOWER(k.table_schema) = $1 AND LOWER(k.table_name) = $2`
@@ -148,7 +163,7 @@ type reference struct {
 	columns map[string]string
 }
 
-func (f *family) linksOf(ctx context.Context, name string) ([]link, error) {
+func (f *ancestorFinder) linksOf(ctx context.Context, name string) ([]link, error) {
 	if links, ok := f.links[name]; ok {
 		return links, nil
 	}
@@ -185,8 +200,10 @@ func (f *family) linksOf(ctx context.Context, name string) ([]link, error) {
 }
 
 // link fails for a reference to a table that is not delivered, or to other columns than its key.
-func (f *family) link(c *connection, child schema.Table, target *catalog.Table, r reference) (link, bool) {
-	i := slices.IndexFunc(f.tables, func(t schema.Table) bool { return strings.EqualFold(c.spell(f.sink.rename.Target(t.Name)), r.parent) })
+func (f *ancestorFinder) link(c *connection, child schema.Table, target *catalog.Table, r reference) (link, bool) {
+	i := slices.IndexFunc(f.tables, func(t schema.Table) bool {
+		return strings.EqualFold(c.spell(f.sink.rename.Target(t.Name)), r.parent)
+	})
 	if i < 0 {
 		return link{}, false
 	}

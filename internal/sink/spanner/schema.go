@@ -27,17 +27,19 @@ var validName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,127}$`)
 const nameRule = "a letter and then up to 127 letters, digits and underscores"
 
 func checkTableName(name string) error {
-	if slices.ContainsFunc(strings.SplitN(name, ".", 2), func(part string) bool { return !validName.MatchString(part) }) {
-		return sink.NeedsOperator(nil, "Spanner cannot have a table named %q; use sink.rename to give it %s", name, nameRule)
+	if slices.ContainsFunc(strings.SplitN(name, ".", 2),
+		func(part string) bool { return !validName.MatchString(part) }) {
+		return sink.NeedsOperator(nil, "Spanner cannot have a table named %q; use sink.rename to give it %s",
+			name, nameRule)
 	}
 	return nil
 }
 
-func (*database) Holds(column *catalog.Column, t tideline.Type) bool {
+func (*database) Accepts(column *catalog.Column, t tideline.Type) bool {
 	stored := tideline.Type(column.Type)
 	_, isArray := t.Element()
 	_, storesArray := stored.Element()
-	return isArray == storesArray && slices.Contains(holders(replica.Scalar(t)), replica.Scalar(stored))
+	return isArray == storesArray && slices.Contains(acceptingTypes(replica.Scalar(t)), replica.Scalar(stored))
 }
 
 func versionsDDL(dialect schema.Dialect) string {
@@ -113,14 +115,18 @@ func (d *database) CreateAll(ctx context.Context, tables []schema.Table) error {
 
 // describeNamesakes finds what else shares the namespace of tables.
 const describeNamesakes = `
-SELECT 'an index' FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(index_name) = $2 AND index_type = 'INDEX'
-UNION ALL SELECT 'a constraint' FROM information_schema.table_constraints WHERE LOWER(constraint_schema) = $1 AND LOWER(constraint_name) = $2
-UNION ALL SELECT 'a change stream' FROM information_schema.change_streams WHERE LOWER(change_stream_schema) = $1 AND LOWER(change_stream_name) = $2`
+SELECT 'an index' FROM information_schema.indexes WHERE LOWER(table_schema) = $1 AND LOWER(index_name) = $2
+  AND index_type = 'INDEX'
+UNION ALL SELECT 'a constraint' FROM information_schema.table_constraints WHERE LOWER(constraint_schema) = $1
+  AND LOWER(constraint_name) = $2
+UNION ALL SELECT 'a change stream' FROM information_schema.change_streams WHERE LOWER(change_stream_schema) = $1
+  AND LOWER(change_stream_name) = $2`
 
 func (c *connection) checkNameIsFree(ctx context.Context, table string) error {
 	found, err := c.list(ctx, describeNamesakes, table)
 	if len(found) > 0 {
-		return sink.NeedsOperator(nil, "table %q cannot be created, since %s in the target has that name; use sink.rename", table, found[0][0])
+		return sink.NeedsOperator(nil,
+			"table %q cannot be created, since %s in the target has that name; use sink.rename", table, found[0][0])
 	}
 	return err
 }
@@ -136,7 +142,8 @@ func (c *connection) createTable(table schema.Table) (string, error) {
 	key := make([]string, len(table.PrimaryKey))
 	for i, name := range table.PrimaryKey {
 		// The PostgreSQL dialect has only ascending keys.
-		if key[i] = c.quote(name); c.dialect == schema.GoogleSQL && slices.Contains(table.Descending, name) {
+		key[i] = c.quote(name)
+		if c.dialect == schema.GoogleSQL && slices.Contains(table.Descending, name) {
 			key[i] += " DESC"
 		}
 	}
@@ -144,7 +151,8 @@ func (c *connection) createTable(table schema.Table) (string, error) {
 	if c.dialect == schema.PostgreSQL {
 		format = "CREATE TABLE %s (%s, PRIMARY KEY (%s))"
 		if len(key) == 0 {
-			return "", sink.NeedsOperator(nil, "table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)
+			return "", sink.NeedsOperator(nil,
+				"table %q has no key columns, which the PostgreSQL dialect needs; exclude the table", table.Name)
 		}
 	}
 	return fmt.Sprintf(format, c.quote(table.Name), strings.Join(columns, ", "), strings.Join(key, ", ")), nil
@@ -158,7 +166,8 @@ func (c *connection) createSchema(ctx context.Context, table string) ([]string, 
 	if !qualified {
 		return nil, nil
 	}
-	found, err := c.list(ctx, "SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = $1", table)
+	found, err := c.list(ctx,
+		"SELECT schema_name FROM information_schema.schemata WHERE LOWER(schema_name) = $1", table)
 	if err != nil || len(found) > 0 {
 		return nil, err
 	}
@@ -185,7 +194,8 @@ func (c *connection) define(table schema.Table) ([]string, error) {
 	for i, column := range table.Columns {
 		name := c.column(column.Name)
 		if !validName.MatchString(name) {
-			return nil, sink.NeedsOperator(nil, "Spanner cannot give table %q a column named %q; a name is %s", table.Name, column.Name, nameRule)
+			return nil, sink.NeedsOperator(nil, "Spanner cannot give table %q a column named %q; a name is %s",
+				table.Name, column.Name, nameRule)
 		}
 		definitions[i] = c.dialect.Quote(name) + " " + declare(c.dialect, column.Type, table.IsKey(column.Name))
 	}
@@ -202,7 +212,8 @@ func (d *database) classifyChange(err error) error {
 		code == codes.FailedPrecondition && cloud.Mentions(err, "duplicate", "concurrent"):
 		return errors.Join(catalog.ErrRace, err)
 	case code == codes.FailedPrecondition, code == codes.InvalidArgument:
-		return sink.NeedsOperator(err, "Spanner database %q refuses to create a table or column; create it yourself", d.Name)
+		return sink.NeedsOperator(err, "Spanner database %q refuses to create a table or column; create it yourself",
+			d.Name)
 	default:
 		return d.Classify(err)
 	}

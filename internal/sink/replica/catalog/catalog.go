@@ -40,8 +40,8 @@ type Database interface {
 	CreateVersions(ctx context.Context) error
 	Create(ctx context.Context, table schema.Table) error
 	AddColumns(ctx context.Context, table *Table, columns []tideline.Column) error
-	// Holds reports whether the column can store values of the type.
-	Holds(column *Column, t tideline.Type) bool
+	// Accepts reports whether the column can store values of the type.
+	Accepts(column *Column, t tideline.Type) bool
 }
 
 // A Batcher is a [Database] that makes many tables in the time of one.
@@ -109,7 +109,8 @@ func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*T
 	if _, err := c.ready(ctx, schema.VersionsTable, nil); err != nil {
 		return nil, err
 	}
-	tables, outdated := make(map[string]*Table, len(needed)), make(map[string]map[tideline.Column]tideline.Type)
+	tables := make(map[string]*Table, len(needed))
+	outdated := make(map[string]map[tideline.Column]tideline.Type)
 	for name, need := range needed {
 		if err := checkName(name); err != nil {
 			return nil, sink.InTable(need.Name, err)
@@ -117,10 +118,11 @@ func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*T
 		if c.config.SoftDelete {
 			need.Columns = withColumn(need.Columns, replica.DeletedAt)
 		}
-		if tables[name], err = c.ready(ctx, name, need); err != nil {
+		tables[name], err = c.ready(ctx, name, need)
+		if err != nil {
 			return nil, err
 		}
-		if len(tables[name].misfits(need.Columns)) > 0 {
+		if len(tables[name].mistypedColumns(need.Columns)) > 0 {
 			outdated[need.Name] = tables[name].outdated
 		}
 	}
@@ -144,7 +146,8 @@ func (c *Catalog) Prepare(ctx context.Context) error {
 		if checkName(name) != nil || replica.Rename(c.config.Rename).Check(table.Name) != nil {
 			continue
 		}
-		if _, err := c.ready(ctx, name, &table); err != nil && !sink.IsBadChange(err) && sink.Classify(err).Table == "" {
+		_, err := c.ready(ctx, name, &table)
+		if err != nil && !sink.IsBadChange(err) && sink.Classify(err).Table == "" {
 			return err
 		}
 	}
@@ -172,13 +175,15 @@ func (c *Catalog) ready(ctx context.Context, name string, need *schema.Table) (*
 		cached := c.tables[name]
 		c.mu.Unlock()
 		if cached != nil && time.Since(cached.described) < maxAge &&
-			(need == nil || len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.allowsConstraints()) == nil) {
+			(need == nil ||
+				len(cached.missing(need.Columns)) == 0 && cached.accepts(*need, c.allowsConstraints()) == nil) {
 			return cached, nil
 		}
 		done, own := c.start(name, need)
 		select {
 		case <-ctx.Done():
-			return nil, sink.Transient(ctx.Err(), "the target has not finished reading or changing the schema of table %q; delivery resumes when it has", name)
+			return nil, sink.Transient(ctx.Err(), "the target has not finished reading "+
+				"or changing the schema of table %q; delivery resumes when it has", name)
 		case <-done:
 		}
 		// Another write's outcome says nothing about this one's columns.
@@ -230,7 +235,9 @@ func (c *Catalog) Describe(ctx context.Context, name string) (*Table, error) {
 	if table == nil || err != nil {
 		return nil, err
 	}
-	table.Name, table.database, table.described = name, c.database, time.Now()
+	table.Name = name
+	table.database = c.database
+	table.described = time.Now()
 	table.byName = make(map[string]*Column, len(table.Columns))
 	for i, column := range table.Columns {
 		table.byName[column.Name] = &table.Columns[i]

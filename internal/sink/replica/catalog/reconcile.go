@@ -22,14 +22,16 @@ func (c *Catalog) reconcile(ctx context.Context, name string, need *schema.Table
 		} else if table != nil {
 			return table, nil
 		}
-		if last = err; err != nil {
+		last = err
+		if err != nil {
 			select {
 			case <-time.After(rand.N(racePause)):
 			case <-ctx.Done():
 			}
 		}
 	}
-	return nil, sink.Transient(last, "the target keeps refusing to change the schema of table %q; delivery resumes when it accepts", name)
+	return nil, sink.Transient(last,
+		"the target keeps refusing to change the schema of table %q; delivery resumes when it accepts", name)
 }
 
 // step returns the table if it is ready, and otherwise makes one change to it.
@@ -42,7 +44,7 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 		return nil, c.database.CreateVersions(ctx)
 	case need == nil:
 		return table, c.judge(name, table, nil)
-	case table != nil && len(table.missing(need.Columns))+len(table.misfits(need.Columns)) == 0:
+	case table != nil && len(table.missing(need.Columns))+len(table.mistypedColumns(need.Columns)) == 0:
 		return table, sink.InTable(need.Name, c.judge(name, table, need))
 	}
 	tables, err := c.sourceTables(ctx)
@@ -57,7 +59,9 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 }
 
 // mend is step for a table that is nil or does not fit, given the source's tables.
-func (c *Catalog) mend(ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table) (*Table, error) {
+func (c *Catalog) mend(
+	ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table,
+) (*Table, error) {
 	var source schema.Table
 	if i := slices.IndexFunc(tables, func(t schema.Table) bool { return t.Name == need.Name }); i >= 0 {
 		source = tables[i]
@@ -84,7 +88,8 @@ func (c *Catalog) mend(ctx context.Context, name string, table *Table, need sche
 // judge returns what only an operator can fix about a table, which may be nil.
 func (c *Catalog) judge(name string, table *Table, need *schema.Table) error {
 	if table == nil && c.config.FixedSchema {
-		return sink.NeedsOperator(nil, "table %q is missing in the target and sink.fixedSchema is set; create it, and delivery resumes by itself", name)
+		return sink.NeedsOperator(nil, "table %q is missing in the target and sink.fixedSchema is set; "+
+			"create it, and delivery resumes by itself", name)
 	}
 	if table == nil || need == nil {
 		return nil
@@ -102,12 +107,15 @@ func (c *Catalog) judge(name string, table *Table, need *schema.Table) error {
 // definition prefers the source's table, for its key order and full column list.
 func definition(name string, need, source schema.Table) schema.Table {
 	table := schema.Table{Name: name, PrimaryKey: need.PrimaryKey}
-	sameKey := len(source.PrimaryKey) == len(need.PrimaryKey) && !slices.ContainsFunc(need.KeyColumns(), func(old tideline.Column) bool {
-		now := asItIsNow(old, source)
-		return !source.IsKey(old.Name) || now != old && !replica.Converts(old.Type, now.Type)
-	})
+	sameKey := len(source.PrimaryKey) == len(need.PrimaryKey) &&
+		!slices.ContainsFunc(need.KeyColumns(), func(old tideline.Column) bool {
+			now := asItIsNow(old, source)
+			return !source.IsKey(old.Name) || now != old && !replica.Converts(old.Type, now.Type)
+		})
 	if sameKey {
-		table.PrimaryKey, table.Descending, table.Columns = source.PrimaryKey, source.Descending, slices.Clone(source.Columns)
+		table.PrimaryKey = source.PrimaryKey
+		table.Descending = source.Descending
+		table.Columns = slices.Clone(source.Columns)
 	}
 	for _, column := range need.Columns {
 		table.Columns = withColumn(table.Columns, column)

@@ -78,7 +78,7 @@ func (r *reader) complete(p *tideline.Pipeline) {
 		r.fail("sink.database", "this is the source database, so each write would come back as a change; name another")
 	}
 
-	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingWorkflow)
+	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingAuto)
 	p.OnBadChange = cmp.Or(p.OnBadChange, tideline.Hold)
 	if p.Sequencing == tideline.SequencingTransaction && p.OnBadChange == tideline.DeadLetter {
 		r.fail("onBadChange", "deadLetter would take one change out of its transaction, "+

@@ -66,7 +66,8 @@ func describePipeline(s protocol.Status) string {
 		}
 		lines = append(lines,
 			fmt.Sprintf("Watermark: **%s**", stamp(s.Watermark)), lag,
-			fmt.Sprintf("Changes: %d, delivered at %.1f/s, with %s sequencing", s.Changes, s.Rate, s.Sequencing),
+			fmt.Sprintf("Changes: %d, delivered at %.1f/s", s.Changes, s.Rate),
+			"Sequencing: "+s.DescribeSequencing(),
 			fmt.Sprintf("Partitions: %d running, %d waiting, %d finished", s.Partitions.Running, s.Partitions.Waiting, s.Partitions.Finished),
 			fmt.Sprintf("Dead letters: %d", s.DeadLetters))
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 func TestAMergeGoesOnThoughOneParentFellSilentAnHourBefore(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		tl := simulator.New(simulator.Config{Start: ago(2 * time.Hour)}, "A", "B")
 		tl.Commit(tl.At(1*minute), items.Insert("A", row{"id": 1, "n": 1}))
 		writes := []time.Time{tl.At(20 * minute), tl.At(30 * minute), tl.At(40 * minute), tl.At(59 * minute)}
@@ -43,7 +43,7 @@ func TestAMergeGoesOnThoughOneParentFellSilentAnHourBefore(t *testing.T) {
 }
 
 func TestFourQuietHoursOfSplitsAreReadToThePresent(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		const splits = 12
 		trunk := func(i int) string { return fmt.Sprint("trunk", i) }
 		tl := simulator.New(simulator.Config{Start: ago(4*time.Hour + 5*time.Minute)}, trunk(0))
@@ -62,7 +62,7 @@ func TestFourQuietHoursOfSplitsAreReadToThePresent(t *testing.T) {
 }
 
 func TestFinishedRowsGoWhileAKeyIsHeldThroughThirtyGenerations(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		testbed.LongIf(t, b.Settings.Sequencing == tideline.SequencingWorkflow)
 		const generations, live = 30, 3
 		token := func(lineage, generation int) string { return fmt.Sprintf("%c%d", 'A'+lineage, generation) }

@@ -27,7 +27,7 @@ func TestAMutableBacklogIsReadUnderBothRulesForAQuerysEnd(t *testing.T) {
 	t.Parallel()
 	for rule, strict := range map[string]bool{"lenient": false, "strict": true} {
 		t.Run(rule, func(t *testing.T) {
-			testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+			testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 				tl := mutableBacklog(ago(4*time.Hour), hour)
 				stream := b.Simulate(tl)
 				stream.SetStrictWindow(strict)

@@ -44,7 +44,7 @@ func requireSmallHistories(b *testbed.Bed) {
 }
 
 func TestFullCellAndHundredMiBTransactionGoThroughAndKeepProgress(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		tl := simulator.New(simulator.Config{}, "P")
 		records := []simulator.Record{items.Insert("P", simulator.Row{"id": 0, "note": strings.Repeat("c", 10<<20)})}
 		for id := 1; id <= 45; id++ {
@@ -64,7 +64,7 @@ func TestFullCellAndHundredMiBTransactionGoThroughAndKeepProgress(t *testing.T) 
 }
 
 func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		tl := simulator.New(simulator.Config{Capture: simulator.NewValues}, "P")
 		for id := range 100 {
 			tl.Commit(tl.At(1), items.Insert("P", simulator.Row{"id": id}))
@@ -86,10 +86,9 @@ func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
 	})
 }
 
-// Only `workflow` takes a read slot for each partition.
 func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
 	t.Parallel()
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	names := tokens(3)
 	tl := simulator.New(simulator.Config{}, names...)
 	for n := range 60 {
@@ -141,8 +140,6 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 	requireSmallHistories(b)
 }
 
-// Reading 20,000 would take a local Temporal server a quarter of an hour,
-// so this follows them through the first rounds.
 func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
@@ -153,7 +150,7 @@ func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
 	b.StartWorker()
 	b.Start()
 
-	status := b.UntilStatus("more than a round's share has finished", func(s protocol.Status) bool {
+	status := b.UntilStatus("some hundreds have finished", func(s protocol.Status) bool {
 		return s.Partitions.Finished > 300
 	})
 

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 	enumspb "go.temporal.io/api/enums/v1"
 
-	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
@@ -15,7 +14,7 @@ import (
 
 // The budget is per interval, so short intervals stand in for a long idle time.
 func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		const partitions = 10
 		tl := simulator.New(simulator.Config{Tables: []*simulator.Table{items}}, tokens(partitions)...)
 		stream := b.Simulate(tl)
@@ -35,8 +34,8 @@ func TestIdlePartitionsStayWithinTheirBudget(t *testing.T) {
 		require.LessOrEqual(t, b.Simulator.Calls(b.Metadata)["Commit"]-commits, 5*intervals,
 			"far fewer commits than one for each partition")
 		require.LessOrEqual(t, activities(b)-before, 3, "quiet passes run within the workflow's own task")
-		readers := map[tideline.Sequencing]int{tideline.SequencingWorkflow: partitions + 1}
-		require.Len(t, b.Workflows("WorkflowType = 'ReadPartition'"), readers[b.Settings.Sequencing])
+		require.LessOrEqual(t, len(b.Workflows("WorkflowType = 'ReadShard' AND ExecutionStatus = 'Running'")),
+			protocol.DefaultShards)
 	})
 }
 

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
@@ -47,5 +45,4 @@ func TestShardsSpreadToAWorkerThatJoinsAndLeaveOneThatDies(t *testing.T) {
 	untilSpread(4)
 	b.UntilWatermarkPasses(tl.Last())
 	b.RequireDelivered(tl)
-	require.Empty(t, b.Workflows("WorkflowType = 'ReadPartition'"))
 }

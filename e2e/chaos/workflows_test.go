@@ -129,7 +129,7 @@ func (r *run) endChild(e event, end ending, oneType, otherType string) bool {
 }
 
 func endReader(end ending) strike {
-	return func(r *run, e event) (bool, error) { return r.endChild(e, end, "ReadPartition", "ReadShard"), nil }
+	return func(r *run, e event) (bool, error) { return r.endChild(e, end, "ReadShard"), nil }
 }
 
 // endQueue has a hot key refused meanwhile: a healthy key's workflow is over in a

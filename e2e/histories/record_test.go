@@ -19,13 +19,12 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 // version is raised for the first change of a workflow after a release.
-const version = "v2"
+const version = "v3"
 
-var released = []string{"v1"}
+var released = []string{"v1", "v2"}
 
 var record = flag.Bool("record", false, "record workflow histories into workflows/testdata/"+version)
 
@@ -50,10 +49,11 @@ func TestRecord(t *testing.T) {
 	a.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {
 		return c.Op == tideline.Insert && c.Key.String() == `{"id":"1"}`
 	})
+	a.Settings.Shards = 1
 	a.StartWorker()
 	a.Start()
 
-	a.gateAndHold()
+	a.claimAndHold()
 	releaseB()
 	a.Until("the rest is delivered", func() bool { return len(a.Sink.Changes()) == 3 })
 	a.pauseResumeAndCancel()
@@ -62,7 +62,6 @@ func TestRecord(t *testing.T) {
 	a.Start()
 	a.Complete()
 	a.keep("detector-completed", a.history(a.Name, ""))
-	a.keep("partition-finished", a.history(a.partition("C"), ""))
 
 	a.shardAndDrain(tl, items)
 
@@ -75,11 +74,9 @@ func TestRecord(t *testing.T) {
 	a.save(dir)
 }
 
-func (a *album) partition(token string) string {
-	return protocol.PartitionWorkflowID(a.Name, metadata.PartitionID(token))
-}
+func (a *album) shard() string { return protocol.ShardWorkflowID(a.Name, 0) }
 
-func (a *album) gateAndHold() {
+func (a *album) claimAndHold() {
 	key := a.UntilStatus("a key is held", func(s protocol.Status) bool { return s.HeldKeys == 1 }).Held[0].WorkflowID
 	a.untilNextPass()
 	a.keep("key-held", a.history(key, ""))
@@ -88,21 +85,20 @@ func (a *album) gateAndHold() {
 	a.Until("the key has closed", func() bool { return !a.IsRunning(key) })
 	a.keep("key-skipped", a.history(key, ""))
 
-	a.Until("C waits at its gate", func() bool {
-		return a.IsRunning(a.partition("C")) && mentions(a.T, a.history(a.partition("C"), ""), "Wait at the gate")
-	})
-	a.keep("partition-gated", a.history(a.partition("C"), ""))
-	a.keep("partition-admitting", a.history(a.partition("A"), ""))
+	a.keep("shard-admitting", a.history(a.shard(), ""))
+	detector, err := a.Client.DescribeWorkflowExecution(a.T.Context(), a.Name, "")
+	require.NoError(a.T, err)
+	a.keep("detector-first-round", a.history(a.Name, detector.GetWorkflowExecutionInfo().GetFirstRunId()))
 }
 
 func (a *album) pauseResumeAndCancel() {
 	a.untilNextPass()
 	a.Signal(a.Name, protocol.SignalPause)
-	a.Until("C has halted", func() bool { return !a.IsRunning(a.partition("C")) })
-	a.keep("partition-halted", a.history(a.partition("C"), ""))
+	a.Until("the shard has halted", func() bool { return !a.IsRunning(a.shard()) })
+	a.keep("shard-paused", a.history(a.shard(), ""))
 
 	a.Signal(a.Name, protocol.SignalResume)
-	a.Until("C is read again", func() bool { return a.IsRunning(a.partition("C")) })
+	a.Until("it reads again", func() bool { return a.IsRunning(a.shard()) })
 	a.untilNextPass()
 	a.Stop()
 	a.keep("detector-paused-resumed-cancelled", a.history(a.Name, ""))
@@ -111,7 +107,6 @@ func (a *album) pauseResumeAndCancel() {
 func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
 	a.Settings.Source.End = tideline.Moment{}
 	a.Settings.Sequencing = tideline.SequencingExpress
-	a.Settings.Shards = 1
 	a.Sink.Refuse(http.StatusUnprocessableEntity, func(tideline.Change) bool { return true })
 	tl.Commit(simulator.Now, items.Insert("C", simulator.Row{"id": 3, "n": 1}))
 	a.Start()
@@ -121,10 +116,10 @@ func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
 	})
 	a.Stop()
 	a.Until("the children have closed", func() bool {
-		return !a.IsRunning(protocol.ShardWorkflowID(a.Name, 0)) &&
+		return !a.IsRunning(a.shard()) &&
 			!a.IsRunning(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard))
 	})
 	a.keep("detector-sharded", a.history(a.Name, ""))
-	a.keep("shard-halted", a.history(protocol.ShardWorkflowID(a.Name, 0), ""))
+	a.keep("shard-halted", a.history(a.shard(), ""))
 	a.keep("drainer-halted", a.history(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard), ""))
 }

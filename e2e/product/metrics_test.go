@@ -47,7 +47,7 @@ func matches(pattern, text string) []string {
 }
 
 func TestMetricsTellWhatThePipelineDid(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		b.Simulate(shopTimeline())
 		_, addr := startMeteredWorker(b)
 		b.Signal(holdFirstOrder(b).Held[0].WorkflowID, protocol.SignalSkip)
@@ -65,6 +65,7 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 		claimed := map[tideline.Sequencing]float64{
 			tideline.SequencingWorkflow: 4,
 			tideline.SequencingExpress:  1,
+			tideline.SequencingAuto:     1, // on a backlog
 		}[b.Settings.Sequencing]
 		for name, want := range map[string]float64{
 			"records_total": 6, "changes_delivered_total": 3, "queued_changes": 2, "problems": 0,

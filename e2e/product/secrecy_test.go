@@ -144,7 +144,7 @@ func guardWebhook(b *testbed.Bed) (env []string) {
 }
 
 func TestRowDataAndSecretsStayOutOfTemporalLogsAndMetrics(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *testbed.Bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		db := b.CreateSource(schema.GoogleSQL,
 			"CREATE TABLE Cards (Owner STRING(MAX), Number INT64, Note STRING(MAX)) PRIMARY KEY (Owner, Number)",
 			"CREATE CHANGE STREAM changes FOR ALL")
@@ -201,9 +201,6 @@ func requireScanSees(b *testbed.Bed, seen evidence) {
 	require.Equal(t, []string{"queries of DetectPartitions"}, seen.find("2 keys held"), "current details")
 	require.Subset(t, seen.find(`"class":"badChange"`),
 		[]string{"history of SequenceKey", "queries of SequenceKey"}, "payloads")
-	if b.Settings.Sequencing == tideline.SequencingWorkflow {
-		require.Contains(t, seen.find("Stream partition "), "history of ReadPartition", "summaries")
-	}
 	require.Contains(t, seen.find("Stream the shard's partitions"), "history of ReadShard", "summaries")
 	require.Contains(t, seen.find(b.Metadata), "listing of DetectPartitions", "memos")
 

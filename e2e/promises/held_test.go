@@ -18,7 +18,7 @@ import (
 )
 
 func TestHeldKeyBlocksOnlyItselfThroughSplitMergeAndRestart(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		tl.Commit(tl.At(1), set("P", 0, 1))
 		tl.Commit(tl.At(2), set("P", 0, 2))
@@ -58,7 +58,7 @@ func TestHeldKeyBlocksOnlyItselfThroughSplitMergeAndRestart(t *testing.T) {
 }
 
 func TestKeyThatKeepsFailingWhileOthersSucceedIsHeldWhateverTheClass(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		const transient, operator, stalled = 1, 2, 3
 		tl := timeline("P")
 		for id := 1; id <= 12; id++ {
@@ -100,7 +100,7 @@ func TestKeyThatKeepsFailingWhileOthersSucceedIsHeldWhateverTheClass(t *testing.
 }
 
 func TestOutagePausesReadingAndPilesUpNoWorkflows(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		for id := 1; id <= 60; id++ {
 			tl.Commit(tl.At(float64(id)), set("P", id, 1))
@@ -131,7 +131,7 @@ func TestLimitsPauseReadingAndDropNothing(t *testing.T) {
 		"limits.queuedBytes": {QueuedBytes: 1 << 20},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+			testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 				tl := timeline("P")
 				large := strings.Repeat("x", 600<<10)
 				tl.Commit(tl.At(1),
@@ -161,7 +161,7 @@ func TestLimitsPauseReadingAndDropNothing(t *testing.T) {
 }
 
 func TestDeadLetterTakesOnlyTheChangeThatFailsAlone(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		for n := 1; n <= 6; n++ {
 			tl.Commit(tl.At(float64(n)), set("P", 1, n), set("P", 2, n))
@@ -200,6 +200,8 @@ func TestHotKeyComesBackFromItsWorkflowWhileStillHot(t *testing.T) {
 	status := b.UntilStatus("the queue grows", func(s protocol.Status) bool {
 		return s.HeldKeys == 1 && s.QueuedChanges > 100
 	})
+
+	b.Until("the key has a workflow", func() bool { return b.IsRunning(status.Held[0].WorkflowID) })
 
 	b.Sink.SetRule(nil)
 	b.Until("the key's workflow closes", func() bool { return !b.IsRunning(status.Held[0].WorkflowID) })

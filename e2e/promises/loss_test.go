@@ -22,7 +22,7 @@ import (
 
 // Each partition has a fault of its own, so that one pipeline stages them all.
 func TestNothingIsLostWhenAQueryEndsBeforeItsPartition(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("window", "split", "ok", "cancelled", "tied", "silent")
 		tl.Heartbeat(tl.At(120), "window")
 		tl.Commit(tl.At(121), set("window", 1, 1))
@@ -64,7 +64,7 @@ func TestNothingIsLostWhenAQueryEndsBeforeItsPartition(t *testing.T) {
 }
 
 func TestPipelineCompletesAtItsEndAndGoesOnToALaterOne(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("quiet", "edge", "early")
 		tl.Commit(tl.At(90), set("quiet", 1, 1))
 		tl.Commit(tl.At(100), set("edge", 2, 1))
@@ -93,7 +93,7 @@ func TestPipelineCompletesAtItsEndAndGoesOnToALaterOne(t *testing.T) {
 }
 
 func TestNothingIsLostWhenAWorkerDiesAfterALaterWriteOvertookAnEarlier(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("later", "tied")
 		stream := b.Simulate(tl)
 		quickFailover(b)
@@ -127,7 +127,7 @@ func TestNothingIsLostWhenAWorkerDiesAfterALaterWriteOvertookAnEarlier(t *testin
 }
 
 func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		stream := b.Simulate(tl)
 		b.StartWorker()
@@ -162,7 +162,7 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 }
 
 func TestNothingIsLostWhenWorkflowsAreCancelledOrTerminated(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A")
 		tl.Commit(tl.At(1), set("A", 1, 1))
 		b.Simulate(tl)
@@ -205,7 +205,7 @@ func TestNothingIsLostWhenWorkflowsAreCancelledOrTerminated(t *testing.T) {
 }
 
 func TestNothingIsLostOrRepeatedOverAStopAndNothingIsSkippedPastRetention(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A")
 		stream := b.Simulate(tl)
 		b.Sink.SetRule(func(context.Context, []tideline.Change) int {
@@ -264,7 +264,7 @@ func load(tl *simulator.Timeline, partition string, keys int) (stop func()) {
 }
 
 func TestPipelineStartsOnBareTablesAndResumesAfterFinishedRowsAreRemoved(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		_, err := b.Spanner.CreateDatabase(t.Context(), b.Name+"-metadata", "GOOGLE_STANDARD_SQL", metadata.DDL()...)
 		require.NoError(t, err)
 		tl := simulator.New(simulator.Config{Start: time.Now().Add(-time.Hour)}, "A")

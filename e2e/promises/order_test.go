@@ -22,7 +22,7 @@ func TestOrderHoldsOnEveryKindOfStreamThroughCutsAndChunks(t *testing.T) {
 	t.Parallel()
 	for name, config := range forms {
 		t.Run(name, func(t *testing.T) {
-			testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+			testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 				workload := simulator.Mixed(config, 1)
 				workload.Keys, workload.TableCount = 12, 1
 				tl, err := simulator.Generate(workload)
@@ -49,7 +49,7 @@ func TestOrderHoldsOnEveryKindOfStreamThroughCutsAndChunks(t *testing.T) {
 }
 
 func TestOrderHoldsWhenAMergeHasASlowParentThatIsNotEvenDiscovered(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A", "X")
 		tl.Split(tl.At(5), "X", "B")
 		tl.Commit(tl.At(10), set("B", 1, 1))
@@ -74,7 +74,7 @@ func TestOrderHoldsWhenAMergeHasASlowParentThatIsNotEvenDiscovered(t *testing.T)
 }
 
 func TestOrderHoldsAcrossMovesAndSwaps(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := simulator.New(simulator.Config{Mutable: true}, "A", "B", "C")
 		tl.Commit(tl.At(10), set("A", 1, 1), set("B", 2, 1))
 		tl.Swap(tl.At(20), "A", "B")
@@ -98,7 +98,7 @@ func TestOrderHoldsAcrossMovesAndSwaps(t *testing.T) {
 }
 
 func TestOrderHoldsWhenAHeldKeyMovesToAnotherPartition(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := simulator.New(simulator.Config{Mutable: true}, "A", "B")
 		tl.Commit(tl.At(10), set("A", 1, 1))
 		tl.Move(tl.At(20), "A", "B")
@@ -124,7 +124,7 @@ func TestOrderHoldsWhenAHeldKeyMovesToAnotherPartition(t *testing.T) {
 }
 
 func TestOrderHoldsWhenRestartedInTheOtherSettingWithAQueue(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A")
 		tl.Commit(tl.At(1), set("A", 1, 1), set("A", 2, 1))
 		tl.Commit(tl.At(2), set("A", 1, 2))
@@ -137,6 +137,7 @@ func TestOrderHoldsWhenRestartedInTheOtherSettingWithAQueue(t *testing.T) {
 		b.Stop()
 
 		b.Settings.Sequencing = map[tideline.Sequencing]tideline.Sequencing{
+			tideline.SequencingAuto:     tideline.SequencingWorkflow,
 			tideline.SequencingWorkflow: tideline.SequencingExpress,
 			tideline.SequencingExpress:  tideline.SequencingWorkflow,
 		}[b.Settings.Sequencing]

@@ -85,7 +85,7 @@ func TestValuesArriveExactlyInEveryForm(t *testing.T) {
 }
 
 func TestRecordsAreDecodedByTheirOwnColumnsKeysAndCaptureTypes(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		id := simulator.Key("id", simulator.Int64)
 		text := func(name string) simulator.Column { return simulator.Col(name, simulator.String) }
 		tl := timeline("P")
@@ -135,7 +135,7 @@ func TestRecordsAreDecodedByTheirOwnColumnsKeysAndCaptureTypes(t *testing.T) {
 }
 
 func TestPipelineOptionsReachSpannerAndFilterChanges(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		audit := simulator.NewTable("audit", simulator.Key("id", simulator.Int64))
 		tl := timeline("P")
 		tl.Commit(tl.At(1), items.Insert("P", row{"id": 1, "n": 1, "note": "secret"}), audit.Insert("P", row{"id": 1}))

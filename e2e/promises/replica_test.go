@@ -14,7 +14,7 @@ import (
 )
 
 func TestTableSinkDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		testbed.LongIf(t, b.Settings.Sequencing == tideline.SequencingWorkflow)
 		postgres, err := devstack.StartPostgres(t.Context())
 		require.NoError(t, err)

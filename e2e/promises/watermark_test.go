@@ -16,7 +16,7 @@ import (
 )
 
 func TestWatermarkWaitsForTheSlowestPartitionAndAdvancesWhenIdle(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A", "B")
 		tl.Commit(tl.At(100), set("A", 1, 1))
 		tl.Heartbeat(tl.At(59), "B")
@@ -36,7 +36,7 @@ func TestWatermarkWaitsForTheSlowestPartitionAndAdvancesWhenIdle(t *testing.T) {
 }
 
 func TestDeliveryAndWatermarkAreSteadyWithoutHeartbeats(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		stream := b.Simulate(tl)
 		b.Settings.Source.HeartbeatInterval = tideline.Duration(5 * time.Minute) // the longest, so none comes
@@ -58,7 +58,7 @@ func TestDeliveryAndWatermarkAreSteadyWithoutHeartbeats(t *testing.T) {
 }
 
 func TestMalformedRecordStopsItsPartitionAndIsNeverSkipped(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("bad", "good")
 		tl.Commit(tl.At(1), set("bad", 1, 1))
 		tl.Malformed(tl.At(2), "bad")
@@ -77,7 +77,7 @@ func TestMalformedRecordStopsItsPartitionAndIsNeverSkipped(t *testing.T) {
 }
 
 func TestWhateverStopsProgressShowsInStatusUntilItIsMended(t *testing.T) {
-	testbed.InBothSettings(t, func(t *testing.T, b *bed) {
+	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		stream := b.Simulate(tl)
 		b.StartWorker()

@@ -33,7 +33,7 @@ func TestTablesTakeTurnsInABurstAndStatusNamesTheWayOut(t *testing.T) {
 	w.Until("the other table's row arrives", func() bool { return w.delivered(isOf(orders)) == 1 })
 
 	require.Less(t, slices.IndexFunc(w.Sink.Changes(), isOf(orders)), burstRows, "changes of the burst that went first")
-	w.untilProblem("sequencing: express")
+	w.untilProblem("sequencing: auto")
 }
 
 func TestBurstDrainsInBulkAndInOrderAfterTheSwitchToExpress(t *testing.T) {

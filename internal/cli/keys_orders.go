@@ -201,7 +201,8 @@ func (a *app) retryInBulk(ctx context.Context, p *pipeline, orders []*keyOrder) 
 	for _, order := range orders {
 		if !p.survey.Pipeline.HasWorkflow(order.before.KeyStatus) {
 			order.sent, order.heardBy = true, time.Now().Add(2*engine.OrderDelay)
-		} else if isOfHeldTable(order.before) { // it would not be tried while the table is still held
+		} else if isOfHeldTable(order.before) || len(orders) > p.survey.Pipeline.Settings.Limits.KeysInFlight {
+			// Its worker must have heard the order first, to release the table or to write many keys together.
 			pause = engine.OrderDelay
 		}
 	}

@@ -133,7 +133,7 @@ func renderFigures(r *statusReport) string {
 				quantity(r.QueuedChanges, "change"), quantity(r.QueuedKeys, "key"), number(r.HeldKeys)),
 		},
 		[]string{"Dead letters", letters},
-		[]string{"Sequencing", string(r.Sequencing)})
+		[]string{"Sequencing", r.DescribeSequencing()})
 	if r.Source != "" {
 		rows = append(rows, []string{"Source", r.Source}, []string{"Sink", r.Sink})
 	}

@@ -36,13 +36,13 @@ sink:
 # metadata:                       # positions and queues; created if missing
 #   database: projects/my-project/instances/my-instance/databases/tideline
 
-# Choose workflow to see each changed row in Temporal, at tens of rows a second;
-# express for the same order at any rate; transaction to keep transactions whole.
-sequencing: workflow
+# auto shows each changed row in Temporal while the stream is calm, and goes in bulk
+# when it is not. Choose transaction to keep transactions whole.
+sequencing: auto
 
 # onBadChange: hold               # or deadLetter
 # resumeDuration: 5s              # the pause between looks for new partitions
-# failoverTimeout: 20s            # how long a worker may be silent; 6s unless workflow
+# failoverTimeout: 6s             # how long a worker may be silent
 
 # limits:
 #   keysInFlight: 20

@@ -25,7 +25,10 @@ type Status struct {
 	Pipeline   string              `json:"pipeline"`
 	State      State               `json:"state"`
 	Sequencing tideline.Sequencing `json:"sequencing,omitempty"`
-	Epoch      int64               `json:"epoch,omitempty"`
+	// Way is set while a pipeline runs under `sequencing: auto`, and WayReason says why it goes that way.
+	Way       Way    `json:"way,omitempty"`
+	WayReason string `json:"wayReason,omitempty"`
+	Epoch     int64  `json:"epoch,omitempty"`
 	// Healthy is true if the pipeline is completed, or is running and moving with
 	// no problem and no held key.
 	Healthy bool `json:"healthy"`
@@ -71,6 +74,27 @@ type Status struct {
 	Causes   []Cause  `json:"causes,omitempty"`
 	// Notices are worth knowing, and do not make the pipeline unhealthy.
 	Notices []string `json:"notices,omitempty"`
+}
+
+// A Way is how healthy changes travel.
+type Way string
+
+// The ways.
+const (
+	ByWorkflows Way = "workflows"
+	InBulk      Way = "bulk"
+)
+
+// DescribeSequencing returns the setting, and under `auto` which way it goes and why.
+func (s *Status) DescribeSequencing() string {
+	switch s.Way {
+	case ByWorkflows:
+		return string(s.Sequencing) + ", with a workflow for each changed row, as " + s.WayReason
+	case InBulk:
+		return string(s.Sequencing) + ", in bulk, as " + s.WayReason
+	default:
+		return string(s.Sequencing)
+	}
 }
 
 // A Kind is a sort of problem. Kinds are labels of metrics, so they are few.

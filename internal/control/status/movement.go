@@ -142,7 +142,7 @@ func (j *judgement) addBacklog() {
 	if needs := time.Duration(float64(j.flowing) / j.Rate * float64(time.Second)); needs >= backlogTime {
 		j.CatchUp = new(tideline.Duration(needs.Round(time.Second)))
 		j.add(protocol.KindBacklog, time.Time{}, "%d changes wait for a workflow each, which takes %s at the present rate: `sequencing: workflow` is the bottleneck; "+
-			"set `sequencing: express` in the pipeline's file and run `tideline apply FILE`, and they drain in bulk", j.flowing, needs.Round(time.Second))
+			"set `sequencing: auto` in the pipeline's file and run `tideline apply FILE`, and they drain in bulk", j.flowing, needs.Round(time.Second))
 	}
 }
 

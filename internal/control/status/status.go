@@ -54,6 +54,7 @@ func In(state protocol.State, survey *metadata.Survey) protocol.Status {
 	j.addPartitions()
 	j.addQueues()
 	if state == protocol.Running {
+		j.addWay()
 		j.addMovement()
 	}
 	j.addRetention()
@@ -70,6 +71,16 @@ func (j *judgement) add(kind protocol.Kind, since time.Time, format string, args
 
 func (j *judgement) has(kinds ...protocol.Kind) bool {
 	return slices.ContainsFunc(j.Causes, func(c protocol.Cause) bool { return slices.Contains(kinds, c.Kind) })
+}
+
+func (j *judgement) addWay() {
+	switch bulk := j.survey.Notes.Bulk; {
+	case j.Sequencing != tideline.SequencingAuto:
+	case bulk.Lasts(j.At):
+		j.Way, j.WayReason = protocol.InBulk, bulk.Reason
+	default:
+		j.Way, j.WayReason = protocol.ByWorkflows, "the stream is calm"
+	}
 }
 
 func (j *judgement) addPartitions() {

@@ -90,11 +90,15 @@ func New(t *testing.T, sequencing tideline.Sequencing) *Bed {
 	return b
 }
 
-// InBothSettings runs a test in parallel under each sequencing setting.
-func InBothSettings(t *testing.T, test func(t *testing.T, b *Bed)) {
+// InKeyedSettings runs a test in parallel under each sequencing that keeps order by key.
+// They are one lane, so all but the default are left to `make test-long`.
+func InKeyedSettings(t *testing.T, test func(t *testing.T, b *Bed)) {
 	t.Parallel()
-	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress} {
+	for _, sequencing := range []tideline.Sequencing{
+		tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress,
+	} {
 		t.Run(string(sequencing), func(t *testing.T) {
+			LongIf(t, sequencing != tideline.SequencingAuto)
 			t.Parallel()
 			test(t, New(t, sequencing))
 		})

@@ -158,6 +158,7 @@ type worker struct {
 	queues *queue.Queues
 	ledger *checkpoint.Ledger
 	feed   lane.Feed
+	config lane.Config
 }
 
 // newWorker looks for other workers' queues only until ctx ends.
@@ -165,7 +166,7 @@ func newWorker(ctx context.Context, t *testing.T, store *metadata.Store, p *meta
 	metrics, err := telemetry.New(noop.NewMeterProvider())
 	require.NoError(t, err)
 	writer := write.New(write.Config{
-		Settings: p.Settings, Metrics: metrics.Pipeline("p"), Logger: slog.New(slog.DiscardHandler),
+		Settings: p.Settings, Serial: p.IsTransactional(), Metrics: metrics.Pipeline("p"), Logger: slog.New(slog.DiscardHandler),
 		Open: func(context.Context) (tideline.Sink, error) { return out, nil },
 	})
 	notes, workflows := func() metadata.Notes { return metadata.Notes{} }, &keyWorkflows{t: t}
@@ -192,7 +193,7 @@ func newWorker(ctx context.Context, t *testing.T, store *metadata.Store, p *meta
 		committer.Close()
 		require.NoError(t, writer.Close())
 	})
-	return &worker{t: t, queues: queues, ledger: partitions[0].Ledger, feed: keyed.Open(partitions[0].Ledger)}
+	return &worker{t: t, queues: queues, ledger: partitions[0].Ledger, feed: keyed.Open(partitions[0].Ledger), config: config}
 }
 
 func TestEveryWayDeliversEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T) {

@@ -19,9 +19,10 @@ import (
 const (
 	// While a healthy queue drains, new changes wait in memory. Were they appended,
 	// a busy key's or table's queue would never be empty, and it would never come
-	// back. A queue that stands still this long gets them after all, and so does a
-	// table's that is long: other tables need the room.
+	// back. A queue that stands still this long gets them after all, and so does one
+	// that is long: other keys need the room.
 	drainPatience  = 2 * time.Second
+	longKeyQueue   = 2000
 	longTableQueue = 5000
 	// spillPace makes a held key or table cost a commit for many changes, not for each.
 	spillPace = 50 * time.Millisecond
@@ -198,7 +199,8 @@ func (e *Keyed) queueBefore(r *run) queueKind {
 }
 
 func isDraining(ahead metadata.KeyStatus, watches map[string]headWatch) bool {
-	if ahead.ErrorClass != "" || ahead.IsTable() && ahead.Depth() > longTableQueue {
+	isLong := ahead.Depth() > longTableQueue || !ahead.IsTable() && ahead.Depth() > longKeyQueue
+	if ahead.ErrorClass != "" || isLong {
 		return false
 	}
 	if watches[ahead.Hash].head != ahead.Head {

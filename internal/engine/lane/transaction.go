@@ -37,11 +37,24 @@ type Transaction struct {
 	feeds map[string]*transactionFeed
 	// busy has the feeds with records that are not written.
 	busy map[*transactionFeed]bool
+	// next has left the merge, for the next write.
+	next batch
 	// Every transaction before applied is in the sink. Positions are stored one
 	// partition at a time, so after a restart it is this that keeps a transaction
 	// from being written again in part.
 	applied time.Time
 	started bool
+}
+
+// A batch is the transactions of one write.
+type batch struct {
+	transactions   []frontier.Transaction
+	changes, bytes int
+}
+
+// isFull leaves room for the last transaction, which would otherwise take a write of its own.
+func (b *batch) isFull() bool {
+	return b.changes >= write.MaxChanges*7/8 || b.bytes >= write.MaxBytes*7/8
 }
 
 // NewTransaction returns a lane that goes on from applied. notes returns the pipeline's present notes.
@@ -124,8 +137,8 @@ func (f *transactionFeed) Reserve(ctx context.Context, _ int) error {
 		paused, bytes := t.merge.Pause(f.partition), t.merge.Bytes()
 		t.mu.Unlock()
 		if !paused && bytes > LargestTransaction+mergeBuffer {
-			return &Refusal{fmt.Sprintf("the transactions of one commit time take more than %d MiB, which is the most that `sequencing: transaction` holds; "+
-				"pass them under `sequencing: express`", LargestTransaction>>20)}
+			return &Refusal{fmt.Sprintf("the transactions of one commit time take more than %d MiB, which is the most "+
+				"that `sequencing: transaction` keeps; pass them under `sequencing: auto`", LargestTransaction>>20)}
 		} else if !paused {
 			return nil
 		}
@@ -191,25 +204,39 @@ func (f *transactionFeed) End(ctx context.Context) error {
 
 // moved acts on a frontier that may have moved, or on room that may have come free.
 func (t *Transaction) moved() {
+	t.fillNext()
 	for p := range t.merge.Resume() {
 		if f := t.feeds[p.ID]; f != nil {
 			wait.Nudge(f.resumed)
 		}
 	}
-	if t.merge.Ready() {
+}
+
+// fillNext does not wait for the write that is out. In a full merge, only the partition at the
+// frontier reads, and only while there is nothing to take: each write would have one record.
+func (t *Transaction) fillNext() {
+	for t.started && !t.next.isFull() {
+		tx, ok := t.merge.Take()
+		if !ok {
+			return
+		}
 		wait.Nudge(t.due)
+		if !tx.CommitTime.Before(t.applied) {
+			t.next.transactions = append(t.next.transactions, tx)
+			t.next.changes += max(len(tx.Changes), 1)
+			t.next.bytes += tx.Size
+		}
 	}
 }
 
 func (t *Transaction) keepWriting(ctx context.Context) error {
 	for {
-		batch, through := t.take()
-		if len(batch) > 0 {
-			if err := t.line.write(ctx, batch); err != nil {
-				return err
-			}
+		transactions, through := t.take()
+		if err := t.line.write(ctx, transactions); err != nil {
+			return err
 		}
-		if t.advance(through); len(batch) > 0 {
+		t.advance(through)
+		if len(transactions) > 0 {
 			continue
 		}
 		select {
@@ -221,24 +248,17 @@ func (t *Transaction) keepWriting(ctx context.Context) error {
 }
 
 // take returns the next transactions, and the time before which they leave none.
-func (t *Transaction) take() (batch []frontier.Transaction, through time.Time) {
+func (t *Transaction) take() (transactions []frontier.Transaction, through time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.started {
 		return nil, time.Time{}
 	}
-	for changes, bytes := 0, 0; changes < write.MaxChanges && bytes < write.MaxBytes; {
-		tx, ok := t.merge.Take()
-		if !ok {
-			break
-		}
-		if !tx.CommitTime.Before(t.applied) {
-			batch, changes, bytes = append(batch, tx), changes+max(len(tx.Changes), 1), bytes+tx.Size
-		}
-	}
-	through = t.merge.Taken()
+	t.fillNext()
+	transactions, through = t.next.transactions, t.merge.Taken()
+	t.next = batch{}
 	t.moved()
-	return batch, through
+	return transactions, through
 }
 
 // advance records that every transaction before a time is in the sink.

@@ -27,10 +27,10 @@ const (
 
 // The reasons to go in bulk, as status gives them.
 const (
-	tooFast   = "changes come faster than ten a second"
-	tooWide   = "partitions come faster than one a second"
-	tooLate   = "the pipeline is more than a minute behind"
-	tooQueued = "keys wait for their workflows"
+	tooFast   = "changes have come faster than ten a second"
+	tooWide   = "partitions have come faster than one a second"
+	tooLate   = "the pipeline has been more than a minute behind"
+	tooQueued = "keys have had to wait for their workflows"
 )
 
 // A Way answers the one question in which `auto`, `workflow` and `express` differ: does

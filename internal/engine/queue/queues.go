@@ -102,13 +102,26 @@ func (q *Queues) Release(ctx context.Context, in protocol.ApplyInput) (protocol.
 		return protocol.KeyResult{}, err
 	}
 	result := protocol.KeyResult{Outcome: protocol.Finished}
-	if len(keys) > 0 && q.Pipeline.HasWorkflow(keys[0].KeyStatus) {
+	switch {
+	case len(keys) == 0 || !q.Pipeline.HasWorkflow(keys[0].KeyStatus):
+	case in.Skip == 0 && q.isOrderedInBulk(keys[0]):
+		err = q.Store.GiveToDrainer(ctx, q.Pipeline.Term, keys[0])
+		q.reminder.Do(q.WakeDetector)
+	default:
 		result, err = q.applyOne(ctx, keys[0], in)
 	}
 	if result.Outcome == protocol.Finished || makesWay(result.Held, result.Class) {
 		q.leave(in.Key.Hash)
 	}
 	return result, err
+}
+
+// isOrderedInBulk reports whether a key is one of many that an operator wants tried again.
+// The drainer writes those together.
+func (q *Queues) isOrderedInBulk(key metadata.Key) bool {
+	settings := q.Pipeline.Settings
+	return key.Held && key.VisitedAt.Before(q.Notes().RetryAt) &&
+		settings.Sequencing != tideline.SequencingWorkflow && q.HeldKeys(key.Table) > settings.Limits.KeysInFlight
 }
 
 // SetAside makes dead letters of changes that were never queued.

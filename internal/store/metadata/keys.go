@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"maps"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -50,7 +51,7 @@ func (k KeyStatus) WorkflowKey() protocol.Key { return protocol.Key{Table: k.Tab
 const ownedByWorkflow = "workflow"
 
 // HasWorkflow reports whether a queue is its key's workflow's to apply. Any other is the
-// drainer's. A queue has one owner at a time, and changes it only by [Store.GiveToWorkflows].
+// drainer's. A queue has one owner at a time, and only that one gives it away.
 func (d Definition) HasWorkflow(k KeyStatus) bool {
 	return !k.IsTable() && (k.Owner.String == ownedByWorkflow || d.Settings.Sequencing == tideline.SequencingWorkflow)
 }
@@ -154,6 +155,16 @@ func (s *Store) KeysOf(ctx context.Context, term Term, hashes []string) ([]Key, 
 // GiveToWorkflows makes those of the keys' queues that exist their workflows'. Only the
 // drainer may call it, while it has no write of those keys under way.
 func (s *Store) GiveToWorkflows(ctx context.Context, term Term, keys []Key) error {
+	return s.change(ctx, term, keys, cells{"ClaimedBy": ownedByWorkflow, "VisitedAt": rowstore.CommitTimestamp})
+}
+
+// GiveToDrainer is the reverse, which only the key's workflow may call.
+func (s *Store) GiveToDrainer(ctx context.Context, term Term, key Key) error {
+	return s.change(ctx, term, []Key{key}, cells{"ClaimedBy": sql.NullString{}})
+}
+
+// change sets cells of those of the keys that have a queue.
+func (s *Store) change(ctx context.Context, term Term, keys []Key, changed cells) error {
 	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
 		queues, err := lockQueues(ctx, txn, term.Pipeline, HashesOf(keys))
 		if err != nil {
@@ -161,8 +172,7 @@ func (s *Store) GiveToWorkflows(ctx context.Context, term Term, keys []Key) erro
 		}
 		var mutations []rowstore.Mutation
 		for hash := range queues {
-			changed := cells{"ClaimedBy": ownedByWorkflow, "VisitedAt": rowstore.CommitTimestamp}
-			mutations = append(mutations, updateKey(term.Pipeline, hash, changed))
+			mutations = append(mutations, updateKey(term.Pipeline, hash, maps.Clone(changed)))
 		}
 		return txn.Write(mutations...)
 	})

@@ -114,7 +114,9 @@ func (a *activities) sinksOn(taskQueue string) preflight.Sinks {
 
 // register adds what every activity needs: heartbeats, so that a dead worker is
 // noticed, and errors that are not retried where that cannot help.
-func register[In, Out any](a *activities, w worker.ActivityRegistry, name string, fn func(context.Context, In) (Out, error)) {
+func register[In, Out any](
+	a *activities, w worker.ActivityRegistry, name string, fn func(context.Context, In) (Out, error),
+) {
 	w.RegisterActivityWithOptions(func(ctx context.Context, in In) (Out, error) {
 		a.pollers.learn(activity.GetInfo(ctx))
 		defer heartbeat(ctx)()

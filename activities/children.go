@@ -34,7 +34,9 @@ func untilWorkerStops(ctx context.Context) (context.Context, context.CancelFunc)
 
 // handOverPartition ends a ReadPartition of an earlier release. The detector's supervision
 // gives its partition to a shard, which goes on from the stored position.
-func (a *activities) handOverPartition(ctx context.Context, in protocol.PartitionInput) (protocol.PartitionResult, error) {
+func (a *activities) handOverPartition(
+	ctx context.Context, in protocol.PartitionInput,
+) (protocol.PartitionResult, error) {
 	a.workflows.Wake(ctx, in.Pipeline)
 	return protocol.PartitionResult{Outcome: protocol.Halted, Detail: "a shard reads the partition now"}, nil
 }
@@ -57,7 +59,8 @@ func (a *activities) whileRunHasRoom(ctx context.Context) context.Context {
 			if err != nil {
 				continue
 			}
-			if info := run.RawResponse.GetWorkflowExecutionInfo(); info.GetCloseTime() != nil || info.GetHistoryLength() >= runEvents {
+			if info := run.RawResponse.GetWorkflowExecutionInfo(); info.GetCloseTime() != nil ||
+				info.GetHistoryLength() >= runEvents {
 				return
 			}
 		}
@@ -69,9 +72,10 @@ func (a *activities) applyQueue(ctx context.Context, in protocol.ApplyInput) (pr
 	result, err := a.engine.ApplyQueue(ctx, in)
 	if result.Outcome == protocol.Blocked {
 		// Benign keeps it out of the log, where the writer sums such failures up.
-		return result, temporal.NewApplicationErrorWithOptions(result.Detail, protocol.ErrorWriteFailed, temporal.ApplicationErrorOptions{
-			NonRetryable: true, Details: []any{result}, Category: temporal.ApplicationErrorCategoryBenign,
-		})
+		return result, temporal.NewApplicationErrorWithOptions(result.Detail,
+			protocol.ErrorWriteFailed, temporal.ApplicationErrorOptions{
+				NonRetryable: true, Details: []any{result}, Category: temporal.ApplicationErrorCategoryBenign,
+			})
 	}
 	return result, err
 }

@@ -31,7 +31,11 @@ type pollers struct {
 
 func newPollers(a *activities) *pollers {
 	host, _ := os.Hostname() // the rest is unique by itself
-	return &pollers{activities: a, identity: fmt.Sprintf("%d@%s@%.6s", os.Getpid(), host, strings.ToLower(rand.Text())), served: make(map[string]bool)}
+	return &pollers{
+		activities: a,
+		identity:   fmt.Sprintf("%d@%s@%.6s", os.Getpid(), host, strings.ToLower(rand.Text())),
+		served:     make(map[string]bool),
+	}
 }
 
 // learn follows the task queue of a detector that this worker serves, whatever

@@ -36,7 +36,8 @@ func (a *activities) openRunningStores(taskQueue string) {
 	defer cancel()
 	databases, err := a.workflows.MetadataDatabases(ctx, taskQueue)
 	if err != nil {
-		slog.Warn("cannot list the running pipelines, so their metadata is checked when their first tasks come", "error", err)
+		slog.Warn("cannot list the running pipelines, so their metadata is checked when their first tasks come",
+			"error", err)
 	}
 	var opening sync.WaitGroup
 	for _, database := range databases {

@@ -30,8 +30,10 @@ type cluster struct {
 
 func (c *cluster) kubectl(ctx context.Context, input string, args ...string) (string, error) {
 	command := exec.CommandContext(ctx, "kubectl", append([]string{
-		"--kubeconfig", os.DevNull, "--cache-dir", filepath.Join(c.Dir, "cache"), "--server", "https://" + c.Addr, "--token", c.token,
-		"--certificate-authority", filepath.Join(c.Dir, "apiserver.crt"), "--namespace", "default", "--warnings-as-errors",
+		"--kubeconfig", os.DevNull, "--cache-dir", filepath.Join(c.Dir, "cache"),
+		"--server", "https://" + c.Addr, "--token", c.token,
+		"--certificate-authority", filepath.Join(c.Dir, "apiserver.crt"),
+		"--namespace", "default", "--warnings-as-errors",
 	}, args...)...)
 	command.Stdin = strings.NewReader(input)
 	output, err := command.CombinedOutput()
@@ -49,7 +51,8 @@ func startEtcd(t *testing.T) string {
 	require.NoError(t, err)
 	require.NoError(t, etcd.Listen(t.Context(), func(string) local.Command {
 		return local.Command{Path: "etcd", Dir: etcd.Dir, Args: []string{
-			"--listen-client-urls=http://" + etcd.Addr, "--advertise-client-urls=http://" + etcd.Addr, "--listen-peer-urls=http://" + peers,
+			"--listen-client-urls=http://" + etcd.Addr,
+			"--advertise-client-urls=http://" + etcd.Addr, "--listen-peer-urls=http://" + peers,
 			"--initial-advertise-peer-urls=http://" + peers, "--initial-cluster=default=http://" + peers,
 		}}
 	}))
@@ -70,12 +73,15 @@ func startCluster(t *testing.T) *cluster {
 	require.NoError(t, err)
 	der, err := x509.MarshalECPrivateKey(key)
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "key"), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), 0o600))
-	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "tokens"), []byte(c.token+",test,test,system:masters\n"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(c.Dir, "key"),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der}), 0o600))
+	require.NoError(t,
+		os.WriteFile(filepath.Join(c.Dir, "tokens"), []byte(c.token+",test,test,system:masters\n"), 0o600))
 	require.NoError(t, c.Listen(t.Context(), func(port string) local.Command {
 		return local.Command{Path: "kube-apiserver", Dir: c.Dir, Args: []string{
 			"--etcd-servers=" + etcd, "--bind-address=" + local.Loopback, "--secure-port=" + port, "--cert-dir=.",
-			"--advertise-address=" + local.Loopback, "--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.0.0.0/24",
+			"--advertise-address=" + local.Loopback, "--endpoint-reconciler-type=none",
+			"--service-cluster-ip-range=10.0.0.0/24",
 			"--token-auth-file=tokens", "--authorization-mode=RBAC",
 			"--service-account-issuer=test", "--service-account-key-file=key", "--service-account-signing-key-file=key",
 		}}
@@ -87,7 +93,8 @@ func TestARealAPIServerAdmitsTheManifestUnderTheRestrictedPolicy(t *testing.T) {
 	manifest, err := os.ReadFile("kubernetes.yaml")
 	require.NoError(t, err)
 	c, ctx := startCluster(t), t.Context()
-	_, err = c.kubectl(ctx, "", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted", "pod-security.kubernetes.io/warn=restricted")
+	_, err = c.kubectl(ctx, "", "label", "namespace", "default",
+		"pod-security.kubernetes.io/enforce=restricted", "pod-security.kubernetes.io/warn=restricted")
 	require.NoError(t, err)
 
 	for _, mistake := range []struct{ right, wrong, cause string }{
@@ -95,7 +102,8 @@ func TestARealAPIServerAdmitsTheManifestUnderTheRestrictedPolicy(t *testing.T) {
 		{"{name: secrets, mountPath", "{name: secret, mountPath", "Not found"},
 		{"allowPrivilegeEscalation: false", "allowPrivilegeEscalation: true", "PodSecurity"},
 	} {
-		_, err := c.kubectl(ctx, strings.Replace(string(manifest), mistake.right, mistake.wrong, 1), "apply", "--validate=strict", "--dry-run=server", "-f", "-")
+		_, err := c.kubectl(ctx, strings.Replace(string(manifest), mistake.right, mistake.wrong, 1),
+			"apply", "--validate=strict", "--dry-run=server", "-f", "-")
 		require.ErrorContains(t, err, mistake.cause, "the server does check")
 	}
 
@@ -106,6 +114,7 @@ func TestARealAPIServerAdmitsTheManifestUnderTheRestrictedPolicy(t *testing.T) {
 	// No controller runs, so the pod that one would make is made here.
 	spec, err := c.kubectl(ctx, "", "get", "deployment", "tideline-worker", "-o", "jsonpath={.spec.template.spec}")
 	require.NoError(t, err)
-	_, err = c.kubectl(ctx, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker"}, "spec": `+spec+`}`, "create", "-f", "-")
+	_, err = c.kubectl(ctx, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "worker"}, "spec": `+spec+`}`,
+		"create", "-f", "-")
 	require.NoError(t, err)
 }

@@ -26,7 +26,8 @@ type child struct {
 }
 
 func shardChild(ref protocol.Ref, shard int64) child {
-	id, input := protocol.ShardWorkflowID(ref.Pipeline, shard), protocol.ShardInput{Ref: ref, Shard: shard}
+	id := protocol.ShardWorkflowID(ref.Pipeline, shard)
+	input := protocol.ShardInput{Ref: ref, Shard: shard}
 	if shard == protocol.DrainerShard {
 		return child{id, "Drain the queues", protocol.DrainQueues, input}
 	}
@@ -35,7 +36,8 @@ func shardChild(ref protocol.Ref, shard int64) child {
 
 func keyChildren(ref protocol.Ref, keys []protocol.Key) (children []child) {
 	for _, key := range keys {
-		id, input := protocol.KeyWorkflowID(ref.Pipeline, key), protocol.KeyInput{Ref: ref, Key: key}
+		id := protocol.KeyWorkflowID(ref.Pipeline, key)
+		input := protocol.KeyInput{Ref: ref, Key: key}
 		children = append(children, child{id, "Write a row of " + code(key.Table), protocol.SequenceKey, input})
 	}
 	return children

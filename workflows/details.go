@@ -15,7 +15,8 @@ import (
 
 func (d *detector) status() protocol.Status {
 	s := d.Status
-	if s.Judge(); d.Trouble != "" {
+	s.Judge()
+	if d.Trouble != "" {
 		s.Add(protocol.Cause{Kind: protocol.KindDetector, Text: d.Trouble, Since: d.TroubleSince})
 	}
 	switch {
@@ -68,11 +69,13 @@ func describePipeline(s protocol.Status) string {
 			fmt.Sprintf("Watermark: **%s**", stamp(s.Watermark)), lag,
 			fmt.Sprintf("Changes: %d, delivered at %.1f/s", s.Changes, s.Rate),
 			"Sequencing: "+s.DescribeSequencing(),
-			fmt.Sprintf("Partitions: %d running, %d waiting, %d finished", s.Partitions.Running, s.Partitions.Waiting, s.Partitions.Finished),
+			fmt.Sprintf("Partitions: %d running, %d waiting, %d finished",
+				s.Partitions.Running, s.Partitions.Waiting, s.Partitions.Finished),
 			fmt.Sprintf("Dead letters: %d", s.DeadLetters))
 	}
 	for _, t := range s.Snapshot {
-		lines = append(lines, fmt.Sprintf("Snapshot of %s: %d of %d chunks, %s", code(t.Table), t.ChunksDone, t.Chunks, count(t.Rows, "row")))
+		lines = append(lines, fmt.Sprintf("Snapshot of %s: %d of %d chunks, %s",
+			code(t.Table), t.ChunksDone, t.Chunks, count(t.Rows, "row")))
 	}
 	for i, problem := range s.Problems {
 		label := "Problem"
@@ -85,7 +88,8 @@ func describePipeline(s protocol.Status) string {
 		lines = append(lines, "Note: "+plain(notice))
 	}
 	if s.HeldKeys > 0 {
-		lines = append(lines, "", fmt.Sprintf("**%s held.** The watermark waits; other keys flow. Signal `retry` or `skip` to a key's workflow:", count(s.HeldKeys, "key")))
+		lines = append(lines, "", fmt.Sprintf("**%s held.** The watermark waits; other keys flow. "+
+			"Signal `retry` or `skip` to a key's workflow:", count(s.HeldKeys, "key")))
 	}
 	for _, key := range s.Held {
 		lines = append(lines, code(key.WorkflowID),
@@ -129,11 +133,14 @@ func describeKey(in protocol.KeyInput) string {
 	advice := "It keeps trying. Signal `retry` to try now, or `skip` to move the oldest change to the dead letters."
 	switch {
 	case last.Class == protocol.ClassTable:
-		advice = "The sink takes nothing of this table. Mend that, and the table goes on by itself; signal `retry` to try now."
+		advice = "The sink takes nothing of this table. Mend that, " +
+			"and the table goes on by itself; signal `retry` to try now."
 	case !last.Held:
-		advice = "The sink may be down, as nothing shows this row to be at fault. It goes on by itself; signal `retry` to try now."
+		advice = "The sink may be down, as nothing shows this row to be at fault. " +
+			"It goes on by itself; signal `retry` to try now."
 	}
-	return strings.Join(append(lines, "", advice+" "+code("tideline keys "+in.Pipeline)+" shows the row and the sink's own error."), "\n")
+	return strings.Join(append(lines,
+		"", advice+" "+code("tideline keys "+in.Pipeline)+" shows the row and the sink's own error."), "\n")
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000Z") }
@@ -156,7 +163,9 @@ func code(name string) string {
 
 // plain keeps text from outside from becoming a link, an image or HTML.
 func plain(text string) string {
-	return substitute(strings.Join(strings.Fields(text), " "), `\[]<>*_`, func(r rune) string { return `\` + string(r) })
+	return substitute(strings.Join(strings.Fields(text), " "), `\[]<>*_`, func(r rune) string {
+		return `\` + string(r)
+	})
 }
 
 func substitute(text, special string, with func(rune) string) string {

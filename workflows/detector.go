@@ -68,7 +68,9 @@ func detectPartitions(ctx workflow.Context, file json.RawMessage, previous *carr
 	if previous != nil && previous.Term.Owner == info.FirstRunID {
 		d.carry = *previous
 	}
-	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus, func() (protocol.Status, error) { return d.status(), nil }); err != nil {
+	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus, func() (protocol.Status, error) {
+		return d.status(), nil
+	}); err != nil {
 		return nil, err
 	}
 	return d.run(ctx, file)
@@ -93,7 +95,9 @@ func (d *detector) run(ctx workflow.Context, file json.RawMessage) (*protocol.Su
 	drain(d.wake) // the next round, if there is one, begins with a pass
 	switch {
 	case summary != nil:
-		d.Status.State, d.Status.Watermark, d.Status.Lag = protocol.Completed, summary.Watermark, 0
+		d.Status.State = protocol.Completed
+		d.Status.Watermark = summary.Watermark
+		d.Status.Lag = 0
 		return summary, nil
 	case ctx.Err() != nil:
 		return nil, d.stop(ctx)
@@ -143,7 +147,8 @@ func checkFile(file json.RawMessage) error {
 	case len(file) > maxFileBytes:
 		return fmt.Errorf("the pipeline is larger than the limit of %d KiB", maxFileBytes>>10)
 	case file != nil && !json.Valid(file):
-		return errors.New("the input is not JSON; start the workflow with the JSON form of a pipeline file, or use `tideline start`")
+		return errors.New(
+			"the input is not JSON; start the workflow with the JSON form of a pipeline file, or use `tideline start`")
 	default:
 		return nil
 	}
@@ -207,7 +212,8 @@ func (d *detector) passAndWait(ctx workflow.Context) (*protocol.Summary, error) 
 func (d *detector) tryPass(ctx workflow.Context, supervising bool) (*protocol.Summary, error) {
 	defer d.show(ctx)
 	summary, err := d.pass(ctx, supervising)
-	if d.quiet = err == nil && d.release != firstRelease; err == nil {
+	d.quiet = err == nil && d.release != firstRelease
+	if err == nil {
 		d.Trouble, d.TroubleSince = "", time.Time{}
 	}
 	failure, _ := errors.AsType[*temporal.ApplicationError](err)
@@ -216,7 +222,8 @@ func (d *detector) tryPass(ctx workflow.Context, supervising bool) (*protocol.Su
 		return summary, err
 	case errors.Is(err, errClaimRefused), failure != nil && failure.Type() == protocol.ErrorSuperseded:
 		return nil, temporal.NewNonRetryableApplicationError(fmt.Sprintf(
-			"stopped: epoch %d of pipeline %q is over, because another execution now owns the pipeline or it was deleted or rewound",
+			"stopped: epoch %d of pipeline %q is over, "+
+				"because another execution now owns the pipeline or it was deleted or rewound",
 			d.Term.Epoch, d.Term.Pipeline), protocol.ErrorSuperseded, nil)
 	default:
 		d.noteTrouble(ctx, err)
@@ -243,7 +250,8 @@ func (d *detector) receiveOrders(ctx workflow.Context) {
 	for pending(d.pause, d.resume) {
 		pauses, resumes := drain(d.pause), drain(d.resume)
 		var last protocol.State
-		if pauses > 0 && resumes > 0 && d.release != firstRelease && d.step(ctx, "Find the last order", protocol.FetchLastOrder, d.Term).Get(ctx, &last) == nil {
+		if pauses > 0 && resumes > 0 && d.release != firstRelease &&
+			d.step(ctx, "Find the last order", protocol.FetchLastOrder, d.Term).Get(ctx, &last) == nil {
 			d.Pause = last == protocol.Paused
 		} else if pauses != resumes {
 			d.Pause = pauses > resumes

@@ -49,15 +49,18 @@ func newRound(t *testing.T) *round {
 	script[protocol.GroupInput](r.stage, protocol.MarkScheduled, done)
 	script[protocol.GroupInput](r.stage, protocol.ClaimGroup, returns(true))
 	fake(r.stage, protocol.FetchWatermark, func(protocol.Term) (protocol.Survey, error) { return r.survey, nil })
-	r.searches = fake(r.stage, protocol.FindOrphans, func(protocol.OrphanInput) (protocol.Orphans, error) { return r.orphans, nil })
-	r.fetches = fake(r.stage, protocol.FetchPartitions, func(in protocol.FetchInput) (groups []protocol.Group, _ error) {
-		for _, g := range r.groups {
-			if g.CreatedAt.After(in.After) {
-				groups = append(groups, g)
-			}
-		}
-		return groups, nil
+	r.searches = fake(r.stage, protocol.FindOrphans, func(protocol.OrphanInput) (protocol.Orphans, error) {
+		return r.orphans, nil
 	})
+	r.fetches = fake(r.stage,
+		protocol.FetchPartitions, func(in protocol.FetchInput) (groups []protocol.Group, _ error) {
+			for _, g := range r.groups {
+				if g.CreatedAt.After(in.After) {
+					groups = append(groups, g)
+				}
+			}
+			return groups, nil
+		})
 	fake(r.stage, protocol.SetPipelineState, func(in protocol.StateInput) (struct{}, error) {
 		r.survey.Status.State, r.states = in.State, append(r.states, in.State)
 		return done()
@@ -188,7 +191,8 @@ func TestASupersededStepStopsThePipeline(t *testing.T) {
 func TestABadPipelineFailsWithItsOwnMessage(t *testing.T) {
 	r := newRound(t)
 	begins := script[protocol.BeginInput](r.stage, protocol.BeginEpoch,
-		fails[protocol.Began](temporal.NewNonRetryableApplicationError("source.stream: absent", protocol.ErrorInvalidPipeline, nil)))
+		fails[protocol.Began](
+			temporal.NewNonRetryableApplicationError("source.stream: absent", protocol.ErrorInvalidPipeline, nil)))
 
 	r.run(nil)
 
@@ -229,7 +233,8 @@ func TestSupervisionStartsOrphansWhateverTheCursorSays(t *testing.T) {
 	r.next(underWay())
 
 	require.Equal(t, []string{
-		"start orders/key/T/h", "start orders/shard/0", "start orders/shard/1", "wake orders/shard/1", "FetchPartitions",
+		"start orders/key/T/h", "start orders/shard/0",
+		"start orders/shard/1", "wake orders/shard/1", "FetchPartitions",
 	}, after(r.commands, "FindOrphans"))
 	require.False(t, (*r.searches)[0].All)
 	require.Equal(t, roundBudget-3, (*r.fetches)[0].Budget)
@@ -301,11 +306,13 @@ func TestAPauseDuringAnOutageIsHandedToTheNextRound(t *testing.T) {
 // The SDK keeps no order between signals of two names.
 func TestOfAPauseAndAResumeThatWaitTogetherTheLastWins(t *testing.T) {
 	for last, orders := range map[protocol.State][2]string{
-		protocol.Paused: {protocol.SignalResume, protocol.SignalPause}, protocol.Running: {protocol.SignalPause, protocol.SignalResume},
+		protocol.Paused:  {protocol.SignalResume, protocol.SignalPause},
+		protocol.Running: {protocol.SignalPause, protocol.SignalResume},
 	} {
 		for _, paused := range []bool{false, true} {
 			r, previous := newRound(t), underWay()
-			if previous.Pause = paused; paused {
+			previous.Pause = paused
+			if paused {
 				r.survey.Status.State = protocol.Paused
 			}
 			script[protocol.Term](r.stage, protocol.FetchLastOrder, returns(last))
@@ -351,7 +358,10 @@ func TestAGroupIsHandedToItsShards(t *testing.T) {
 }
 
 func TestAnInputThatNoActivityCouldTakeFailsTheStartWithItsCause(t *testing.T) {
-	for cause, input := range map[string][]byte{"not JSON": []byte("source:\n  stream: a"), "larger than": []byte(`"` + strings.Repeat("<", 500<<10) + `"`)} {
+	for cause, input := range map[string][]byte{
+		"not JSON":    []byte("source:\n  stream: a"),
+		"larger than": []byte(`"` + strings.Repeat("<", 500<<10) + `"`),
+	} {
 		r := newRound(t)
 		r.ExecuteWorkflow(protocol.DetectPartitions, input, (*carry)(nil))
 		r.requireFailure(protocol.ErrorInvalidPipeline, cause)

@@ -39,7 +39,11 @@ func earlierHistoryIsLong(ctx workflow.Context, r release) bool {
 // readPartition read one partition. Its activity now hands that to a shard, and it completes.
 func readPartition(ctx workflow.Context, in protocol.PartitionInput) (protocol.PartitionResult, error) {
 	p := &reader{
-		Ref: in.Ref, workflowType: protocol.ReadPartition, activity: protocol.StreamPartition, input: in, busy: "Reading",
+		Ref:          in.Ref,
+		workflowType: protocol.ReadPartition,
+		activity:     protocol.StreamPartition,
+		input:        in,
+		busy:         "Reading",
 		options: workflow.ActivityOptions{
 			Summary: "Stream partition " + in.Partition, HeartbeatTimeout: time.Duration(in.Failover),
 			TaskQueue: protocol.ReadQueue(workflow.GetInfo(ctx).TaskQueueName),

@@ -14,7 +14,8 @@ func (s *stage) readPartition(turns ...turn[read]) {
 }
 
 func TestAFinishedPartitionWakesTheDetectorAndItsSuccessors(t *testing.T) {
-	s, want := newStage(t, "orders/partition/p"), read{Outcome: protocol.Finished, Changes: 3, Wake: []string{"not-started"}}
+	s := newStage(t, "orders/partition/p")
+	want := read{Outcome: protocol.Finished, Changes: 3, Wake: []string{"not-started"}}
 	s.running["orders"] = true
 	var queue string
 	s.SetOnActivityStartedListener(activityQueue(&queue))

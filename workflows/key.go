@@ -34,7 +34,8 @@ func sequenceKey(ctx workflow.Context, in protocol.KeyInput) (protocol.KeyResult
 		retry:    workflow.GetSignalChannel(ctx, protocol.SignalRetry),
 		skip:     workflow.GetSignalChannel(ctx, protocol.SignalSkip),
 	}
-	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus, func() (protocol.KeyResult, error) { return k.Last, nil }); err != nil {
+	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus,
+		func() (protocol.KeyResult, error) { return k.Last, nil }); err != nil {
 		return k.Last, err
 	}
 	err := k.run(ctx)
@@ -72,7 +73,8 @@ func (k *key) run(ctx workflow.Context) error {
 func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 	k.receiveOrders()
 	input := protocol.ApplyInput{Ref: k.Ref, Key: k.Key, Idle: !k.Skipping && workflow.Now(ctx).Before(k.NotBefore)}
-	if input.Ordered, k.ordered = k.ordered || k.Skipping, false; k.Skipping {
+	input.Ordered, k.ordered = k.ordered || k.Skipping, false
+	if k.Skipping {
 		input.Skip = k.Last.Head
 	}
 	options := workflow.ActivityOptions{
@@ -86,9 +88,11 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 		options.TaskQueue = protocol.RetryQueue(workflow.GetInfo(ctx).TaskQueueName)
 	}
 	var result protocol.KeyResult
-	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.ApplyQueue, input).Get(ctx, &result)
+	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.ApplyQueue, input).Get(ctx,
+		&result)
 	// A write that failed is a failed activity, for the UI to show, and still has a result.
-	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok && failure.Type() == protocol.ErrorWriteFailed {
+	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok &&
+		failure.Type() == protocol.ErrorWriteFailed {
 		err = failure.Details(&result)
 	}
 	if ctx.Err() != nil {
@@ -104,7 +108,9 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 		return min(k.NotBefore.Sub(now), longestSleep), nil
 	}
 	result.Applied += k.Last.Applied
-	k.Last, k.errors, k.NotBefore = result, 0, now.Add(time.Duration(result.RetryAfter))
+	k.Last = result
+	k.errors = 0
+	k.NotBefore = now.Add(time.Duration(result.RetryAfter))
 	if result.Outcome != protocol.Blocked {
 		k.Skipping = false
 		if input.Skip != 0 { // a second signal for the same change must not take the next
@@ -113,7 +119,8 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 		return 0, nil
 	}
 	// A skip that came before this run knew the failing change can name it now.
-	if k.Skipping = k.Skipping && input.Skip == 0; k.Skipping {
+	k.Skipping = k.Skipping && input.Skip == 0
+	if k.Skipping {
 		return 0, nil
 	}
 	return min(max(time.Duration(max(result.Pause, result.RetryAfter)), firstRetry), longestSleep), nil

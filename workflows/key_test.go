@@ -53,7 +53,8 @@ func TestAKeyDrainsItsQueueWithoutWaitingAndCompletes(t *testing.T) {
 func TestAKeyLooksAgainIfWokenBeforeItCompletes(t *testing.T) {
 	for _, last := range []applied{emptied, {Outcome: protocol.Halted}} {
 		s := newKey(t)
-		s.apply(returns(last, s.signal(protocol.SignalWake), s.signal(protocol.SignalWake)), returns(last, s.signal(protocol.SignalSkip)))
+		s.apply(returns(last, s.signal(protocol.SignalWake), s.signal(protocol.SignalWake)),
+			returns(last, s.signal(protocol.SignalSkip)))
 		require.NoError(t, s.GetWorkflowError())
 		require.Len(t, s.commands, 2, last.Outcome)
 	}
@@ -65,7 +66,8 @@ func TestARefusedChangeIsRetriedWithBackOffOrAtOnceOnRetry(t *testing.T) {
 	s.RegisterDelayedCallback(func() { during = statusOf[applied](s) }, 10*time.Second)
 	s.signalAt(25*time.Second, protocol.SignalRetry)
 
-	s.apply(returns(refused(5, 1)), returns(refused(5, 2)), returns(refused(5, 500)), returns(refused(5, 501)), returns(emptied))
+	s.apply(returns(refused(5, 1)), returns(refused(5, 2)),
+		returns(refused(5, 500)), returns(refused(5, 501)), returns(emptied))
 
 	require.Equal(t, seconds(0, 0.25, 0.75, 20.75, 25), s.times)
 	require.Equal(t, refused(5, 500), during)
@@ -90,7 +92,9 @@ func TestAFailedActivityIsRetriedAndShown(t *testing.T) {
 }
 
 func TestASkipTakesExactlyOneChange(t *testing.T) {
-	skipped, stuck, next := applied{Outcome: protocol.Again}, returns(refused(5, 9)), returns(refused(6, 9))
+	skipped := applied{Outcome: protocol.Again}
+	stuck := returns(refused(5, 9))
+	next := returns(refused(6, 9))
 	for name, c := range map[string]struct {
 		turns func(skip func()) []turn[applied]
 		want  []int64
@@ -115,7 +119,8 @@ func TestASkipTakesExactlyOneChange(t *testing.T) {
 
 func TestASkipOfAHealthyKeyIsNotSavedForALaterFailure(t *testing.T) {
 	s := newKey(t)
-	skips := s.apply(returns(more, s.signal(protocol.SignalSkip)), returns(more), returns(refused(5, 1)), returns(emptied))
+	skips := s.apply(returns(more, s.signal(protocol.SignalSkip)),
+		returns(more), returns(refused(5, 1)), returns(emptied))
 	require.Equal(t, []int64{0, 0, 0, 0}, skips)
 }
 
@@ -134,7 +139,8 @@ func (s *stage) throttle(retryAfter time.Duration, meanwhile ...func()) *[]time.
 		if in.Idle {
 			return applied{Outcome: protocol.Waiting}, nil
 		}
-		if *writes = append(*writes, s.elapsed()); len(*writes) == 1 && retryAfter > 0 {
+		*writes = append(*writes, s.elapsed())
+		if len(*writes) == 1 && retryAfter > 0 {
 			return returns(throttled, meanwhile...)()
 		}
 		return emptied, nil
@@ -197,7 +203,9 @@ func TestASkipOutlivesAContinueAsNew(t *testing.T) {
 	inputs := script[protocol.ApplyInput](second, protocol.ApplyQueue, returns(more), returns(emptied))
 	second.ExecuteWorkflow(protocol.SequenceKey, next)
 
-	require.Equal(t, []protocol.ApplyInput{{Ref: ref, Key: keyInput.Key, Skip: 5, Ordered: true}, {Ref: ref, Key: keyInput.Key}}, *inputs)
+	require.Equal(t, []protocol.ApplyInput{
+		{Ref: ref, Key: keyInput.Key, Skip: 5, Ordered: true}, {Ref: ref, Key: keyInput.Key},
+	}, *inputs)
 }
 
 func TestAHeldKeyCanBeCancelled(t *testing.T) {
@@ -209,13 +217,17 @@ func TestAHeldKeyCanBeCancelled(t *testing.T) {
 }
 
 func TestAFailedWriteIsAFailedActivityWhoseAdviceFitsTheCause(t *testing.T) {
-	for held, advises := range map[bool]func(require.TestingT, any, any, ...any){true: require.Contains, false: require.NotContains} {
+	for held, advises := range map[bool]func(require.TestingT, any, any, ...any){
+		true:  require.Contains,
+		false: require.NotContains,
+	} {
 		s, result := newKey(t), refused(7, 1)
 		result.Held = held
 		var during applied
 		s.RegisterDelayedCallback(func() { during = statusOf[applied](s) }, time.Millisecond)
 
-		s.apply(fails[applied](temporal.NewApplicationError("refused", protocol.ErrorWriteFailed, result)), returns(emptied))
+		s.apply(fails[applied](temporal.NewApplicationError("refused", protocol.ErrorWriteFailed, result)),
+			returns(emptied))
 
 		require.Equal(t, result, during)
 		advises(t, describeKey(protocol.KeyInput{Last: during}), "skip")

@@ -34,7 +34,8 @@ func (d *detector) pass(ctx workflow.Context, supervising bool) (*protocol.Summa
 	}
 	if survey.Done {
 		var summary *protocol.Summary
-		if err := d.step(ctx, "Complete the pipeline", protocol.CompletePipeline, d.Term).Get(ctx, &summary); err != nil || summary != nil {
+		if err := d.step(ctx, "Complete the pipeline", protocol.CompletePipeline, d.Term).Get(ctx,
+			&summary); err != nil || summary != nil {
 			return summary, err
 		}
 	}
@@ -44,7 +45,8 @@ func (d *detector) pass(ctx workflow.Context, supervising bool) (*protocol.Summa
 	}
 	var unsupervised error // does not keep new partitions from being scheduled
 	if d.Recheck || supervising && survey.Suspects {
-		if unsupervised = d.supervise(ctx); unsupervised != nil && d.release == firstRelease {
+		unsupervised = d.supervise(ctx)
+		if unsupervised != nil && d.release == firstRelease {
 			return nil, unsupervised
 		}
 	}
@@ -91,9 +93,12 @@ func (d *detector) step(ctx workflow.Context, summary, name string, input any) w
 func (d *detector) quickStep(ctx workflow.Context, summary, name string, input, result any) error {
 	if d.quiet {
 		err := workflow.ExecuteLocalActivity(workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
-			Summary: summary, StartToCloseTimeout: quickStepTimeout, RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 1},
+			Summary:             summary,
+			StartToCloseTimeout: quickStepTimeout,
+			RetryPolicy:         &temporal.RetryPolicy{MaximumAttempts: 1},
 		}), name, input).Get(ctx, result)
-		if d.quiet = err == nil; d.quiet {
+		d.quiet = err == nil
+		if d.quiet {
 			return nil
 		}
 	}
@@ -142,7 +147,8 @@ func (d *detector) obeyOrders(ctx workflow.Context) error {
 
 func (d *detector) setState(ctx workflow.Context, state protocol.State) error {
 	input := protocol.StateInput{Term: d.Term, State: state}
-	if err := d.step(ctx, "Set the pipeline to "+string(state), protocol.SetPipelineState, input).Get(ctx, nil); err != nil {
+	if err := d.step(ctx, "Set the pipeline to "+string(state), protocol.SetPipelineState, input).Get(ctx,
+		nil); err != nil {
 		return err
 	}
 	d.Status.State = state
@@ -154,11 +160,13 @@ func (d *detector) setState(ctx workflow.Context, state protocol.State) error {
 // leaves claimed but not started, supervision starts.
 func (d *detector) schedule(ctx workflow.Context, group protocol.Group) error {
 	input := protocol.GroupInput{Term: d.Term, Group: group}
-	if err := d.step(ctx, "Mark "+count(group.Size, "partition")+" scheduled", protocol.MarkScheduled, input).Get(ctx, nil); err != nil {
+	if err := d.step(ctx, "Mark "+count(group.Size, "partition")+" scheduled", protocol.MarkScheduled, input).Get(ctx,
+		nil); err != nil {
 		return err
 	}
 	var claimed bool
-	if err := d.step(ctx, "Claim the group of "+stamp(group.CreatedAt), protocol.ClaimGroup, input).Get(ctx, &claimed); err != nil {
+	if err := d.step(ctx, "Claim the group of "+stamp(group.CreatedAt), protocol.ClaimGroup, input).Get(ctx,
+		&claimed); err != nil {
 		return err
 	}
 	if !claimed { // 5. If a claim is refused, stop.

@@ -67,10 +67,13 @@ func shardOptions(ctx workflow.Context, in protocol.ShardInput, summary string) 
 }
 
 func (p *reader) serve(ctx workflow.Context) (protocol.PartitionResult, error) {
-	p.wake, p.admit = workflow.GetSignalChannel(ctx, protocol.SignalWake), workflow.GetSignalChannel(ctx, protocol.SignalAdmit)
+	p.wake = workflow.GetSignalChannel(ctx, protocol.SignalWake)
+	p.admit = workflow.GetSignalChannel(ctx, protocol.SignalAdmit)
 	// Retries belong to the loop: it can continue as new, and they cannot.
-	p.options.StartToCloseTimeout, p.options.RetryPolicy = readTimeout, &temporal.RetryPolicy{MaximumAttempts: 1}
-	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus, func() (protocol.PartitionResult, error) { return p.last, nil }); err != nil {
+	p.options.StartToCloseTimeout = readTimeout
+	p.options.RetryPolicy = &temporal.RetryPolicy{MaximumAttempts: 1}
+	if err := workflow.SetQueryHandler(ctx, protocol.QueryStatus,
+		func() (protocol.PartitionResult, error) { return p.last, nil }); err != nil {
 		return p.last, err
 	}
 	err := p.run(ctx)
@@ -86,7 +89,8 @@ func (p *reader) run(ctx workflow.Context) error {
 		}
 		// An activity that fails reports no progress, but one that lasted has made some.
 		lasted := workflow.Now(ctx).Sub(began) > longestSleep
-		if setbacks++; lasted || p.last.Outcome != before.Outcome {
+		setbacks++
+		if lasted || p.last.Outcome != before.Outcome {
 			setbacks = 1
 		}
 		var err error
@@ -102,7 +106,8 @@ func (p *reader) run(ctx workflow.Context) error {
 				return nil
 			}
 		case protocol.Waiting:
-			_, err = sleep(ctx, wait.Backoff(setbacks, firstWait, lastWait), "Wait for a worker that can serve the pipeline", p.wake)
+			_, err = sleep(ctx, wait.Backoff(setbacks, firstWait, lastWait),
+				"Wait for a worker that can serve the pipeline", p.wake)
 		case protocol.Blocked:
 			_, err = sleep(ctx, wait.Backoff(setbacks, time.Second, longestSleep), "Wait before reading again", p.wake)
 		}

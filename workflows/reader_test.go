@@ -103,7 +103,8 @@ func TestAFailedReadShowsItsCauseAndADeadWorkersIsTakenOverAtOnce(t *testing.T) 
 	var during read
 	s.RegisterDelayedCallback(func() { during = statusOf[read](s) }, 2*time.Second)
 
-	s.read(failed, failed, fails[read](temporal.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil)), returns(readToEnd))
+	s.read(failed, failed, fails[read](temporal.NewTimeoutError(enumspb.TIMEOUT_TYPE_HEARTBEAT, nil)),
+		returns(readToEnd))
 
 	require.Equal(t, seconds(0, 1, 3, 3), s.timesOf("StreamShard"))
 	require.Equal(t, read{Outcome: protocol.Blocked, Detail: "no access"}, during)
@@ -135,7 +136,9 @@ func TestAShardContinuesAsNewOnlyOnceEveryAdmissionIsConfirmed(t *testing.T) {
 	s.continued(protocol.ReadShard, &next)
 	require.Equal(t, shardInput, next)
 	require.Equal(t, map[string]bool{
-		"orders/key/T/during the read": true, "orders/key/T/during a start": true, "orders/key/T/during the sleep": true,
+		"orders/key/T/during the read":  true,
+		"orders/key/T/during a start":   true,
+		"orders/key/T/during the sleep": true,
 	}, s.running)
 }
 
@@ -160,7 +163,8 @@ func TestAShardWithNoWorkClosesUnlessItWasWokenMeanwhile(t *testing.T) {
 	s := newStage(t, "orders/shard/3")
 	var queue string
 	s.SetOnActivityStartedListener(activityQueue(&queue))
-	script[protocol.ShardInput](s, protocol.StreamShard, returns(readToEnd, s.signal(protocol.SignalWake)), returns(readToEnd))
+	script[protocol.ShardInput](s, protocol.StreamShard,
+		returns(readToEnd, s.signal(protocol.SignalWake)), returns(readToEnd))
 
 	s.ExecuteWorkflow(protocol.ReadShard, protocol.ShardInput{Ref: ref, Shard: 3})
 

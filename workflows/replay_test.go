@@ -29,15 +29,23 @@ func TestRecordedHistoriesOfEveryVersionReplay(t *testing.T) {
 			started := history.GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
 			found[started.GetWorkflowType().GetName()]++
 
-			replayer, err := worker.NewWorkflowReplayerWithOptions(worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
+			replayer, err := worker.NewWorkflowReplayerWithOptions(
+				worker.WorkflowReplayerOptions{DisableDeadlockDetection: true})
 			require.NoError(t, err)
 			Register(replayer)
-			require.NoError(t, replayer.ReplayWorkflowHistoryWithOptions(quiet, history, worker.ReplayWorkflowHistoryOptions{
-				OriginalExecution: workflow.Execution{ID: started.GetWorkflowId(), RunID: started.GetOriginalExecutionRunId()},
-			}))
+			require.NoError(t,
+				replayer.ReplayWorkflowHistoryWithOptions(quiet, history, worker.ReplayWorkflowHistoryOptions{
+					OriginalExecution: workflow.Execution{
+						ID:    started.GetWorkflowId(),
+						RunID: started.GetOriginalExecutionRunId(),
+					},
+				}))
 		})
 	}
-	for _, name := range []string{protocol.DetectPartitions, protocol.ReadPartition, protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey} {
+	for _, name := range []string{
+		protocol.DetectPartitions, protocol.ReadPartition,
+		protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey,
+	} {
 		require.NotZero(t, found[name], "no history of %s; record them with `go test ./e2e/histories -record`", name)
 	}
 }

@@ -58,8 +58,16 @@ type stage struct {
 func newStage(t *testing.T, id string) *stage {
 	var suite testsuite.WorkflowTestSuite
 	suite.SetLogger(quiet)
-	s := &stage{TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(), t: t, running: map[string]bool{}, closing: map[string]int{}}
-	s.SetWorkerOptions(worker.Options{Interceptors: []interceptor.WorkerInterceptor{s}, DeadlockDetectionTimeout: time.Minute})
+	s := &stage{
+		TestWorkflowEnvironment: suite.NewTestWorkflowEnvironment(),
+		t:                       t,
+		running:                 map[string]bool{},
+		closing:                 map[string]int{},
+	}
+	s.SetWorkerOptions(worker.Options{
+		Interceptors:             []interceptor.WorkerInterceptor{s},
+		DeadlockDetectionTimeout: time.Minute,
+	})
 	s.SetStartWorkflowOptions(client.StartWorkflowOptions{ID: id, TaskQueue: "queue"})
 	s.SetStartTime(origin)
 	s.SetTestTimeout(time.Minute)
@@ -68,7 +76,8 @@ func newStage(t *testing.T, id string) *stage {
 }
 
 func (s *stage) record(ctx workflow.Context, command string) {
-	s.commands, s.times = append(s.commands, command), append(s.times, workflow.Now(ctx).Sub(origin))
+	s.commands = append(s.commands, command)
+	s.times = append(s.times, workflow.Now(ctx).Sub(origin))
 }
 
 // timesOf returns when the commands with the prefix were issued.
@@ -153,7 +162,9 @@ func after(commands []string, first string) []string {
 	return commands[slices.Index(commands, first)+1:]
 }
 
-func (s *stage) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
+func (s *stage) InterceptWorkflow(
+	_ workflow.Context, next interceptor.WorkflowInboundInterceptor,
+) interceptor.WorkflowInboundInterceptor {
 	return &inbound{interceptor.WorkflowInboundInterceptorBase{Next: next}, s}
 }
 
@@ -215,7 +226,8 @@ func (o *outbound) ExecuteChildWorkflow(ctx workflow.Context, _ string, _ ...any
 func (o *outbound) SignalExternalWorkflow(ctx workflow.Context, id, _, signal string, _ any) workflow.Future {
 	o.stage.record(ctx, signal+" "+id)
 	sent, settle := workflow.NewFuture(ctx)
-	if o.stage.closing[id]--; o.stage.running[id] {
+	o.stage.closing[id]--
+	if o.stage.running[id] {
 		settle.Set(nil, nil)
 	} else {
 		settle.SetError(errors.New("workflow not found"))

@@ -42,7 +42,9 @@ func historyIsLong(ctx workflow.Context) bool {
 
 // sleep waits for d, or until a signal is pending on one of the channels. It
 // receives nothing, and reports whether the timer fired.
-func sleep(ctx workflow.Context, d time.Duration, summary string, signals ...workflow.ReceiveChannel) (fired bool, err error) {
+func sleep(
+	ctx workflow.Context, d time.Duration, summary string, signals ...workflow.ReceiveChannel,
+) (fired bool, err error) {
 	if pending(signals...) {
 		return false, ctx.Err()
 	}

@@ -58,7 +58,8 @@ func (f *jsonl) begin(m mood) (met func() bool, lift func() error, err error) {
 	// A worker may make the file anew before the directory is in its place.
 	for err = fs.ErrExist; errors.Is(err, fs.ErrExist); {
 		f.rotated = append(f.rotated, fmt.Sprint(f.path, ".", len(f.rotated)))
-		if err = os.Rename(f.path, f.rotated[len(f.rotated)-1]); err == nil {
+		err = os.Rename(f.path, f.rotated[len(f.rotated)-1])
+		if err == nil {
 			err = os.Mkdir(f.path, 0o700)
 		}
 	}

@@ -91,7 +91,8 @@ func (a *ageing) forward(_ any, call grpc.ServerStream) error {
 	}
 	for err == nil {
 		var reply emptypb.Empty
-		if err = replies.RecvMsg(&reply); err == nil {
+		err = replies.RecvMsg(&reply)
+		if err == nil {
 			err = call.SendMsg(&reply)
 		}
 	}

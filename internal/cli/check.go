@@ -193,7 +193,8 @@ func (c *checker) checkMetadata(ctx context.Context) (_ *metadata.Store, usable 
 		return nil, false
 	}
 	if errors.Is(err, spannerstore.ErrNoSchema) {
-		if err = canHoldSchema(ctx, database); err == nil {
+		err = canHoldSchema(ctx, database)
+		if err == nil {
 			c.add("metadata", checkOK, "the first start creates Tideline's tables in %s\n"+
 				"If the worker may not create them, have `tideline check --ddl` applied there.", database)
 			return nil, true

@@ -176,7 +176,8 @@ func encodeKeyValue(t tideline.Type, text string) (_ json.RawMessage, err error)
 	case tideline.TypeFloat32, tideline.TypeFloat64:
 		_, err = strconv.ParseFloat(text, 64)
 	case tideline.TypeNumeric:
-		if _, err = strconv.ParseFloat(text, 64); err != nil {
+		_, err = strconv.ParseFloat(text, 64)
+		if err != nil {
 			return nil, err
 		}
 		n, ok := new(big.Rat).SetString(text)

@@ -23,7 +23,9 @@ type step struct {
 	term  metadata.Term
 }
 
-func runStep[Out any](ctx context.Context, e *Engine, term protocol.Term, run func(context.Context, step) (Out, error)) (out Out, err error) {
+func runStep[Out any](
+	ctx context.Context, e *Engine, term protocol.Term, run func(context.Context, step) (Out, error),
+) (out Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	e.monitor.Watch(term.Ref)

@@ -99,7 +99,11 @@ func (e *Engine) Stores() *Stores { return e.stores }
 
 // Began takes note of an epoch that this worker has begun, and returns what its detector needs.
 func (e *Engine) Began(p *metadata.Pipeline) protocol.Began {
-	ref := protocol.Ref{Pipeline: p.Pipeline, Metadata: p.Settings.Metadata.Database, Failover: p.Settings.FailoverTimeout}
+	ref := protocol.Ref{
+		Pipeline: p.Pipeline,
+		Metadata: p.Settings.Metadata.Database,
+		Failover: p.Settings.FailoverTimeout,
+	}
 	e.end(ref)
 	return protocol.Began{
 		Term:           protocol.Term{Ref: ref, Epoch: p.Epoch, Owner: p.Owner},

@@ -160,7 +160,8 @@ func (e *Engine) watch(p *pipeline) {
 	for polls := 1; wait.Sleep(p.ctx, statePoll) == nil; polls++ {
 		ctx, cancel := context.WithTimeout(p.ctx, detectorPoll)
 		now, notes, err := p.queues.Store.PipelineWithNotes(ctx, term.Pipeline)
-		over := errors.Is(err, metadata.ErrNotFound) || err == nil && (now.Term != term || now.State != metadata.Running)
+		over := errors.Is(err, metadata.ErrNotFound) ||
+			err == nil && (now.Term != term || now.State != metadata.Running)
 		if !over && polls%int(detectorPoll/statePoll) == 0 {
 			taskQueue, err := e.config.Launcher.TaskQueueOf(ctx, term)
 			over = err == nil && taskQueue == ""

@@ -42,7 +42,13 @@ type Stores struct {
 }
 
 func newStores(ctx context.Context, open OpenStore, logger *slog.Logger) *Stores {
-	return &Stores{ctx: ctx, open: open, logger: logger, opened: make(map[string]*metadata.Store), outdated: make(map[string]bool)}
+	return &Stores{
+		ctx:      ctx,
+		open:     open,
+		logger:   logger,
+		opened:   make(map[string]*metadata.Store),
+		outdated: make(map[string]bool),
+	}
 }
 
 func (s *Stores) close() {

@@ -131,7 +131,8 @@ type Cause struct {
 // Add lists a problem, unless it is listed, and judges the pipeline again.
 func (s *Status) Add(cause Cause) {
 	if !slices.Contains(s.Problems, cause.Text) {
-		s.Problems, s.Causes = append(slices.Clip(s.Problems), cause.Text), append(slices.Clip(s.Causes), cause)
+		s.Problems = append(slices.Clip(s.Problems), cause.Text)
+		s.Causes = append(slices.Clip(s.Causes), cause)
 	}
 	s.Judge()
 }

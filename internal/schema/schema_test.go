@@ -11,10 +11,19 @@ import (
 
 func TestFiltersIgnoreCaseAndExcludeWins(t *testing.T) {
 	s := schema.Select(tideline.Source{
-		Tables:  tideline.Filter{Include: []string{"orders", "users", schema.VersionsTable}, Exclude: []string{"USERS"}},
+		Tables: tideline.Filter{
+			Include: []string{"orders", "users", schema.VersionsTable},
+			Exclude: []string{"USERS"},
+		},
 		Columns: map[string]tideline.Filter{"ORDERS": {Include: []string{"total"}}},
 	})
-	for table, want := range map[string]bool{"Orders": true, "Users": false, "Other": false, "sales.Orders": false, schema.VersionsTable: false} {
+	for table, want := range map[string]bool{
+		"Orders":             true,
+		"Users":              false,
+		"Other":              false,
+		"sales.Orders":       false,
+		schema.VersionsTable: false,
+	} {
 		require.Equal(t, want, s.Table(table), table)
 	}
 	require.True(t, s.Column("Orders", "Total"))
@@ -23,7 +32,10 @@ func TestFiltersIgnoreCaseAndExcludeWins(t *testing.T) {
 }
 
 func TestKeyColumnsComeInTheTablesOrder(t *testing.T) {
-	table := schema.Table{Columns: []tideline.Column{{Name: "a"}, {Name: "v"}, {Name: "b"}}, PrimaryKey: []string{"b", "a"}}
+	table := schema.Table{
+		Columns:    []tideline.Column{{Name: "a"}, {Name: "v"}, {Name: "b"}},
+		PrimaryKey: []string{"b", "a"},
+	}
 	require.Equal(t, []tideline.Column{{Name: "a"}, {Name: "b"}}, table.KeyColumns())
 	require.Len(t, table.Columns, 3)
 }
@@ -32,7 +44,11 @@ func TestAnUpdateOfOnlyExcludedColumnsIsNotKept(t *testing.T) {
 	s := schema.Select(tideline.Source{Columns: map[string]tideline.Filter{"T": {Exclude: []string{"Card"}}}})
 	update := func(values string, partial bool) tideline.Change {
 		return tideline.Change{
-			Table: "T", Op: tideline.Update, Partial: partial, New: tideline.Values(values), Old: tideline.Values(`{"Card":"0"}`),
+			Table:   "T",
+			Op:      tideline.Update,
+			Partial: partial,
+			New:     tideline.Values(values),
+			Old:     tideline.Values(`{"Card":"0"}`),
 			Columns: []tideline.Column{{Name: "Card"}, {Name: "Name"}},
 		}
 	}

@@ -216,7 +216,8 @@ func (f *filter) evaluate(w *work) (bool, error) {
 		err = errors.New("the expression gave neither true nor false")
 	}
 	if errors.Is(err, errNull) {
-		if err = p.hiddenFailure(w); err == nil {
+		err = p.hiddenFailure(w)
+		if err == nil {
 			return false, nil
 		}
 	}

@@ -51,7 +51,8 @@ func TestEveryReadHasThePipelinesPriority(t *testing.T) {
 		return nil
 	})
 
-	ctx, db := t.Context(), f.open(tideline.Source{Stream: "Everything", Priority: tideline.PriorityLow})
+	ctx := t.Context()
+	db := f.open(tideline.Source{Stream: "Everything", Priority: tideline.PriorityLow})
 	_, err := db.Origin(ctx)
 	require.NoError(t, err)
 	_, err = db.Now(ctx)
@@ -67,7 +68,8 @@ func TestEveryReadHasThePipelinesPriority(t *testing.T) {
 
 	mu.Lock()
 	defer mu.Unlock()
-	require.Equal(t, map[string]bool{"ExecuteStreamingSql PRIORITY_LOW": true, "StreamingRead PRIORITY_LOW": true}, priorities)
+	require.Equal(t,
+		map[string]bool{"ExecuteStreamingSql PRIORITY_LOW": true, "StreamingRead PRIORITY_LOW": true}, priorities)
 }
 
 func TestNothingGoesByASchemaThatIsPartlyHidden(t *testing.T) {

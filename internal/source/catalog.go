@@ -140,9 +140,12 @@ type catalog struct {
 // references lists, by table, its parent and the tables of its foreign keys.
 func (c catalog) references(ctx context.Context) (map[string][]string, error) {
 	rows, err := texts(c.snapshot.Query(ctx, spanner.NewStatement(
-		"SELECT table_schema, table_name, table_schema, parent_table_name FROM information_schema.tables WHERE parent_table_name != ''"+
-			" UNION ALL SELECT c.table_schema, c.table_name, u.table_schema, u.table_name FROM information_schema.table_constraints AS c"+
-			" JOIN information_schema.constraint_table_usage AS u ON u.constraint_schema = c.constraint_schema AND u.constraint_name = c.constraint_name"+
+		"SELECT table_schema, table_name, table_schema, "+
+			"parent_table_name FROM information_schema.tables WHERE parent_table_name != ''"+
+			" UNION ALL SELECT c.table_schema, c.table_name, u.table_schema, "+
+			"u.table_name FROM information_schema.table_constraints AS c"+
+			" JOIN information_schema.constraint_table_usage AS u ON u.constraint_schema "+
+			"= c.constraint_schema AND u.constraint_name = c.constraint_name"+
 			" WHERE c.constraint_type = 'FOREIGN KEY'")))
 	references := make(map[string][]string)
 	for _, row := range rows {
@@ -157,7 +160,8 @@ func (c catalog) references(ctx context.Context) (map[string][]string, error) {
 
 func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, err error) {
 	c.snapshot = d.db.Snapshot(at)
-	if c.dialect, err = d.getDialect(ctx); err != nil {
+	c.dialect, err = d.getDialect(ctx)
+	if err != nil {
 		return c, err
 	}
 	if err := d.CheckRole(ctx); err != nil {
@@ -176,17 +180,22 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	}
 	ofStream, stream := " WHERE LOWER(change_stream_name) = @p1", strings.ToLower(d.config.Stream)
 	var all, tables, streamTables, streamColumns, keys, columns [][]string
-	ask(&all, "SELECT '', '', s."+c.dialect.Quote("all")+" FROM information_schema.change_streams AS s"+ofStream, stream)
+	ask(&all, "SELECT '', '', s."+c.dialect.Quote("all")+" FROM information_schema.change_streams AS s"+ofStream,
+		stream)
 	if err := group.Wait(); err != nil { // it has fixed the snapshot's time
 		return c, err
 	}
 	ask(&tables, "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'BASE TABLE'")
-	ask(&streamTables, "SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream)
-	ask(&streamColumns, "SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream)
-	ask(&keys, "SELECT table_schema, table_name, column_name, column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'"+
+	ask(&streamTables,
+		"SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream)
+	ask(&streamColumns,
+		"SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream)
+	ask(&keys, "SELECT table_schema, table_name, column_name, "+
+		"column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'"+
 		" AND "+userSchemas+" ORDER BY ordinal_position")
-	ask(&columns, "SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL, spanner_state"+
-		" FROM information_schema.columns WHERE "+userSchemas+" ORDER BY ordinal_position")
+	ask(&columns,
+		"SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL, spanner_state"+
+			" FROM information_schema.columns WHERE "+userSchemas+" ORDER BY ordinal_position")
 	if err := group.Wait(); err != nil {
 		return c, err
 	}
@@ -194,7 +203,8 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	c.whole, c.forAll = make(map[string]bool), len(all) > 0 && all[0][1] == yes
 	isTable := make(map[string]bool)
 	for _, row := range tables {
-		if isTable[row[0]] = true; c.forAll {
+		isTable[row[0]] = true
+		if c.forAll {
 			c.whole[row[0]] = true
 		}
 	}
@@ -205,14 +215,18 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 	for _, row := range streamColumns {
 		named[[2]string(row)] = true
 	}
-	c.keys, c.descending, c.watched = make(map[string][]string), make(map[string][]string), make(map[string][]string)
+	c.keys = make(map[string][]string)
+	c.descending = make(map[string][]string)
+	c.watched = make(map[string][]string)
 	for _, row := range keys {
 		c.keys[row[0]] = append(c.keys[row[0]], row[1])
 		if row[2] == "DESC" {
 			c.descending[row[0]] = append(c.descending[row[0]], row[1])
 		}
 	}
-	c.columns, c.defaulted, c.filling = make(map[string][]string), make(map[string][]string), make(map[string][]string)
+	c.columns = make(map[string][]string)
+	c.defaulted = make(map[string][]string)
+	c.filling = make(map[string][]string)
 	for _, row := range columns {
 		table, column := row[0], row[1]
 		if !isTable[table] { // a view
@@ -224,12 +238,14 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 			}
 			continue
 		}
-		if c.columns[table] = append(c.columns[table], column); row[3] == yes {
+		c.columns[table] = append(c.columns[table], column)
+		if row[3] == yes {
 			c.defaulted[table] = append(c.defaulted[table], column)
 		}
 		whole, watched := c.whole[table]
 		// A stream leaves out generated columns, unless they are in the key.
-		if watched && (slices.Contains(c.keys[table], column) || row[2] != "ALWAYS" && (whole || named[[2]string{table, column}])) {
+		if watched && (slices.Contains(c.keys[table], column) ||
+			row[2] != "ALWAYS" && (whole || named[[2]string{table, column}])) {
 			c.watched[table] = append(c.watched[table], column)
 		}
 	}

@@ -42,7 +42,8 @@ func (d *Database) Chunks(ctx context.Context, table schema.Table, at time.Time)
 	chunks := make([]schema.Chunk, len(partitions))
 	for i, partition := range partitions {
 		chunks[i] = schema.Chunk{Table: table, At: at, Transaction: id}
-		if chunks[i].Partition, err = partition.MarshalBinary(); err != nil {
+		chunks[i].Partition, err = partition.MarshalBinary()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -80,5 +81,6 @@ func IsTooOld(err error) bool {
 		return false
 	}
 	text := err.Error()
-	return strings.Contains(text, "timestamp staleness") || strings.Contains(text, "too old") || strings.Contains(text, "version GC")
+	return strings.Contains(text, "timestamp staleness") ||
+		strings.Contains(text, "too old") || strings.Contains(text, "version GC")
 }

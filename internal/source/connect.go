@@ -66,7 +66,14 @@ func (s prioritizedStream) prioritized(options *spannerpb.RequestOptions) *spann
 	return options
 }
 
-func releaseRows(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+func releaseRows(
+	ctx context.Context,
+	desc *grpc.StreamDesc,
+	conn *grpc.ClientConn,
+	method string,
+	open grpc.Streamer,
+	options ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	stream, err := open(ctx, desc, conn, method, options...)
 	if err != nil || method != spannerpb.Spanner_StreamingRead_FullMethodName {
 		return stream, err
@@ -94,7 +101,8 @@ func (s *releasingStream) RecvMsg(message any) error {
 	if err != nil || !ok {
 		return err
 	}
-	if s.held += proto.Size(result); len(result.GetResumeToken()) > 0 {
+	s.held += proto.Size(result)
+	if len(result.GetResumeToken()) > 0 {
 		s.held = 0
 	} else if s.held >= maxHeldBytes {
 		s.held, s.tokens = 0, s.tokens+1

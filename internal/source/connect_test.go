@@ -30,7 +30,9 @@ type brittleServer struct {
 	reads atomic.Int64
 }
 
-func (*brittleServer) CreateSession(_ context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
+func (*brittleServer) CreateSession(
+	_ context.Context, request *spannerpb.CreateSessionRequest,
+) (*spannerpb.Session, error) {
 	return &spannerpb.Session{Name: request.GetDatabase() + "/sessions/s", Multiplexed: true}, nil
 }
 
@@ -39,12 +41,17 @@ func (s *brittleServer) StreamingRead(_ *spannerpb.ReadRequest, stream spannerpb
 		return nil
 	}
 	metadata := &spannerpb.ResultSetMetadata{
-		RowType:     &spannerpb.StructType{Fields: []*spannerpb.StructType_Field{{Name: "k", Type: &spannerpb.Type{Code: spannerpb.TypeCode_STRING}}}},
+		RowType: &spannerpb.StructType{
+			Fields: []*spannerpb.StructType_Field{{Name: "k", Type: &spannerpb.Type{Code: spannerpb.TypeCode_STRING}}},
+		},
 		Transaction: &spannerpb.Transaction{ReadTimestamp: timestamppb.Now()},
 	}
 	for i := range 6 {
 		value := structpb.NewStringValue(strconv.Itoa(i) + strings.Repeat("x", 1<<20))
-		if err := stream.Send(&spannerpb.PartialResultSet{Metadata: metadata, Values: []*structpb.Value{value}}); err != nil {
+		if err := stream.Send(&spannerpb.PartialResultSet{
+			Metadata: metadata,
+			Values:   []*structpb.Value{value},
+		}); err != nil {
 			return err
 		}
 		metadata = nil
@@ -65,7 +72,11 @@ func TestRowsComeWithoutResumeTokensAndACutReadThenFails(t *testing.T) {
 	defer db.Close()
 
 	rows := 0
-	table := schema.Table{Name: "t", Columns: []tideline.Column{{Name: "k", Type: tideline.TypeString}}, PrimaryKey: []string{"k"}}
+	table := schema.Table{
+		Name:       "t",
+		Columns:    []tideline.Column{{Name: "k", Type: tideline.TypeString}},
+		PrimaryKey: []string{"k"},
+	}
 	err = db.Page(t.Context(), table, nil, 100, time.Time{}, func(rowcodec.Change) error {
 		rows++
 		return nil

@@ -30,7 +30,8 @@ func (d *Database) Origin(ctx context.Context) (schema.Origin, error) {
 		origin.WholeRowsDDL = stream.CaptureNewRow()
 	}
 	required, err := texts(c.snapshot.Query(ctx, statement(c.dialect,
-		"SELECT table_schema, table_name, column_name FROM information_schema.columns WHERE is_nullable = 'NO' AND "+userSchemas)))
+		"SELECT table_schema, table_name, column_name FROM information_schema.columns WHERE is_nullable = 'NO' AND "+
+			userSchemas)))
 	for _, row := range required {
 		table := c.tableName(row[0], row[1])
 		origin.NotNull[table] = append(origin.NotNull[table], row[2])

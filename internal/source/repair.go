@@ -17,8 +17,9 @@ import (
 func (d *Database) ReadRows(ctx context.Context, name string, keys []tideline.Key) ([]tideline.Change, error) {
 	table, at, err := d.currentTable(ctx, name)
 	if errors.Is(err, schema.ErrNoTable) {
-		return nil, sink.BadChange(err, "table %q must be read to repair a row, but the source no longer has it or source.role cannot see it; "+
-			"grant access, or skip the change", name)
+		return nil, sink.BadChange(err,
+			"table %q must be read to repair a row, but the source no longer has it or source.role cannot see it; "+
+				"grant access, or skip the change", name)
 	} else if err != nil {
 		return nil, err
 	}
@@ -26,14 +27,17 @@ func (d *Database) ReadRows(ctx context.Context, name string, keys []tideline.Ke
 }
 
 // decided reads rows for a caller that can do nothing with an undecided one.
-func (d *Database) decided(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (d *Database) decided(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	rows, err := d.rowsAt(ctx, table, keys, at)
 	if err != nil {
 		return nil, err
 	}
 	// As for a replica, so that no row is dropped. An error names a change that
 	// the caller never sent, so only its class and hint are kept.
-	if rows, err = d.Decide(ctx, rows, true); err != nil {
+	rows, err = d.Decide(ctx, rows, true)
+	if err != nil {
 		failure := sink.Classify(err)
 		failure.ChangeID = ""
 		return nil, failure
@@ -41,7 +45,9 @@ func (d *Database) decided(ctx context.Context, table schema.Table, keys []tidel
 	return rows, nil
 }
 
-func (d *Database) rowsAt(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (d *Database) rowsAt(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	places := make(map[string]int, len(keys))
 	for i, key := range keys {
 		places[key.String()] = i
@@ -101,7 +107,8 @@ func (d *Database) currentTable(ctx context.Context, name string) (schema.Table,
 	}
 	txn := d.db.Single()
 	rows, err := texts(txn.Query(ctx, statement(dialect,
-		"SELECT column_name, spanner_type, spanner_state FROM information_schema.columns WHERE table_name = @p1 ORDER BY table_schema, ordinal_position",
+		"SELECT column_name, spanner_type, spanner_state FROM information_schema.columns "+
+			"WHERE table_name = @p1 ORDER BY table_schema, ordinal_position",
 		name[strings.LastIndexByte(name, '.')+1:])))
 	if err != nil {
 		return schema.Table{}, time.Time{}, err

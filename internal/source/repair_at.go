@@ -14,7 +14,9 @@ import (
 )
 
 // ReadRowsAt implements [sink.Source].
-func (d *Database) ReadRowsAt(ctx context.Context, name string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (d *Database) ReadRowsAt(
+	ctx context.Context, name string, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	rows, err := d.readRowsAt(ctx, name, keys, at.UTC())
 	if IsTooOld(err) {
 		return nil, errors.Join(sink.ErrTooOld, err)
@@ -24,7 +26,9 @@ func (d *Database) ReadRowsAt(ctx context.Context, name string, keys []tideline.
 
 // readRowsAt tries the table as it is now first: that is cached, and reading a
 // past schema takes several queries.
-func (d *Database) readRowsAt(ctx context.Context, name string, keys []tideline.Key, at time.Time) ([]tideline.Change, error) {
+func (d *Database) readRowsAt(
+	ctx context.Context, name string, keys []tideline.Key, at time.Time,
+) ([]tideline.Change, error) {
 	table, _, err := d.currentTable(ctx, name)
 	if err == nil {
 		rows, err := d.decided(ctx, table, keys, at)

@@ -16,7 +16,8 @@ import (
 
 func TestAPastRowIsReadWithTheColumnsThatItHadThen(t *testing.T) {
 	ctx := t.Context()
-	name, err := emulator.CreateDatabase(ctx, "past", schema.GoogleSQL, "CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
+	name, err := emulator.CreateDatabase(ctx, "past", schema.GoogleSQL,
+		"CREATE TABLE t (id INT64, v INT64) PRIMARY KEY (id)", "CREATE CHANGE STREAM s FOR ALL")
 	require.NoError(t, err)
 	client, err := emulator.Client(ctx, name)
 	require.NoError(t, err)
@@ -29,7 +30,9 @@ func TestAPastRowIsReadWithTheColumnsThatItHadThen(t *testing.T) {
 	require.NoError(t, err)
 	defer db.Close()
 
-	keys := []tideline.Key{{{Column: tideline.Column{Name: "id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)}}}
+	keys := []tideline.Key{
+		{{Column: tideline.Column{Name: "id", Type: tideline.TypeInt64}, Value: json.RawMessage(`"1"`)}},
+	}
 	requireAsThen := func() {
 		rows, err := db.ReadRowsAt(ctx, "t", keys, then)
 		require.NoError(t, err)

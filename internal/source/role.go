@@ -27,7 +27,8 @@ func (e *HiddenSchemaError) Error() string {
 	if e.dialect == schema.PostgreSQL {
 		grant = fmt.Sprintf("GRANT %s TO %s", infoReader, e.dialect.Quote(e.role))
 	}
-	return fmt.Sprintf("role %s cannot see the whole schema, so tables and columns would be missed; run: %s", e.role, grant)
+	return fmt.Sprintf("role %s cannot see the whole schema, so tables and columns would be missed; run: %s",
+		e.role, grant)
 }
 
 // CheckRole returns a [HiddenSchemaError] unless the pipeline has no role, or one
@@ -67,5 +68,6 @@ func (d *Database) CheckRole(ctx context.Context) error {
 
 func lacksView(err error, view string) bool {
 	code := spanner.ErrCode(err)
-	return (code == codes.InvalidArgument || code == codes.NotFound) && strings.Contains(strings.ToLower(err.Error()), view)
+	return (code == codes.InvalidArgument || code == codes.NotFound) &&
+		strings.Contains(strings.ToLower(err.Error()), view)
 }

@@ -22,7 +22,9 @@ type Visit = func(rowcodec.Change) error
 
 // Page reads up to limit rows in key order, at a time or now if that is zero.
 // It begins after a key, or at the table's start if that is nil.
-func (d *Database) Page(ctx context.Context, table schema.Table, after tideline.Key, limit int, at time.Time, visit Visit) error {
+func (d *Database) Page(
+	ctx context.Context, table schema.Table, after tideline.Key, limit int, at time.Time, visit Visit,
+) error {
 	keys := spanner.AllKeys()
 	if after != nil {
 		start, err := apiKey(table, after)
@@ -58,11 +60,14 @@ func (d *Database) HasRows(ctx context.Context, table string) (bool, error) {
 
 // Lookup reads the rows that exist of the given keys, at a time or now if that
 // is zero, and returns the read's timestamp.
-func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit Visit) (time.Time, error) {
+func (d *Database) Lookup(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit Visit,
+) (time.Time, error) {
 	set := make([]spanner.Key, len(keys))
 	for i, key := range keys {
 		var err error
-		if set[i], err = apiKey(table, key); err != nil {
+		set[i], err = apiKey(table, key)
+		if err != nil {
 			return at, err
 		}
 	}
@@ -70,7 +75,9 @@ func (d *Database) Lookup(ctx context.Context, table schema.Table, keys []tideli
 }
 
 // read visits rows as they are in the source, unshaped.
-func (d *Database) read(ctx context.Context, table schema.Table, keys spanner.KeySet, limit int, at time.Time, visit Visit) (time.Time, error) {
+func (d *Database) read(
+	ctx context.Context, table schema.Table, keys spanner.KeySet, limit int, at time.Time, visit Visit,
+) (time.Time, error) {
 	if err := d.admit(ctx, table, at); err != nil {
 		return at, err
 	}
@@ -134,7 +141,8 @@ func visitRows(rows *spanner.RowIterator, table schema.Table, readAt func() (tim
 			}
 		}
 		header := rowcodec.Header{Op: tideline.Insert, Snapshot: true, CommitTime: at.UTC()}
-		changes, err := encoder.Append(one[:0], layout, &header, rowcodec.Mod{Keys: rowcodec.Object(keys), New: rowcodec.Object(values)})
+		changes, err := encoder.Append(one[:0], layout, &header,
+			rowcodec.Mod{Keys: rowcodec.Object(keys), New: rowcodec.Object(values)})
 		if err != nil {
 			return fmt.Errorf("table %q: %w", table.Name, err)
 		}

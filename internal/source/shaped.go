@@ -73,7 +73,8 @@ func (d *Database) Decide(ctx context.Context, changes []tideline.Change, replic
 func (d *Database) history(ctx context.Context, c *tideline.Change, at time.Time) (row tideline.Change, err error) {
 	table, _, err := d.currentTable(ctx, c.Table)
 	if err == nil {
-		if row, err = d.unshapedRow(ctx, table, c.Key, at); spanner.ErrCode(err) == codes.NotFound {
+		row, err = d.unshapedRow(ctx, table, c.Key, at)
+		if spanner.ErrCode(err) == codes.NotFound {
 			row, err = d.rowBeforeColumns(ctx, table, c.Key, at)
 		}
 	}
@@ -90,7 +91,9 @@ func (d *Database) history(ctx context.Context, c *tideline.Change, at time.Time
 	}
 }
 
-func (d *Database) unshapedRow(ctx context.Context, table schema.Table, key tideline.Key, at time.Time) (tideline.Change, error) {
+func (d *Database) unshapedRow(
+	ctx context.Context, table schema.Table, key tideline.Key, at time.Time,
+) (tideline.Change, error) {
 	row := tideline.Change{Op: tideline.Delete}
 	parts, err := apiKey(table, key)
 	if err == nil {
@@ -104,7 +107,9 @@ func (d *Database) unshapedRow(ctx context.Context, table schema.Table, key tide
 
 // rowBeforeColumns reads a row at a time when its table lacked some of today's
 // columns. Those that the filter reads are NULL, as they were once added.
-func (d *Database) rowBeforeColumns(ctx context.Context, today schema.Table, key tideline.Key, at time.Time) (tideline.Change, error) {
+func (d *Database) rowBeforeColumns(
+	ctx context.Context, today schema.Table, key tideline.Key, at time.Time,
+) (tideline.Change, error) {
 	tables, err := d.TablesAt(ctx, at, today.Name)
 	if err != nil {
 		return tideline.Change{}, err
@@ -118,7 +123,8 @@ func (d *Database) rowBeforeColumns(ctx context.Context, today schema.Table, key
 	values := make(map[string]jsontext.Value)
 	for _, column := range today.Reads {
 		if !slices.Contains(columnsToRead(tables[0]), column.Name) {
-			row.Columns, values[column.Name] = append(slices.Clip(row.Columns), column), jsontext.Value("null")
+			row.Columns = append(slices.Clip(row.Columns), column)
+			values[column.Name] = jsontext.Value("null")
 		}
 	}
 	for name, value := range row.New.All() {

@@ -25,9 +25,11 @@ func TestEveryReadHonoursTheShape(t *testing.T) {
 		}
 		at := f.apply(grouped(1, 42, "a"), grouped(2, 42, "b"), grouped(3, 0, "a"))
 		db := f.open(tideline.Source{
-			Stream: "Everything", MaskSecret: "k", Where: map[string]string{"Orders": "row.group == 'a' && 42 / row.total == 1"},
-			Columns: map[string]tideline.Filter{"orders": {Exclude: []string{"group"}}},
-			Mask:    map[string]map[string]tideline.Mask{"orders": {"total": tideline.MaskHash}},
+			Stream:     "Everything",
+			MaskSecret: "k",
+			Where:      map[string]string{"Orders": "row.group == 'a' && 42 / row.total == 1"},
+			Columns:    map[string]tideline.Filter{"orders": {Exclude: []string{"group"}}},
+			Mask:       map[string]map[string]tideline.Mask{"orders": {"total": tideline.MaskHash}},
 		})
 		orders := f.table(db, "orders")
 		require.Equal(f, "[{id INT64} {region STRING} {total STRING}]", fmt.Sprint(orders.Columns))
@@ -41,7 +43,9 @@ func TestEveryReadHonoursTheShape(t *testing.T) {
 		}
 		const matching, failing = `insert{"total":"f2991b7ce981d0b5adc5e6a0f31acaeb407bfc21354bbcc31a0c43eaffa83d65"}`, `undecided insert{"total":"089c386a9149b5cce5972bfe0f05c8d6e92de22e902457b3a23a69a79f85fa97"}`
 		all := []string{matching, "delete", failing}
-		require.Equal(f, all, read(func(visit source.Visit) error { return db.Page(f.Context(), orders, nil, 10, at, visit) }))
+		require.Equal(f, all, read(func(visit source.Visit) error {
+			return db.Page(f.Context(), orders, nil, 10, at, visit)
+		}))
 
 		chunks, err := db.Chunks(f.Context(), orders, at)
 		require.NoError(f, err)
@@ -49,7 +53,9 @@ func TestEveryReadHonoursTheShape(t *testing.T) {
 			var rows []string
 			for _, chunk := range chunks {
 				chunk.Removals = removals
-				rows = append(rows, read(func(visit source.Visit) error { return db.ReadChunk(f.Context(), chunk, visit) })...)
+				rows = append(rows, read(func(visit source.Visit) error {
+					return db.ReadChunk(f.Context(), chunk, visit)
+				})...)
 			}
 			require.Equal(f, want, rows)
 		}
@@ -79,7 +85,10 @@ func TestAChangeThatLacksTheFiltersColumnsIsJudgedByItsRowAtItsTime(t *testing.T
 		commits = append(commits, f.apply(order("eu", 1, total)))
 	}
 	require.NoError(t, emulator.UpdateDDL(t.Context(), f.name, "ALTER TABLE orders ADD COLUMN gone BOOL"))
-	db := f.open(tideline.Source{Stream: "Everything", Where: map[string]string{"orders": "row.total > 10 && row.gone == null"}})
+	db := f.open(tideline.Source{
+		Stream: "Everything",
+		Where:  map[string]string{"orders": "row.total > 10 && row.gone == null"},
+	})
 	orders := f.table(db, "orders")
 
 	var stream []rowcodec.Change
@@ -102,5 +111,7 @@ func TestAChangeThatLacksTheFiltersColumnsIsJudgedByItsRowAtItsTime(t *testing.T
 		require.False(t, c.Partial)
 		got = append(got, describe(c))
 	}
-	require.Equal(t, []string{`insert{"gone":null,"group":null,"total":"20"}`, `update{"gone":null,"group":null,"total":"21"}`, "delete"}, got)
+	require.Equal(t, []string{
+		`insert{"gone":null,"group":null,"total":"20"}`, `update{"gone":null,"group":null,"total":"21"}`, "delete",
+	}, got)
 }

@@ -41,7 +41,9 @@ const (
 func (c Capture) HasNewRow() bool { return c == NewRow || c == NewRowAndOldValues }
 
 // omittingOptions make a stream leave out some of the changes that it watches.
-var omittingOptions = []string{"exclude_insert", "exclude_update", "exclude_delete", "exclude_ttl_deletes", "allow_txn_exclusion"}
+var omittingOptions = []string{
+	"exclude_insert", "exclude_update", "exclude_delete", "exclude_ttl_deletes", "allow_txn_exclusion",
+}
 
 // ErrNoStream reports that the database has no such change stream, or does
 // not show it to this role.
@@ -67,7 +69,12 @@ func Open(ctx context.Context, config tideline.Source) (*Database, error) {
 		return nil, err
 	}
 	maskKey := func() (string, error) { return sink.Secret(config.MaskSecret) }
-	return &Database{db: db, config: config, shape: shape.New(config, maskKey), tables: make(map[string]cachedTable)}, nil
+	return &Database{
+		db:     db,
+		config: config,
+		shape:  shape.New(config, maskKey),
+		tables: make(map[string]cachedTable),
+	}, nil
 }
 
 // Close releases the client.
@@ -128,7 +135,8 @@ func (d *Database) Stream(ctx context.Context) (Stream, error) {
 		stream.Form.Dialect, err = d.getDialect(ctx)
 		return err
 	})
-	group.Go(d.collect(ctx, &names, spanner.NewStatement("SELECT change_stream_name FROM information_schema.change_streams")))
+	group.Go(d.collect(ctx, &names,
+		spanner.NewStatement("SELECT change_stream_name FROM information_schema.change_streams")))
 	if err := group.Wait(); err != nil {
 		return stream, err
 	}
@@ -157,7 +165,8 @@ func (d *Database) collect(ctx context.Context, rows *[][]string, query spanner.
 func (d *Database) describeOptions(ctx context.Context, stream *Stream) (err error) {
 	query := func(column, condition string) spanner.Statement {
 		return statement(stream.Form.Dialect,
-			"SELECT "+column+" FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND "+condition, stream.Name)
+			"SELECT "+column+" FROM information_schema.change_stream_options WHERE change_stream_name = @p1 AND "+
+				condition, stream.Name)
 	}
 	var modes, options [][]string
 	var group errgroup.Group
@@ -232,7 +241,8 @@ func texts(rows *spanner.RowIterator) ([][]string, error) {
 	err := rows.Do(func(row *spanner.Row) error {
 		cells := make([]string, row.Size())
 		for i := range cells {
-			if cells[i] = row.ColumnValue(i).GetStringValue(); row.ColumnValue(i).GetBoolValue() {
+			cells[i] = row.ColumnValue(i).GetStringValue()
+			if row.ColumnValue(i).GetBoolValue() {
 				cells[i] = yes
 			}
 		}

@@ -29,9 +29,11 @@ func TestMain(m *testing.M) { devstack.RunWithSpanner(m, &emulator) }
 // The key of orders is not in column order, and "group" is a keyword.
 var shop = map[schema.Dialect][]string{
 	schema.GoogleSQL: {
-		"CREATE TABLE orders (id INT64, region STRING(MAX), total INT64, `group` STRING(MAX), twice INT64 AS (total * 2) STORED) PRIMARY KEY (region, id)",
+		"CREATE TABLE orders (id INT64, region STRING(MAX), total INT64, " +
+			"`group` STRING(MAX), twice INT64 AS (total * 2) STORED) PRIMARY KEY (region, id)",
 		"CREATE TABLE tags (name STRING(MAX)) PRIMARY KEY (name)",
-		"CREATE TABLE sharded (id INT64 NOT NULL, shard INT64 NOT NULL AS (MOD(id, 4)) STORED, note STRING(MAX)) PRIMARY KEY (shard, id)",
+		"CREATE TABLE sharded (id INT64 NOT NULL, shard INT64 NOT NULL AS (MOD(id, " +
+			"4)) STORED, note STRING(MAX)) PRIMARY KEY (shard, id)",
 		"CREATE INDEX by_total ON orders (total)",
 		"CREATE VIEW names SQL SECURITY INVOKER AS SELECT tags.name FROM tags",
 		"CREATE SCHEMA sales",
@@ -42,9 +44,11 @@ var shop = map[schema.Dialect][]string{
 		"CREATE CHANGE STREAM idle",
 	},
 	schema.PostgreSQL: {
-		`CREATE TABLE orders (id bigint, region varchar, total bigint, "group" varchar, twice bigint GENERATED ALWAYS AS (total * 2) STORED, PRIMARY KEY (region, id))`,
+		`CREATE TABLE orders (id bigint, region varchar, total bigint, "group" varchar, ` +
+			`twice bigint GENERATED ALWAYS AS (total * 2) STORED, PRIMARY KEY (region, id))`,
 		"CREATE TABLE tags (name varchar PRIMARY KEY)",
-		"CREATE TABLE sharded (id bigint NOT NULL, shard bigint NOT NULL GENERATED ALWAYS AS (MOD(id, 4)) STORED, note varchar, PRIMARY KEY (shard, id))",
+		"CREATE TABLE sharded (id bigint NOT NULL, shard bigint NOT NULL GENERATED ALWAYS AS (MOD(id, " +
+			"4)) STORED, note varchar, PRIMARY KEY (shard, id))",
 		"CREATE INDEX by_total ON orders (total)",
 		"CREATE VIEW names SQL SECURITY INVOKER AS SELECT tags.name FROM tags",
 		"CREATE SCHEMA sales",
@@ -138,11 +142,12 @@ func TestTablesAreExactlyThoseWatchedAndIncluded(t *testing.T) {
 			"{sharded [{id INT64} {shard INT64}] [shard id]}",
 			"{tags [{name STRING}] [name]}",
 		}, describe(tideline.Source{Stream: "listed"}))
-		require.Equal(f, []string{"{orders [{id INT64} {region STRING} {group STRING}] [region id]}"}, describe(tideline.Source{
-			Stream:  "Everything",
-			Tables:  tideline.Filter{Include: []string{"ORDERS", "tags"}, Exclude: []string{"Tags"}},
-			Columns: map[string]tideline.Filter{"Orders": {Exclude: []string{"TOTAL", "id"}}},
-		}))
+		require.Equal(f, []string{"{orders [{id INT64} {region STRING} {group STRING}] [region id]}"},
+			describe(tideline.Source{
+				Stream:  "Everything",
+				Tables:  tideline.Filter{Include: []string{"ORDERS", "tags"}, Exclude: []string{"Tags"}},
+				Columns: map[string]tideline.Filter{"Orders": {Exclude: []string{"TOTAL", "id"}}},
+			}))
 		require.Empty(f, describe(tideline.Source{Stream: "idle"}))
 	})
 }
@@ -219,7 +224,8 @@ func TestARepairReadGivesTheWholeRowOrItsAbsence(t *testing.T) {
 			rows, err := db.ReadRows(f.Context(), table, []tideline.Key{wanted})
 			require.NoError(f, err)
 			row := rows[0]
-			require.Equal(f, []any{table, wanted, op, values, true}, []any{row.Table, row.Key, row.Op, string(row.New), row.Snapshot})
+			require.Equal(f, []any{table, wanted, op, values, true},
+				[]any{row.Table, row.Key, row.Op, string(row.New), row.Snapshot})
 			require.False(f, row.CommitTime.Before(written))
 		}
 		expect(tideline.Insert, `{"group":null,"total":"10"}`, "orders", `"1"`, `"eu"`)
@@ -228,7 +234,8 @@ func TestARepairReadGivesTheWholeRowOrItsAbsence(t *testing.T) {
 		expect(tideline.Insert, `{"note":"n"}`, "sharded", `"6"`, `"2"`)
 		expect(tideline.Insert, `{"paid":true}`, "sales.orders", `"c"`)
 
-		require.NoError(f, emulator.UpdateDDL(f.Context(), f.name, "ALTER TABLE orders DROP COLUMN "+f.dialect.Quote("group")))
+		require.NoError(f,
+			emulator.UpdateDDL(f.Context(), f.name, "ALTER TABLE orders DROP COLUMN "+f.dialect.Quote("group")))
 		expect(tideline.Insert, `{"total":"10"}`, "orders", `"1"`, `"eu"`)
 
 		_, err := db.ReadRows(f.Context(), "gone", nil)
@@ -252,23 +259,26 @@ func TestRowsReadTogetherComeInTheKeysOrderHoweverTheKeysAreSpelled(t *testing.T
 		for _, row := range rows {
 			got = append(got, string(row.Op)+string(row.New))
 		}
-		require.Equal(t, []string{`insert{"total":"30"}`, "delete", `insert{"total":"20"}`, `insert{"total":"10"}`}, got)
+		require.Equal(t,
+			[]string{`insert{"total":"30"}`, "delete", `insert{"total":"20"}`, `insert{"total":"10"}`}, got)
 	}
 }
 
 func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
 	f := newFixture(t, schema.GoogleSQL,
-		"CREATE TABLE t (a STRING(MAX), b INT64, c FLOAT64, d BOOL, e BYTES(MAX), f DATE, g TIMESTAMP, h NUMERIC) PRIMARY KEY (b DESC, a, c, d, e, f, g, h)",
+		"CREATE TABLE t (a STRING(MAX), b INT64, c FLOAT64, d BOOL, e BYTES(MAX), "+
+			"f DATE, g TIMESTAMP, h NUMERIC) PRIMARY KEY (b DESC, a, c, d, e, f, g, h)",
 		"CREATE TABLE singleton (v INT64) PRIMARY KEY ()",
 		"CREATE CHANGE STREAM s FOR ALL")
-	_, err := f.client.ReadWriteTransaction(f.Context(), func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
-		_, err := txn.Update(ctx, spanner.NewStatement(`INSERT INTO t (a, b, c, d, e, f, g, h) VALUES
+	_, err := f.client.ReadWriteTransaction(f.Context(),
+		func(ctx context.Context, txn *spanner.ReadWriteTransaction) error {
+			_, err := txn.Update(ctx, spanner.NewStatement(`INSERT INTO t (a, b, c, d, e, f, g, h) VALUES
 			(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
 			('', 0, 0, false, b'', DATE '0001-01-01', TIMESTAMP '0001-01-01T00:00:00Z', 0),
 			('é"', 9223372036854775807, 0.1, true, b'\xff', DATE '2026-12-01', TIMESTAMP '2026-12-01T01:02:03.000456Z', NUMERIC '1.50'),
 			('x', 1, CAST('-inf' AS FLOAT64), NULL, NULL, NULL, NULL, NULL)`))
-		return err
-	})
+			return err
+		})
 	require.NoError(t, err)
 	f.apply(spanner.Insert("singleton", []string{"v"}, []any{7}))
 	db := f.open(tideline.Source{Stream: "s"})
@@ -277,14 +287,16 @@ func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
 		seen := make(map[string]bool)
 		var last tideline.Key
 		for range rows + 1 {
-			require.NoError(t, db.Page(t.Context(), f.table(db, name), last, 1, time.Time{}, func(c rowcodec.Change) error {
-				require.False(t, seen[c.Key.String()], "%s came twice", c.Key)
-				last, seen[c.Key.String()] = c.Key, true
-				again, err := db.ReadRows(t.Context(), name, []tideline.Key{c.Key})
-				require.NoError(t, err)
-				require.Equal(t, []any{tideline.Insert, c.Key, c.New}, []any{again[0].Op, again[0].Key, again[0].New})
-				return nil
-			}))
+			require.NoError(t,
+				db.Page(t.Context(), f.table(db, name), last, 1, time.Time{}, func(c rowcodec.Change) error {
+					require.False(t, seen[c.Key.String()], "%s came twice", c.Key)
+					last, seen[c.Key.String()] = c.Key, true
+					again, err := db.ReadRows(t.Context(), name, []tideline.Key{c.Key})
+					require.NoError(t, err)
+					require.Equal(t, []any{tideline.Insert, c.Key, c.New},
+						[]any{again[0].Op, again[0].Key, again[0].New})
+					return nil
+				}))
 		}
 		require.Len(t, seen, rows)
 		count, err := db.Count(t.Context(), name)
@@ -301,10 +313,12 @@ func TestLookupReadsAtExactlyTheGivenTime(t *testing.T) {
 		orders := f.table(db, "orders")
 		var rows []string
 		for _, at := range []time.Time{updated.Add(-time.Nanosecond), updated} {
-			_, err := db.Lookup(f.Context(), orders, []tideline.Key{key(orders, `"1"`, `"eu"`), key(orders, `"2"`, `"eu"`)}, at, collect(&rows))
+			_, err := db.Lookup(f.Context(), orders,
+				[]tideline.Key{key(orders, `"1"`, `"eu"`), key(orders, `"2"`, `"eu"`)}, at, collect(&rows))
 			require.NoError(f, err)
 		}
-		require.Equal(f, []string{`{"id":"1","region":"eu"}{"total":"10"}`, `{"id":"1","region":"eu"}{"total":"11"}`}, rows)
+		require.Equal(f,
+			[]string{`{"id":"1","region":"eu"}{"total":"10"}`, `{"id":"1","region":"eu"}{"total":"11"}`}, rows)
 	})
 }
 
@@ -329,6 +343,7 @@ func TestAnotherClientReadsStoredChunksAfterTheirMakerHasGone(t *testing.T) {
 		for _, chunk := range chunks {
 			require.NoError(f, f.open(tideline.Source{}).ReadChunk(f.Context(), chunk, collect(&rows)))
 		}
-		require.Equal(f, []string{`{"id":"1","region":"eu"}{"group":null,"total":"10"}`, `{"code":"c"}{"paid":null}`}, rows)
+		require.Equal(f,
+			[]string{`{"id":"1","region":"eu"}{"group":null,"total":"10"}`, `{"code":"c"}{"paid":null}`}, rows)
 	})
 }

@@ -65,7 +65,8 @@ func (d *Database) Statements(ctx context.Context) (statements []Statement, err 
 		return nil, l.refusal
 	}
 	if l.admin == nil {
-		if l.admin, err = spannerdb.Admin(context.WithoutCancel(ctx)); err != nil {
+		l.admin, err = spannerdb.Admin(context.WithoutCancel(ctx))
+		if err != nil {
 			return nil, err
 		}
 	}

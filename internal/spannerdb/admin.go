@@ -50,7 +50,8 @@ func AwaitCreation(ctx context.Context, name string) {
 	defer admin.Close()
 	for looks := 1; ; looks++ {
 		db, err := admin.GetDatabase(ctx, &databasepb.GetDatabaseRequest{Name: name})
-		if err != nil || db.GetState() != databasepb.Database_CREATING || wait.Sleep(ctx, wait.Backoff(looks, 100*time.Millisecond, 5*time.Second)) != nil {
+		if err != nil || db.GetState() != databasepb.Database_CREATING ||
+			wait.Sleep(ctx, wait.Backoff(looks, 100*time.Millisecond, 5*time.Second)) != nil {
 			return
 		}
 	}

@@ -67,7 +67,9 @@ func operationID(ddl []string, attempt int) string {
 }
 
 // findOperation returns no error for an operation that has failed.
-func findOperation(ctx context.Context, admin *database.DatabaseAdminClient, name, id string) (*database.UpdateDatabaseDdlOperation, error) {
+func findOperation(
+	ctx context.Context, admin *database.DatabaseAdminClient, name, id string,
+) (*database.UpdateDatabaseDdlOperation, error) {
 	op := admin.UpdateDatabaseDdlOperation(name + "/operations/" + id)
 	if err := op.Poll(ctx); err != nil && !op.Done() {
 		return nil, err

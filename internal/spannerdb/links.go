@@ -82,7 +82,8 @@ func (db *DB) findCascades(ctx context.Context, links []schema.Link) error {
 		for i, link := range links {
 			clause := fmt.Sprintf("FOREIGNKEY(%s)REFERENCES%s(%s)ONDELETECASCADE",
 				strings.Join(link.Columns, ","), link.Parent, strings.Join(link.ParentColumns, ","))
-			if link.Name != "" && strings.HasPrefix(statement, "CREATETABLE"+link.Child+"(") && strings.Contains(statement, clause) {
+			if link.Name != "" && strings.HasPrefix(statement, "CREATETABLE"+link.Child+"(") &&
+				strings.Contains(statement, clause) {
 				links[i].Cascades = true
 			}
 		}

@@ -38,7 +38,9 @@ func (s *Snapshot) single() *spanner.ReadOnlyTransaction {
 }
 
 // ReadWithOptions reads rows by key.
-func (s *Snapshot) ReadWithOptions(ctx context.Context, table string, keys spanner.KeySet, columns []string, options *spanner.ReadOptions) *spanner.RowIterator {
+func (s *Snapshot) ReadWithOptions(
+	ctx context.Context, table string, keys spanner.KeySet, columns []string, options *spanner.ReadOptions,
+) *spanner.RowIterator {
 	return s.single().ReadWithOptions(ctx, table, keys, columns, options)
 }
 

@@ -26,7 +26,9 @@ type scan struct {
 
 // begin must be called before each query's first record.
 func (f *Follower) begin() {
-	f.from, f.covers, f.lastRecords = f.Position, f.Position.Covers(), false
+	f.from = f.Position
+	f.covers = f.Position.Covers()
+	f.lastRecords = false
 }
 
 // EndedAt returns a time past which nothing can wait for a partition that was followed to its end.

@@ -83,9 +83,11 @@ func TestEachRecordMovesThePositionOnlyAsFarAsItProves(t *testing.T) {
 		"a child before the span":    {[]Record{announcing(Children, 1)}, "announce 5s, last true", at(10), at(10)},
 		"a child past the end":       {[]Record{announcing(Children, 101)}, "", at(10), at(101)},
 		"a heartbeat after children": {[]Record{announcing(Children, 20), heartbeat(50)}, "", at(10), at(20)},
-		"a start beside this one":    {[]Record{announcing(PartitionStart, 20)}, "announce 20s, last false", at(10), at(10)},
-		"a start that was passed":    {[]Record{announcing(PartitionStart, 9)}, "", at(10), at(10)},
-		"a move":                     {[]Record{{Kind: Move, Time: at(20)}}, "leave; move", at(20), at(20)},
+		"a start beside this one": {
+			[]Record{announcing(PartitionStart, 20)}, "announce 20s, last false", at(10), at(10),
+		},
+		"a start that was passed": {[]Record{announcing(PartitionStart, 9)}, "", at(10), at(10)},
+		"a move":                  {[]Record{{Kind: Move, Time: at(20)}}, "leave; move", at(20), at(20)},
 	} {
 		w, calls := newWitness(), ""
 		for _, r := range c.records {

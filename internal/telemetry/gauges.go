@@ -72,27 +72,41 @@ func ObserveStatuses(provider metric.MeterProvider, statuses func() []protocol.S
 			metric.WithFloat64Callback(func(_ context.Context, o metric.Float64Observer) error {
 				for _, s := range statuses() {
 					read(s, func(value float64, labels ...attribute.KeyValue) {
-						o.Observe(value, metric.WithAttributes(append(labels, attribute.String("pipeline", s.Pipeline))...))
+						o.Observe(value,
+							metric.WithAttributes(append(labels, attribute.String("pipeline", s.Pipeline))...))
 					})
 				}
 				return nil
 			}))
 		errs = errors.Join(errs, err)
 	}
-	gauge("running", "1 while the pipeline runs; 0 while it is paused, and for a while after it has stopped or completed.",
+	gauge("running",
+		"1 while the pipeline runs; 0 while it is paused, and for a while after it has stopped or completed.",
 		flag(func(s protocol.Status) bool { return s.State == protocol.Running }))
 	gauge("healthy", "The verdict of the pipeline's status.", flag(func(s protocol.Status) bool { return s.Healthy }))
 	gauge("problem_age_seconds", "How long a kind of problem has lasted.", problemAges)
-	gauge("problems", "Problems listed in the pipeline's status.", figure(func(s protocol.Status) float64 { return float64(len(s.Problems)) }))
-	gauge("lag_seconds", "Time since the watermark.", span(func(s protocol.Status) *tideline.Duration { return &s.Lag }))
-	gauge("catch_up_seconds", "How long a pipeline that is behind needs at its present pace.", span(func(s protocol.Status) *tideline.Duration { return s.CatchUp }))
+	gauge("problems", "Problems listed in the pipeline's status.", figure(func(s protocol.Status) float64 {
+		return float64(len(s.Problems))
+	}))
+	gauge("lag_seconds", "Time since the watermark.",
+		span(func(s protocol.Status) *tideline.Duration { return &s.Lag }))
+	gauge("catch_up_seconds", "How long a pipeline that is behind needs at its present pace.",
+		span(func(s protocol.Status) *tideline.Duration { return s.CatchUp }))
 	gauge("retention_headroom_seconds", "Time until the stream drops changes that are still unread.",
 		span(func(s protocol.Status) *tideline.Duration { return s.RetentionLeft }))
 	gauge("retention_deadline_seconds", "The Unix time at which the stream drops changes that are still unread.",
 		retentionDeadline)
-	gauge("held_keys", "Keys whose oldest change the sink does not take.", figure(func(s protocol.Status) float64 { return float64(s.HeldKeys) }))
-	gauge("held_tables", "Tables of which the sink takes nothing.", figure(func(s protocol.Status) float64 { return float64(len(s.HeldTables)) }))
-	gauge("queued_changes", "Changes in stored queues.", figure(func(s protocol.Status) float64 { return float64(s.QueuedChanges) }))
-	gauge("dead_letters", "Changes in the dead-letter table.", figure(func(s protocol.Status) float64 { return float64(s.DeadLetters) }))
+	gauge("held_keys", "Keys whose oldest change the sink does not take.", figure(func(s protocol.Status) float64 {
+		return float64(s.HeldKeys)
+	}))
+	gauge("held_tables", "Tables of which the sink takes nothing.", figure(func(s protocol.Status) float64 {
+		return float64(len(s.HeldTables))
+	}))
+	gauge("queued_changes", "Changes in stored queues.", figure(func(s protocol.Status) float64 {
+		return float64(s.QueuedChanges)
+	}))
+	gauge("dead_letters", "Changes in the dead-letter table.", figure(func(s protocol.Status) float64 {
+		return float64(s.DeadLetters)
+	}))
 	return errs
 }

@@ -36,19 +36,21 @@ func New(provider metric.MeterProvider) (*Metrics, error) {
 		return h
 	}
 	m := &Metrics{
-		records:      counter("records", "Data records read."),
-		heartbeats:   counter("heartbeats", "Heartbeat records read."),
-		queries:      counter("queries", "Change stream queries opened."),
-		splits:       counter("partition_splits", "Partitions started that have one parent."),
-		merges:       counter("partition_merges", "Partitions started that have several parents."),
-		delivered:    counter("changes_delivered", "Changes that the sink accepted."),
-		sinkErrors:   counter("sink_errors", "Failed writes, by class."),
-		toScheduled:  seconds("partition_created_to_scheduled", "Time from a partition's discovery to its claim."),
-		toRunning:    seconds("partition_scheduled_to_running", "Time from a partition's claim to its first lease."),
-		commitToSink: seconds("commit_to_sink", "Time from commit to the sink's acceptance, of each write's first change."),
+		records:     counter("records", "Data records read."),
+		heartbeats:  counter("heartbeats", "Heartbeat records read."),
+		queries:     counter("queries", "Change stream queries opened."),
+		splits:      counter("partition_splits", "Partitions started that have one parent."),
+		merges:      counter("partition_merges", "Partitions started that have several parents."),
+		delivered:   counter("changes_delivered", "Changes that the sink accepted."),
+		sinkErrors:  counter("sink_errors", "Failed writes, by class."),
+		toScheduled: seconds("partition_created_to_scheduled", "Time from a partition's discovery to its claim."),
+		toRunning:   seconds("partition_scheduled_to_running", "Time from a partition's claim to its first lease."),
+		commitToSink: seconds("commit_to_sink",
+			"Time from commit to the sink's acceptance, of each write's first change."),
 	}
 	var err error
-	m.activePartitions, err = meter.Int64UpDownCounter("tideline_active_partitions", metric.WithDescription("Partitions that this worker is reading."))
+	m.activePartitions, err = meter.Int64UpDownCounter("tideline_active_partitions",
+		metric.WithDescription("Partitions that this worker is reading."))
 	return m, errors.Join(errs, err)
 }
 

@@ -22,7 +22,9 @@ var keepHeadroom = sync.OnceFunc(func() {
 
 func resetHeadroom() {
 	const goDefault = 100
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"},
+	}
 	metrics.Read(samples)
 	inUse := max(samples[0].Value.Uint64()+samples[1].Value.Uint64()+samples[2].Value.Uint64(), 4<<20)
 	debug.SetGCPercent(max(goDefault, int(goDefault*headroom/inUse)))

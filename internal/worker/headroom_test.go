@@ -12,7 +12,9 @@ import (
 
 func TestHeadroomFollowsTheHeapUpAndDown(t *testing.T) {
 	resetHeadroom()
-	for _, c := range []struct{ kept, room int }{{16 << 20, headroom}, {2 * headroom, 2 * headroom}, {8 << 20, headroom}} {
+	for _, c := range []struct{ kept, room int }{
+		{16 << 20, headroom}, {2 * headroom, 2 * headroom}, {8 << 20, headroom},
+	} {
 		kept := make([]byte, c.kept)
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			runtime.GC()

@@ -25,7 +25,9 @@ func onLoopback(address string) (string, error) {
 
 // readiness says that the worker is ready while running lasts, Temporal answers and
 // checkMetadata passes. Temporal Cloud refuses an API key's health check, which names no namespace.
-func readiness(running context.Context, c client.Client, namespace string, checkMetadata func(context.Context) error) func(context.Context) error {
+func readiness(
+	running context.Context, c client.Client, namespace string, checkMetadata func(context.Context) error,
+) func(context.Context) error {
 	request := &workflowservice.DescribeNamespaceRequest{Namespace: cmp.Or(namespace, client.DefaultNamespace)}
 	return func(ctx context.Context) error {
 		if running.Err() != nil {

@@ -35,7 +35,9 @@ func ClientOptions() (client.Options, error) {
 		if _, err := secret.ReadFile(file); err != nil {
 			return options, fmt.Errorf("%s: %w", apiKeyVariable, err)
 		}
-		options.Credentials = client.NewAPIKeyDynamicCredentials(func(context.Context) (string, error) { return secret.ReadFile(file) })
+		options.Credentials = client.NewAPIKeyDynamicCredentials(func(context.Context) (string, error) {
+			return secret.ReadFile(file)
+		})
 	}
 	return options, nil
 }
@@ -49,7 +51,8 @@ func connect(ctx context.Context, options client.Options) (client.Client, error)
 			return c, nil
 		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
-			return nil, fmt.Errorf("cannot reach Temporal at %s; set TEMPORAL_ADDRESS, or run `temporal server start-dev`: %w",
+			return nil, fmt.Errorf(
+				"cannot reach Temporal at %s; set TEMPORAL_ADDRESS, or run `temporal server start-dev`: %w",
 				cmp.Or(options.HostPort, client.DefaultHostPort), err)
 		}
 	}

@@ -61,7 +61,8 @@ func (w *Worker) start(ctx context.Context, config Config) (err error) {
 	var endpoint *metricsEndpoint
 	var checkMetadata func(context.Context) error
 	if config.MetricsAddress != "" {
-		if endpoint, err = newMetricsEndpoint(); err != nil {
+		endpoint, err = newMetricsEndpoint()
+		if err != nil {
 			return err
 		}
 		own.MeterProvider, own.Health = endpoint.Provider, http.NewServeMux()

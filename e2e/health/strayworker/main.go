@@ -19,7 +19,8 @@ func main() {
 	}
 	w := worker.New(c, os.Getenv("TIDELINE_TASK_QUEUE"), worker.Options{})
 	workflows.Register(w)
-	if _, err = activities.Register(c, w, activities.Options{}); err == nil {
+	_, err = activities.Register(c, w, activities.Options{})
+	if err == nil {
 		err = w.Run(worker.InterruptCh())
 	}
 	log.Fatal(err)

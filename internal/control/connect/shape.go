@@ -93,7 +93,8 @@ func (l *link) keepErasing(ctx context.Context) {
 		err := l.erase(ctx, table, columns)
 		if err != nil && ctx.Err() == nil {
 			failingSince = cmp.Or(failingSince, time.Now())
-			hint := fmt.Sprintf("the deleted rows of table %s still hold values that are now masked or excluded: %s", table, sink.Classify(err).Hint)
+			hint := fmt.Sprintf("the deleted rows of table %s still hold values that are now masked or excluded: %s",
+				table, sink.Classify(err).Hint)
 			l.say(ctx, "erasing", hint, failingSince)
 		}
 		return err
@@ -118,7 +119,9 @@ func (l *link) erase(ctx context.Context, name string, columns []string) error {
 		return nil
 	}
 	// The settings may spell a column in another letter case.
-	columns = slices.DeleteFunc(tables[i].ColumnNames(), func(column string) bool { return !schema.Among(columns, column) })
+	columns = slices.DeleteFunc(tables[i].ColumnNames(), func(column string) bool {
+		return !schema.Among(columns, column)
+	})
 	opened, err := l.openSink(ctx, sink.Hooks{})
 	if err != nil {
 		return err

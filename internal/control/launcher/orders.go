@@ -13,8 +13,14 @@ import (
 // LastOrder returns the state that the last pause or resume of a detector's run
 // asks for, or "" if there is none. Only the history has the order of signals of
 // two names. With unheard, it looks only at those that no worker has taken in.
-func (w Temporal) LastOrder(ctx context.Context, namespace string, run *commonpb.WorkflowExecution, unheard bool) (protocol.State, error) {
-	request := &workflowservice.GetWorkflowExecutionHistoryReverseRequest{Namespace: namespace, Execution: run, MaximumPageSize: 20}
+func (w Temporal) LastOrder(
+	ctx context.Context, namespace string, run *commonpb.WorkflowExecution, unheard bool,
+) (protocol.State, error) {
+	request := &workflowservice.GetWorkflowExecutionHistoryReverseRequest{
+		Namespace:       namespace,
+		Execution:       run,
+		MaximumPageSize: 20,
+	}
 	for {
 		page, err := w.Client.WorkflowService().GetWorkflowExecutionHistoryReverse(ctx, request)
 		if err != nil {
@@ -30,7 +36,8 @@ func (w Temporal) LastOrder(ctx context.Context, namespace string, run *commonpb
 				return "", nil
 			}
 		}
-		if request.NextPageToken = page.GetNextPageToken(); len(request.NextPageToken) == 0 {
+		request.NextPageToken = page.GetNextPageToken()
+		if len(request.NextPageToken) == 0 {
 			return "", nil
 		}
 	}

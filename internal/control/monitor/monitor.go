@@ -99,7 +99,9 @@ func (m *Monitor) Watch(ref protocol.Ref) {
 func (m *Monitor) Statuses() (statuses []protocol.Status) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	maps.DeleteFunc(m.watches, func(_ place, w *watch) bool { return !w.endedAt.IsZero() && time.Since(w.endedAt) > afterlife })
+	maps.DeleteFunc(m.watches, func(_ place, w *watch) bool {
+		return !w.endedAt.IsZero() && time.Since(w.endedAt) > afterlife
+	})
 	for _, w := range m.watches {
 		if w.status.State != "" {
 			statuses = append(statuses, w.status)
@@ -160,7 +162,8 @@ func (w *watch) run(ctx context.Context) {
 			}
 		}
 		p := w.pipeline
-		if p != nil && p.State == metadata.Running && time.Since(looked) >= time.Duration(p.Settings.FailoverTimeout)/8 {
+		if p != nil && p.State == metadata.Running &&
+			time.Since(looked) >= time.Duration(p.Settings.FailoverTimeout)/8 {
 			looked = time.Now()
 			w.freeShards(ctx, w.store)
 		}
@@ -254,12 +257,20 @@ func (w *watch) reportOutage(err error) {
 	if i := slices.IndexFunc(s.Causes, func(c protocol.Cause) bool { return c.Kind == protocol.KindMetadata }); i >= 0 {
 		since = s.Causes[i].Since
 	}
-	if s.Pipeline, s.Problems, s.Causes, s.Rate = w.ref.Pipeline, nil, nil, 0; s.State == "" {
+	s.Pipeline = w.ref.Pipeline
+	s.Problems = nil
+	s.Causes = nil
+	s.Rate = 0
+	if s.State == "" {
 		s.State = protocol.Running
 	} else if !s.Watermark.IsZero() {
 		s.Lag = tideline.Duration(time.Since(s.Watermark))
 	}
-	s.Add(protocol.Cause{Kind: protocol.KindMetadata, Since: since, Text: "the metadata database cannot be read, so nothing moves; check " + w.ref.Metadata + ": " + err.Error()})
+	s.Add(protocol.Cause{
+		Kind:  protocol.KindMetadata,
+		Since: since,
+		Text:  "the metadata database cannot be read, so nothing moves; check " + w.ref.Metadata + ": " + err.Error(),
+	})
 	w.report(s)
 }
 
@@ -281,7 +292,8 @@ func (w *watch) report(s protocol.Status) {
 	w.status = s
 	w.monitor.mu.Unlock()
 	switch {
-	case s.State == last.State && s.Healthy == last.Healthy && slices.Equal(kindsOf(s), kindsOf(last)) && (s.HeldKeys == 0) == (last.HeldKeys == 0):
+	case s.State == last.State && s.Healthy == last.Healthy &&
+		slices.Equal(kindsOf(s), kindsOf(last)) && (s.HeldKeys == 0) == (last.HeldKeys == 0):
 	case s.State != protocol.Running:
 		w.logger.Info("the pipeline is " + string(s.State))
 	case s.Healthy:

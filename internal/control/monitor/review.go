@@ -70,7 +70,8 @@ func (w *watch) keepReviewing(ctx context.Context) {
 		if err == nil {
 			err = r.Review(reviewing, store, w.ref.Pipeline)
 		}
-		if cancel(); err != nil && ctx.Err() == nil {
+		cancel()
+		if err != nil && ctx.Err() == nil {
 			w.logger.Debug("the source's schema could not be reviewed", "error", err)
 		}
 	}

@@ -34,7 +34,9 @@ type Began struct {
 
 // Begin checks a pipeline file and takes the pipeline's next epoch. A fault of
 // the pipeline is an [InvalidError].
-func Begin(ctx context.Context, w launcher.Temporal, input protocol.BeginInput, sinks Sinks, openStore OpenStore) (*Began, error) {
+func Begin(
+	ctx context.Context, w launcher.Temporal, input protocol.BeginInput, sinks Sinks, openStore OpenStore,
+) (*Began, error) {
 	if err := pipelinefile.ValidateName(input.Pipeline); err != nil {
 		return nil, invalid("the workflow ID is the pipeline's name: %v", err)
 	}
@@ -54,7 +56,9 @@ func Begin(ctx context.Context, w launcher.Temporal, input protocol.BeginInput, 
 	if err != nil {
 		return nil, Explain("metadata.database", settings.Metadata.Database, err)
 	}
-	origin, err := within(ctx, func(ctx context.Context) (metadata.Origin, error) { return in.Plan(ctx, store, input.Pipeline) })
+	origin, err := within(ctx, func(ctx context.Context) (metadata.Origin, error) {
+		return in.Plan(ctx, store, input.Pipeline)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +68,8 @@ func Begin(ctx context.Context, w launcher.Temporal, input protocol.BeginInput, 
 	}
 	var overlap time.Duration
 	began, err := within(ctx, func(ctx context.Context) (_ *Began, err error) {
-		if overlap, err = in.prepareShape(ctx, store, input.Pipeline); err != nil {
+		overlap, err = in.prepareShape(ctx, store, input.Pipeline)
+		if err != nil {
 			return nil, err
 		}
 		// The checks take time. An execution that was ended meanwhile must not

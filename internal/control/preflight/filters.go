@@ -65,7 +65,9 @@ func (in *Inspection) checkNames(ctx context.Context, earlier tideline.Pipeline)
 		}
 		return "", invalid("%s: stream %s does not watch %q%s", field, config.Stream, text, suggest(text, among))
 	}
-	tables := slices.DeleteFunc(slices.Sorted(maps.Keys(outline.Tables)), func(name string) bool { return len(outline.Tables[name].Watched) == 0 })
+	tables := slices.DeleteFunc(slices.Sorted(maps.Keys(outline.Tables)), func(name string) bool {
+		return len(outline.Tables[name].Watched) == 0
+	})
 	for _, n := range slices.DeleteFunc(names, func(n drift.Name) bool { return slices.Contains(known, n) }) {
 		table, err := find(n.Field, n.Table, tables)
 		if err == nil && n.Column != "" {
@@ -78,7 +80,8 @@ func (in *Inspection) checkNames(ctx context.Context, earlier tideline.Pipeline)
 	if in.Settings.Sink.Naming != "" { // the sink's own check finds names that collide
 		return nil
 	}
-	selection, rename := schema.Select(config), replica.Rename(in.Settings.Sink.Rename).Delivered(config)
+	selection := schema.Select(config)
+	rename := replica.Rename(in.Settings.Sink.Rename).Delivered(config)
 	for _, table := range tables {
 		if err := rename.Check(table); err != nil && selection.Table(table) {
 			return invalid("%s", sink.Classify(err).Hint)
@@ -103,7 +106,9 @@ func (in *Inspection) checkShape(ctx context.Context) error {
 		if err := shape.Check(table, suggest); err != nil {
 			return invalid("%v", err)
 		}
-		outside := slices.DeleteFunc(shape.Inputs(table.Name), func(column string) bool { return schema.Among(table.PrimaryKey, column) })
+		outside := slices.DeleteFunc(shape.Inputs(table.Name), func(column string) bool {
+			return schema.Among(table.PrimaryKey, column)
+		})
 		if len(outside) > 0 {
 			if err := in.checkCapture("source.where."+table.Name, outside[0]); err != nil {
 				return err
@@ -122,15 +127,19 @@ func (in *Inspection) checkCapture(field, column string) error {
 	}
 	switch {
 	case !stream.Capture.HasNewRow():
-		return invalid("%s: column %s is outside the key, and an update in stream %s has only the columns that it wrote (%s). "+
-			"Have it capture the new row:\n%s", field, column, stream.Name, stream.Capture, fix)
+		return invalid(
+			"%s: column %s is outside the key, and an update in stream %s has only the columns that it wrote (%s). "+
+				"Have it capture the new row:\n%s", field, column, stream.Name, stream.Capture, fix)
 	case replica || stream.Capture == source.NewRowAndOldValues:
-	case config.Dataset != "" || strings.EqualFold(config.Format, "debezium"): // their readers keep each key's latest row
-		return invalid("%s: stream %s captures no old values, so a row that stops matching would stay in this sink for ever. "+
-			"Have it capture them:\n%s", field, stream.Name, fix)
+	case config.Dataset != "" || strings.EqualFold(config.Format, "debezium"):
+		// their readers keep each key's latest row
+		return invalid(
+			"%s: stream %s captures no old values, so a row that stops matching would stay in this sink for ever. "+
+				"Have it capture them:\n%s", field, stream.Name, fix)
 	default:
-		in.Warnings = append(in.Warnings, fmt.Sprintf("%s: stream %s captures no old values, so a row that stops matching sends nothing, "+
-			"and every delete is sent. This mends both: %s", field, stream.Name, fix))
+		in.Warnings = append(in.Warnings,
+			fmt.Sprintf("%s: stream %s captures no old values, so a row that stops matching sends nothing, "+
+				"and every delete is sent. This mends both: %s", field, stream.Name, fix))
 	}
 	return nil
 }

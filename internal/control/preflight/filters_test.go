@@ -22,7 +22,8 @@ func shop(t *testing.T, id string) string {
 	database, err := emulator.CreateDatabase(t.Context(), id, schema.GoogleSQL,
 		"CREATE TABLE Orders (Id INT64, State STRING(MAX), Email STRING(MAX), Doc JSON) PRIMARY KEY (Id)",
 		"CREATE TABLE Secrets (Id INT64) PRIMARY KEY (Id)",
-		"CREATE CHANGE STREAM Plain FOR ALL", "CREATE CHANGE STREAM Whole FOR ALL OPTIONS (value_capture_type = 'NEW_ROW')")
+		"CREATE CHANGE STREAM Plain FOR ALL",
+		"CREATE CHANGE STREAM Whole FOR ALL OPTIONS (value_capture_type = 'NEW_ROW')")
 	require.NoError(t, err)
 	return database
 }
@@ -41,13 +42,18 @@ func inspect(t *testing.T, database, source, sink string) *Inspection {
 func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 	database := shop(t, "shapes")
 	for source, want := range map[string]string{
-		`stream: Whole, where: {Order: "true"}`:               `source.where: stream Whole does not watch "Order"; did you mean "Orders"?`,
-		`stream: Whole, where: {Orders: "row.State ="}`:       "source.where.Orders: line 1, column 11: Syntax error",
-		`stream: Whole, where: {Orders: "row.Stat == 'A'"}`:   `line 1, column 4: the stream watches no column "Stat" of Orders; did you mean "State"?`,
-		`stream: Whole, where: {Orders: "row.State == 1"}`:    "(string, int)",
-		`stream: Plain, where: {Orders: "row.State == 'A'"}`:  "ALTER CHANGE STREAM Plain SET OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')",
-		`stream: Plain, mask: {Orders: {Mail: redact}}`:       `source.mask.Orders: stream Plain does not watch "Mail"; did you mean "Email"?`,
-		`stream: Plain, mask: {Orders: {Id: hash}}`:           "source.mask.Orders.Id: a key column cannot be masked, since",
+		`stream: Whole, where: {Order: "true"}`: `source.where: stream Whole does not watch "Order"; ` +
+			`did you mean "Orders"?`,
+		`stream: Whole, where: {Orders: "row.State ="}`: "source.where.Orders: line 1, column 11: Syntax error",
+		`stream: Whole, where: {Orders: "row.Stat == 'A'"}`: `line 1, column 4: the ` +
+			`stream watches no column "Stat" of Orders; did you mean "State"?`,
+		`stream: Whole, where: {Orders: "row.State == 1"}`: "(string, int)",
+		`stream: Plain, where: {Orders: "row.State == 'A'"}`: "ALTER CHANGE STREAM " +
+			"Plain SET OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')",
+		`stream: Plain, mask: {Orders: {Mail: redact}}`: `source.mask.Orders: ` +
+			`stream Plain does not watch "Mail"; did you mean "Email"?`,
+		`stream: Plain, mask: {Orders: {Id: hash}}`: "source.mask.Orders.Id: " +
+			"a key column cannot be masked, since",
 		`stream: Plain, mask: {Orders: {Doc: hash}}`:          "use redact",
 		`stream: Plain, columns: {Orders: {exclude: Emails}}`: `did you mean "Email"?`,
 	} {
@@ -62,7 +68,9 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 	t.Setenv("TIDELINE_SECRET_MASK_KEY", "key")
 	require.NoError(t, in.CheckMaskKey())
 
-	for _, sink := range []tideline.SinkConfig{{Type: "bigquery", Dataset: "projects/p/datasets/d"}, {Type: "kafka", Format: "debezium"}} {
+	for _, sink := range []tideline.SinkConfig{
+		{Type: "bigquery", Dataset: "projects/p/datasets/d"}, {Type: "kafka", Format: "debezium"},
+	} {
 		in = inspect(t, database, `stream: Whole, where: {Orders: "row.State == 'A'"}`, webhook)
 		in.Settings.Sink = sink
 		require.ErrorContains(t, in.CheckFilters(t.Context(), nil), "would stay in this sink for ever")
@@ -76,7 +84,8 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 
 func TestARestartSaysWhatIsGoneAndWhatNeedsABackfill(t *testing.T) {
 	database := shop(t, "restart")
-	_, err := emulatorClient(t, database).Apply(t.Context(), []*spanner.Mutation{spanner.Insert("Orders", []string{"Id"}, []any{1})})
+	_, err := emulatorClient(t, database).Apply(t.Context(),
+		[]*spanner.Mutation{spanner.Insert("Orders", []string{"Id"}, []any{1})})
 	require.NoError(t, err)
 	const first = "stream: Whole, tables: {include: [Orders, Secrets]}"
 	stored := new(metadata.Pipeline)

@@ -49,9 +49,11 @@ func Explain(field, database string, err error) error {
 	case codes.OK:
 		return nil
 	case codes.NotFound:
-		return invalid("%s: %s does not exist; check its project, instance and name (%s)", field, database, spanner.ErrDesc(err))
+		return invalid("%s: %s does not exist; check its project, instance and name (%s)",
+			field, database, spanner.ErrDesc(err))
 	case codes.Unauthenticated:
-		return invalid("%s: no access to %s; check the Application Default Credentials (%s)", field, database, spanner.ErrDesc(err))
+		return invalid("%s: no access to %s; check the Application Default Credentials (%s)",
+			field, database, spanner.ErrDesc(err))
 	case codes.PermissionDenied:
 		return invalid("%s: no access to %s; %s (%s)", field, database, accessAdvice(field), spanner.ErrDesc(err))
 	case codes.InvalidArgument, codes.FailedPrecondition:
@@ -108,20 +110,28 @@ func Inspect(ctx context.Context, settings tideline.Pipeline) (*Inspection, erro
 	if err != nil {
 		db.Close()
 		if errors.Is(err, source.ErrNoStream) {
-			return nil, invalid("source.stream: %s has no change stream %q%s (create one with CREATE CHANGE STREAM %s FOR ALL)",
-				settings.Source.Database, settings.Source.Stream, suggest(settings.Source.Stream, stream.Others), settings.Source.Stream)
+			return nil, invalid(
+				"source.stream: %s has no change stream %q%s (create one with CREATE CHANGE STREAM %s FOR ALL)",
+				settings.Source.Database, settings.Source.Stream,
+				suggest(settings.Source.Stream, stream.Others), settings.Source.Stream)
 		}
 		return nil, Explain("source.database", settings.Source.Database, err)
 	}
 	if stream.PerPlacement {
 		db.Close()
-		return nil, invalid("source.stream: %s sets per_placement_tvf, so it has a read function for each placement, and Tideline reads only one; "+
+		return nil, invalid("source.stream: %s sets per_placement_tvf, "+
+			"so it has a read function for each placement, and Tideline reads only one; "+
 			"use a stream without that option", stream.Name)
 	}
 	settings.Source.Stream, in.stream = stream.Name, stream
 	in.Definition = metadata.Definition{
-		Settings: settings, Form: stream.Form, Omits: len(stream.Omits) > 0, Retention: tideline.Duration(stream.Retention), End: settings.Source.End.Resolve(in.Now).UTC(),
-		Identity: fmt.Sprintf("stream %s of %s to %s", stream.Name, settings.Source.Database, builtin.Destination(settings.Sink)),
+		Settings:  settings,
+		Form:      stream.Form,
+		Omits:     len(stream.Omits) > 0,
+		Retention: tideline.Duration(stream.Retention),
+		End:       settings.Source.End.Resolve(in.Now).UTC(),
+		Identity: fmt.Sprintf("stream %s of %s to %s",
+			stream.Name, settings.Source.Database, builtin.Destination(settings.Sink)),
 	}
 	in.Warnings = warnings(settings, stream)
 	return in, nil
@@ -135,7 +145,8 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 		origin.Start = config.Start.Resolve(in.Now).UTC()
 	}
 	if origin.Start.After(in.Now) {
-		return origin, invalid("source.start: %s is in the future; Spanner's clock says %s", stamp(origin.Start), stamp(in.Now))
+		return origin, invalid("source.start: %s is in the future; Spanner's clock says %s",
+			stamp(origin.Start), stamp(in.Now))
 	}
 	if (stream.Span{End: in.End}).EndsBefore(origin.Start) {
 		return origin, invalid("source.end: %s is before the start, %s", stamp(in.End), stamp(origin.Start))
@@ -148,7 +159,8 @@ func (in *Inspection) Origin(ctx context.Context) (metadata.Origin, error) {
 	}
 	tables, err := in.Source.TablesAt(ctx, origin.Start, "")
 	if source.IsTooOld(err) {
-		return origin, invalid("source.start: a snapshot at %s is older than the database's version_retention_period", stamp(origin.Start))
+		return origin, invalid("source.start: a snapshot at %s is older than the database's version_retention_period",
+			stamp(origin.Start))
 	}
 	origin.Tasks = snapshot.Tasks(in.Settings, tables, origin.Start)
 	return origin, Explain("source.snapshot", config.Database, err)
@@ -163,7 +175,8 @@ func (in *Inspection) Probe(ctx context.Context, what string, from time.Time) er
 	cursor, err := client.Open(ctx, stream.Query{Start: from, Heartbeat: time.Second})
 	if err == nil {
 		defer cursor.Close()
-		if _, err = cursor.Receive(); err == nil {
+		_, err = cursor.Receive()
+		if err == nil {
 			_, err = cursor.Decode()
 		}
 		in.Emulated, in.Baseline.Emulated = cursor.Emulated(), cursor.Emulated()
@@ -171,10 +184,12 @@ func (in *Inspection) Probe(ctx context.Context, what string, from time.Time) er
 	switch {
 	case client.Diagnose(err).Cause == stream.Expired:
 		return &InvalidError{expired: true, text: fmt.Sprintf(
-			"%s: %s is outside what stream %s retains; it must be after the stream was created, and within its retention period (%s)",
+			"%s: %s is outside what stream %s retains; "+
+				"it must be after the stream was created, and within its retention period (%s)",
 			what, stamp(from), config.Stream, spanner.ErrDesc(err))}
 	case spanner.ErrCode(err) == codes.OutOfRange:
-		return invalid("%s: Spanner refuses to read stream %s from %s: %s", what, config.Stream, stamp(from), spanner.ErrDesc(err))
+		return invalid("%s: Spanner refuses to read stream %s from %s: %s",
+			what, config.Stream, stamp(from), spanner.ErrDesc(err))
 	case errors.Is(err, io.EOF):
 		return errors.New("source.stream: the query for its first partitions closed early")
 	default:
@@ -201,7 +216,8 @@ func (in *Inspection) Resume(ctx context.Context, stored *metadata.Survey) error
 	}
 	err := in.Probe(ctx, "the stored position", slices.MinFunc([]time.Time{from, in.Now}, time.Time.Compare))
 	if fault, ok := errors.AsType[*InvalidError](err); ok && fault.expired {
-		return invalid("%v. Going on would skip changes; if they are gone, delete the pipeline and start it with `snapshot: true`", err)
+		return invalid("%v. Going on would skip changes; if they are gone, "+
+			"delete the pipeline and start it with `snapshot: true`", err)
 	}
 	return err
 }

@@ -19,7 +19,9 @@ import (
 
 // prepareShape comes before the new term. It returns how long the last term's
 // workers may still deliver in another shape once that has begun.
-func (in *Inspection) prepareShape(ctx context.Context, store *metadata.Store, name string) (overlap time.Duration, err error) {
+func (in *Inspection) prepareShape(
+	ctx context.Context, store *metadata.Store, name string,
+) (overlap time.Duration, err error) {
 	last, err := store.Pipeline(ctx, name)
 	if errors.Is(err, metadata.ErrNotFound) {
 		return 0, nil
@@ -39,7 +41,9 @@ func (in *Inspection) prepareShape(ctx context.Context, store *metadata.Store, n
 
 // applyShape returns once nothing that the settings keep back is in the metadata
 // database or on its way to the sink, and a replica is being rid of it.
-func (in *Inspection) applyShape(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, overlap time.Duration) error {
+func (in *Inspection) applyShape(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, overlap time.Duration,
+) error {
 	if err := wait.Sleep(ctx, overlap); err != nil {
 		return err
 	}
@@ -55,7 +59,9 @@ func (in *Inspection) applyShape(ctx context.Context, store *metadata.Store, p *
 	})
 }
 
-func (in *Inspection) backfill(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, names []string, now time.Time) error {
+func (in *Inspection) backfill(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, names []string, now time.Time,
+) error {
 	tables, err := in.Source.TablesAt(ctx, now, "")
 	if err != nil {
 		return err

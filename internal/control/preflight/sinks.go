@@ -26,7 +26,9 @@ type Sinks struct {
 }
 
 // Open opens a pipeline's sink.
-func (s Sinks) Open(ctx context.Context, pipeline string, settings tideline.Pipeline, source sink.Source, hooks sink.Hooks) (tideline.Sink, error) {
+func (s Sinks) Open(
+	ctx context.Context, pipeline string, settings tideline.Pipeline, source sink.Source, hooks sink.Hooks,
+) (tideline.Sink, error) {
 	config := settings.Sink
 	config.Rename = replica.Rename(config.Rename).Delivered(settings.Source)
 	env := sink.Env{
@@ -35,9 +37,10 @@ func (s Sinks) Open(ctx context.Context, pipeline string, settings tideline.Pipe
 		CutsColumns:   len(settings.Source.Columns) > 0,
 	}
 	if open, ok := s.Own[config.Type]; ok {
-		return naming.Open(ctx, env, settings.Sink, func(ctx context.Context, _ sink.Env, config tideline.SinkConfig) (tideline.Sink, error) {
-			return open(ctx, pipeline, config)
-		})
+		return naming.Open(ctx, env,
+			settings.Sink, func(ctx context.Context, _ sink.Env, config tideline.SinkConfig) (tideline.Sink, error) {
+				return open(ctx, pipeline, config)
+			})
 	}
 	driver, ok := builtin.ByType(config.Type)
 	if !ok {

@@ -14,8 +14,15 @@ import (
 )
 
 func TestASinkThatCannotKeepTransactionsIsRefusedWithItsReason(t *testing.T) {
-	for sinkType, reason := range map[string]string{"bigtable": "one row at a time", "firestore": "10 MiB", "pubsub": "ordering key"} {
-		settings := tideline.Pipeline{Sequencing: tideline.SequencingTransaction, Sink: tideline.SinkConfig{Type: sinkType}}
+	for sinkType, reason := range map[string]string{
+		"bigtable":  "one row at a time",
+		"firestore": "10 MiB",
+		"pubsub":    "ordering key",
+	} {
+		settings := tideline.Pipeline{
+			Sequencing: tideline.SequencingTransaction,
+			Sink:       tideline.SinkConfig{Type: sinkType},
+		}
 		failure := sink.Classify(Sinks{}.Check(t.Context(), "p", settings, nil))
 		require.Equal(t, tideline.NeedsOperator, failure.Class)
 		require.Contains(t, failure.Hint, reason)

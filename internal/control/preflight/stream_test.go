@@ -23,12 +23,22 @@ func TestOnlyLostRetentionIsCalledThat(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	t.Setenv("SPANNER_EMULATOR_HOST", server.Addr)
-	stream, err := server.CreateDatabase(t.Context(), emulator.Instance+"/databases/range", simulator.New(simulator.Config{}, "A"))
+	stream, err := server.CreateDatabase(t.Context(),
+		emulator.Instance+"/databases/range", simulator.New(simulator.Config{}, "A"))
 	require.NoError(t, err)
 	in := inspect(t, stream.Database, "stream: "+stream.Name, webhook)
 
-	for text, lost := range map[string]bool{simulator.StartTooOld: true, simulator.StartTooNew: false, simulator.OutsidePartition: false} {
-		stream.Inject(simulator.Fault{Kind: simulator.Cut, Partition: simulator.Root, Code: codes.OutOfRange, Message: text})
+	for text, lost := range map[string]bool{
+		simulator.StartTooOld:      true,
+		simulator.StartTooNew:      false,
+		simulator.OutsidePartition: false,
+	} {
+		stream.Inject(simulator.Fault{
+			Kind:      simulator.Cut,
+			Partition: simulator.Root,
+			Code:      codes.OutOfRange,
+			Message:   text,
+		})
 		var fault *InvalidError
 		require.ErrorAs(t, in.Probe(t.Context(), "the stored position", in.Now.Add(-time.Minute)), &fault)
 		require.ErrorContains(t, fault, text)
@@ -45,7 +55,9 @@ func (placements) CreateSession(_ context.Context, r *spannerpb.CreateSessionReq
 	return &spannerpb.Session{Name: r.GetDatabase() + "/sessions/s", Multiplexed: true}, nil
 }
 
-func (placements) ExecuteStreamingSql(r *spannerpb.ExecuteSqlRequest, call spannerpb.Spanner_ExecuteStreamingSqlServer) error {
+func (placements) ExecuteStreamingSql(
+	r *spannerpb.ExecuteSqlRequest, call spannerpb.Spanner_ExecuteStreamingSqlServer,
+) error {
 	row := []string{"Everything"}
 	switch {
 	case strings.Contains(r.GetSql(), "database_dialect"):
@@ -57,7 +69,8 @@ func (placements) ExecuteStreamingSql(r *spannerpb.ExecuteSqlRequest, call spann
 		RowType: new(spannerpb.StructType), Transaction: &spannerpb.Transaction{ReadTimestamp: timestamppb.Now()},
 	}}
 	for _, cell := range row {
-		result.Metadata.RowType.Fields = append(result.Metadata.RowType.Fields, &spannerpb.StructType_Field{Type: &spannerpb.Type{Code: spannerpb.TypeCode_STRING}})
+		result.Metadata.RowType.Fields = append(result.Metadata.RowType.Fields,
+			&spannerpb.StructType_Field{Type: &spannerpb.Type{Code: spannerpb.TypeCode_STRING}})
 		result.Values = append(result.Values, structpb.NewStringValue(cell))
 	}
 	return call.Send(result)
@@ -72,7 +85,9 @@ func TestAStreamWithAFunctionForEachPlacementIsRefusedByName(t *testing.T) {
 	t.Cleanup(server.Stop)
 	t.Setenv("SPANNER_EMULATOR_HOST", listener.Addr().String())
 
-	_, err = Inspect(t.Context(), tideline.Pipeline{Source: tideline.Source{Database: "projects/p/instances/i/databases/d", Stream: "everything"}})
+	_, err = Inspect(t.Context(), tideline.Pipeline{
+		Source: tideline.Source{Database: "projects/p/instances/i/databases/d", Stream: "everything"},
+	})
 	require.ErrorAs(t, err, new(*InvalidError))
 	require.ErrorContains(t, err, "Everything sets per_placement_tvf")
 }

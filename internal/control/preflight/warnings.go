@@ -12,8 +12,10 @@ import (
 
 func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
 	if builtin.IsTable(settings.Sink.Type) && len(stream.Omits) > 0 {
-		texts = append(texts, fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
-			"unless that is meant, use a stream without those options", stream.Name, strings.Join(stream.Omits, ", ")))
+		texts = append(texts,
+			fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
+				"unless that is meant, use a stream without those options",
+				stream.Name, strings.Join(stream.Omits, ", ")))
 	}
 	return texts
 }

@@ -41,7 +41,8 @@ func stallTime(p *metadata.Pipeline) time.Duration {
 func progress(survey *metadata.Survey, position time.Time) (changes int64) {
 	for _, p := range survey.Partitions {
 		if p.Watermark.Equal(position) {
-			if changes += p.Changes; p.State != metadata.Finished {
+			changes += p.Changes
+			if p.State != metadata.Finished {
 				changes--
 			}
 		}
@@ -60,7 +61,11 @@ func NextPulse(survey *metadata.Survey) metadata.Pulse {
 	j.addQueues()
 	last, position := survey.Notes.Pulse, survey.Position()
 	next := metadata.Pulse{
-		At: survey.At, Position: position, Progress: progress(survey, position), MovedAt: last.MovedAt, Watermark: survey.Watermark(),
+		At:        survey.At,
+		Position:  position,
+		Progress:  progress(survey, position),
+		MovedAt:   last.MovedAt,
+		Watermark: survey.Watermark(),
 		Delivered: survey.Changes() - j.QueuedChanges - survey.Pipeline.DeadLetters, DeliveredAt: last.DeliveredAt,
 	}
 	if last.At.IsZero() || !next.Position.Equal(last.Position) || next.Progress != last.Progress {
@@ -80,7 +85,8 @@ func NextPulse(survey *metadata.Survey) metadata.Pulse {
 		if next.Since == nil {
 			next.Since = make(map[string]time.Time)
 		}
-		if next.Since[string(cause.Kind)] = last.Since[string(cause.Kind)]; last.Since[string(cause.Kind)].IsZero() {
+		next.Since[string(cause.Kind)] = last.Since[string(cause.Kind)]
+		if last.Since[string(cause.Kind)].IsZero() {
 			next.Since[string(cause.Kind)] = survey.At
 		}
 	}
@@ -91,14 +97,17 @@ func (j *judgement) addMovement() {
 	notes := j.survey.Notes
 	pulse := notes.Pulse
 	// Nothing counts from before the last start or resume.
-	sinceResumed := func(t time.Time) time.Time { return slices.MaxFunc([]time.Time{t, notes.ResumedAt}, time.Time.Compare) }
+	sinceResumed := func(t time.Time) time.Time {
+		return slices.MaxFunc([]time.Time{t, notes.ResumedAt}, time.Time.Compare)
+	}
 	seen := sinceResumed(pulse.At)
 	if seen.IsZero() { // a pipeline from version 1, before its first pulse
 		return
 	}
 	if j.At.Sub(seen) > workerSilence {
-		j.add(protocol.KindNoWorker, seen, "no worker has looked after the pipeline since %s; start tideline-worker, or see why the ones that run "+
-			"cannot reach Temporal or the metadata database", stamp(seen))
+		j.add(protocol.KindNoWorker, seen,
+			"no worker has looked after the pipeline since %s; start tideline-worker, or see why the ones that run "+
+				"cannot reach Temporal or the metadata database", stamp(seen))
 		return
 	}
 	j.Rate = pulse.Rate
@@ -109,11 +118,14 @@ func (j *judgement) addMovement() {
 	position, patience := j.survey.Position(), stallTime(j.survey.Pipeline)
 	unmoved := position.Equal(pulse.Position) && progress(j.survey, position) == pulse.Progress
 	if since := sinceResumed(pulse.MovedAt); !position.IsZero() && unmoved && j.At.Sub(since) > patience {
-		j.add(protocol.KindStalled, since, "reading has stood still at %s since %s: %s", stamp(position), stamp(since), j.waitsFor(position))
+		j.add(protocol.KindStalled, since, "reading has stood still at %s since %s: %s",
+			stamp(position), stamp(since), j.waitsFor(position))
 	}
-	if since := sinceResumed(pulse.DeliveredAt); j.flowing > 0 && j.At.Sub(since) > patience && !j.has(protocol.KindSink, protocol.KindFailingKeys) {
-		j.add(protocol.KindStalled, since, "%d queued changes have not moved since %s: they wait for their workflows or for the sink to answer; "+
-			"`tideline keys %s --all` names the workflows", j.flowing, stamp(since), j.Pipeline)
+	if since := sinceResumed(pulse.DeliveredAt); j.flowing > 0 &&
+		j.At.Sub(since) > patience && !j.has(protocol.KindSink, protocol.KindFailingKeys) {
+		j.add(protocol.KindStalled, since,
+			"%d queued changes have not moved since %s: they wait for their workflows or for the sink to answer; "+
+				"`tideline keys %s --all` names the workflows", j.flowing, stamp(since), j.Pipeline)
 	}
 	j.addBacklog()
 }
@@ -136,13 +148,16 @@ func (j *judgement) addSinks() {
 }
 
 func (j *judgement) addBacklog() {
-	if j.Sequencing != tideline.SequencingWorkflow || j.flowing < backlogChanges || j.Rate == 0 || j.has(protocol.KindSink, protocol.KindFailingKeys) {
+	if j.Sequencing != tideline.SequencingWorkflow || j.flowing < backlogChanges ||
+		j.Rate == 0 || j.has(protocol.KindSink, protocol.KindFailingKeys) {
 		return
 	}
 	if needs := time.Duration(float64(j.flowing) / j.Rate * float64(time.Second)); needs >= backlogTime {
 		j.CatchUp = new(tideline.Duration(needs.Round(time.Second)))
-		j.add(protocol.KindBacklog, time.Time{}, "%d changes wait for a workflow each, which takes %s at the present rate: `sequencing: workflow` is the bottleneck; "+
-			"set `sequencing: auto` in the pipeline's file and run `tideline apply FILE`, and they drain in bulk", j.flowing, needs.Round(time.Second))
+		j.add(protocol.KindBacklog, time.Time{}, "%d changes wait for a workflow each, "+
+			"which takes %s at the present rate: `sequencing: workflow` is the bottleneck; "+
+			"set `sequencing: auto` in the pipeline's file and run `tideline apply FILE`, and they drain in bulk",
+			j.flowing, needs.Round(time.Second))
 	}
 }
 
@@ -168,7 +183,9 @@ func (j *judgement) waitsFor(position time.Time) string {
 		if row.SnapshotTable != "" {
 			who = "the snapshot of " + row.SnapshotTable
 		}
-		atWork := slices.ContainsFunc(j.survey.Shards, func(s metadata.Shard) bool { return s.Number == number && s.IsAtWork(p, j.At) })
+		atWork := slices.ContainsFunc(j.survey.Shards, func(s metadata.Shard) bool {
+			return s.Number == number && s.IsAtWork(p, j.At)
+		})
 		if row.Hint == "" && !atWork {
 			return silent(who, protocol.ShardWorkflowID(p.Pipeline, number))
 		}
@@ -187,7 +204,8 @@ func (j *judgement) hasOtherAt(position time.Time, shard int64) bool {
 }
 
 func silent(who, workflowID string) string {
-	return fmt.Sprintf("%s waits for a reader, and none is at work on it; `temporal workflow describe -w %s` shows what its workflow waits for, "+
+	return fmt.Sprintf("%s waits for a reader, and none is at work on it; "+
+		"`temporal workflow describe -w %s` shows what its workflow waits for, "+
 		"such as a worker on the task queue that ends in -shards", who, workflowID)
 }
 
@@ -200,10 +218,12 @@ func (j *judgement) reading(who, gate string) string {
 	case j.has(protocol.KindPartition):
 		return who + " waits for its problem to be mended"
 	case j.survey.Pipeline.IsTransactional() && len(j.survey.Keys) > 0:
-		return fmt.Sprintf("%s waits for the rows that are queued; `tideline keys %s --all` lists them", who, j.Pipeline)
+		return fmt.Sprintf("%s waits for the rows that are queued; `tideline keys %s --all` lists them",
+			who, j.Pipeline)
 	case gate != "":
 		return fmt.Sprintf("%s waits for %s; `tideline partitions %s` shows them", who, gate, j.Pipeline)
 	default:
-		return fmt.Sprintf("%s waits for Spanner's next record, or for the sink to answer a write; `tideline partitions %s` shows where each stands", who, j.Pipeline)
+		return fmt.Sprintf("%s waits for Spanner's next record, or for the sink to answer a write; "+
+			"`tideline partitions %s` shows where each stands", who, j.Pipeline)
 	}
 }

@@ -15,7 +15,8 @@ import (
 
 // live takes the pulse for a time, while each interval changes the survey.
 func live(survey *metadata.Survey, d time.Duration, each func()) protocol.Status {
-	survey.Pipeline.Settings.Limits, survey.Pipeline.Settings.FailoverTimeout = tideline.Limits{HeldKeys: 100, QueuedBytes: 1 << 30}, tideline.Duration(6*time.Second)
+	survey.Pipeline.Settings.Limits = tideline.Limits{HeldKeys: 100, QueuedBytes: 1 << 30}
+	survey.Pipeline.Settings.FailoverTimeout = tideline.Duration(6 * time.Second)
 	for end := survey.At.Add(d); survey.At.Before(end); {
 		survey.At = survey.At.Add(PulseInterval)
 		each()
@@ -25,7 +26,13 @@ func live(survey *metadata.Survey, d time.Duration, each func()) protocol.Status
 }
 
 func reading(id string, watermark time.Time) metadata.PartitionStatus {
-	return metadata.PartitionStatus{ID: id, State: metadata.Reading, Lease: 1, Watermark: watermark, CheckpointAt: sql.NullTime{Time: surveyedAt.Add(time.Hour)}}
+	return metadata.PartitionStatus{
+		ID:           id,
+		State:        metadata.Reading,
+		Lease:        1,
+		Watermark:    watermark,
+		CheckpointAt: sql.NullTime{Time: surveyedAt.Add(time.Hour)},
+	}
 }
 
 func kinds(s protocol.Status) (all []protocol.Kind) {
@@ -45,9 +52,14 @@ func TestAPositionThatStandsStillIsUnhealthyWithinThirtySecondsAndSaysWhatItWait
 		}
 	}
 	for want, stall := range map[string]func(*metadata.Survey){
-		"partition stuck waits for Spanner's next record":                                                       func(*metadata.Survey) {},
-		"partition stuck waits for a reader, and none is at work on it; `temporal workflow describe -w orders/": func(s *metadata.Survey) { s.Shards = nil },
-		"partition stuck waits for its parents":                                                                 shard("its parents"),
+		"partition stuck waits for Spanner's next record": func(
+			*metadata.Survey,
+		) {
+		},
+		"partition stuck waits for a reader, and none is at work on it; " +
+			"`temporal workflow describe -w orders/": func(s *metadata.Survey) { s.Shards = nil },
+		"partition stuck waits for its parents": shard(
+			"its parents"),
 		"orders/shard/3": func(s *metadata.Survey) {
 			shard("")(s)
 			s.Shards[0].CheckpointAt = surveyedAt
@@ -58,7 +70,8 @@ func TestAPositionThatStandsStillIsUnhealthyWithinThirtySecondsAndSaysWhatItWait
 	} {
 		survey := surveyOf([]metadata.PartitionStatus{reading("busy", surveyedAt), reading("stuck", ago(time.Hour))})
 		status := live(survey, 28*time.Second, func() {
-			survey.Partitions[0].Watermark, survey.Partitions[0].Changes = survey.At, survey.Partitions[0].Changes+100
+			survey.Partitions[0].Watermark = survey.At
+			survey.Partitions[0].Changes = survey.Partitions[0].Changes + 100
 			atWork := metadata.ShardLease{Number: survey.Pipeline.ShardOf("stuck"), Lease: 1}
 			survey.Shards = []metadata.Shard{{ShardLease: atWork, CheckpointAt: survey.At}}
 			stall(survey)
@@ -66,7 +79,8 @@ func TestAPositionThatStandsStillIsUnhealthyWithinThirtySecondsAndSaysWhatItWait
 
 		require.False(t, status.Healthy, want)
 		cause := status.Causes[len(status.Causes)-1]
-		require.Equal(t, protocol.Cause{Kind: protocol.KindStalled, Text: cause.Text, Since: surveyedAt.Add(PulseInterval)}, cause)
+		require.Equal(t,
+			protocol.Cause{Kind: protocol.KindStalled, Text: cause.Text, Since: surveyedAt.Add(PulseInterval)}, cause)
 		require.Contains(t, cause.Text, want)
 	}
 }
@@ -75,28 +89,36 @@ func TestAPipelineThatIsFarBehindAndMovesIsHealthyAndSaysWhenItCatchesUp(t *test
 	survey := surveyOf([]metadata.PartitionStatus{reading("a", ago(23*time.Hour))})
 	p := &survey.Partitions[0]
 
-	status := live(survey, time.Minute, func() { p.Watermark, p.Changes = p.Watermark.Add(61*PulseInterval), p.Changes+400 })
+	status := live(survey, time.Minute, func() {
+		p.Watermark, p.Changes = p.Watermark.Add(61*PulseInterval), p.Changes+400
+	})
 
 	require.True(t, status.Healthy, status.Problems)
 	require.InDelta(t, 100, status.Rate, 0.01)
 	require.InEpsilon(t, 22*time.Minute, time.Duration(*status.CatchUp), 0.02)
 
-	require.NotContains(t, kinds(live(survey, time.Minute, func() { p.Changes++ })), protocol.KindStalled, "it is working through one large transaction")
+	require.NotContains(t, kinds(live(survey, time.Minute, func() { p.Changes++ })),
+		protocol.KindStalled, "it is working through one large transaction")
 }
 
 func TestPartitionsThatLeaveTheReadPositionOneByOneAreNoStall(t *testing.T) {
-	survey, next := surveyOf(slices.Repeat([]metadata.PartitionStatus{reading("a", ago(time.Hour))}, 100)), 0
+	survey := surveyOf(slices.Repeat([]metadata.PartitionStatus{reading("a", ago(time.Hour))}, 100))
+	next := 0
 	status := live(survey, time.Minute, func() { survey.Partitions[next].Watermark, next = survey.At, next+1 })
 	require.True(t, status.Healthy, status.Problems)
 }
 
 func TestTheRateCountsWhatIsDeliveredAndNotWhatIsQueued(t *testing.T) {
 	for delivered, want := range map[int64]protocol.Kind{0: protocol.KindStalled, 80: protocol.KindBacklog} {
-		survey := surveyOf([]metadata.PartitionStatus{reading("a", surveyedAt)}, metadata.KeyStatus{Tail: 4000, Oldest: ago(6 * time.Minute)})
+		survey := surveyOf([]metadata.PartitionStatus{reading("a", surveyedAt)},
+			metadata.KeyStatus{Tail: 4000, Oldest: ago(6 * time.Minute)})
 		p, queue := &survey.Partitions[0], &survey.Keys[0]
 
 		status := live(survey, 28*time.Second, func() {
-			p.Watermark, p.Changes, queue.Tail, queue.Head = survey.At, p.Changes+100, queue.Tail+100, queue.Head+delivered
+			p.Watermark = survey.At
+			p.Changes = p.Changes + 100
+			queue.Tail = queue.Tail + 100
+			queue.Head = queue.Head + delivered
 		})
 
 		require.InDelta(t, float64(delivered)/PulseInterval.Seconds(), status.Rate, 0.01)
@@ -117,11 +139,20 @@ func TestOnlyARunningPipelineMissesItsWorkers(t *testing.T) {
 
 func TestAHeldTableIsOneLineWhateverItsKeys(t *testing.T) {
 	key := metadata.KeyStatus{Table: "T", Held: true, Tail: 1, Oldest: ago(time.Minute)}
-	table := metadata.KeyStatus{Table: "T", Origin: "*", ErrorClass: metadata.TableRefused, Failures: 1, Hint: "no column", Tail: 50_000, Oldest: surveyedAt}
+	table := metadata.KeyStatus{
+		Table:      "T",
+		Origin:     "*",
+		ErrorClass: metadata.TableRefused,
+		Failures:   1,
+		Hint:       "no column",
+		Tail:       50_000,
+		Oldest:     surveyedAt,
+	}
 
 	status := Of(surveyOf(nil, key, key, key, table))
 
-	require.Equal(t, []protocol.HeldTable{{Table: "T", Queued: 50_003, Oldest: ago(time.Minute), Hint: "no column"}}, status.HeldTables)
+	require.Equal(t, []protocol.HeldTable{{Table: "T", Queued: 50_003, Oldest: ago(time.Minute), Hint: "no column"}},
+		status.HeldTables)
 	require.Zero(t, status.HeldKeys)
 	require.Len(t, status.Problems, 1)
 	require.Contains(t, status.Problems[0], "`tideline keys retry orders --table T`")
@@ -135,6 +166,7 @@ func TestATransactionalSinkIsConsistentOnlyOnceTheStreamHasPassedWhatWasReadAhea
 		survey.Notes.ReadAhead = ago(ahead)
 		require.Equal(t, want, *Of(survey).Consistent)
 	}
-	survey.Partitions = append(survey.Partitions, metadata.PartitionStatus{SnapshotTable: "T", StartTimestamp: surveyedAt})
+	survey.Partitions = append(survey.Partitions,
+		metadata.PartitionStatus{SnapshotTable: "T", StartTimestamp: surveyedAt})
 	require.Contains(t, Of(survey).Notices[0], "while tables are being copied")
 }

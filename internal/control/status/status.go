@@ -66,7 +66,11 @@ func In(state protocol.State, survey *metadata.Survey) protocol.Status {
 }
 
 func (j *judgement) add(kind protocol.Kind, since time.Time, format string, args ...any) {
-	j.Add(protocol.Cause{Kind: kind, Text: fmt.Sprintf(format, args...), Since: cmp.Or(since, j.survey.Notes.Pulse.Since[string(kind)])})
+	j.Add(protocol.Cause{
+		Kind:  kind,
+		Text:  fmt.Sprintf(format, args...),
+		Since: cmp.Or(since, j.survey.Notes.Pulse.Since[string(kind)]),
+	})
 }
 
 func (j *judgement) has(kinds ...protocol.Kind) bool {
@@ -117,7 +121,8 @@ func (j *judgement) addPartitions() {
 		} else if shard.Number != metadata.DrainerShard {
 			j.Shards++
 		}
-		counts.Running, counts.Waiting = counts.Running+int(shard.Partitions-waiting), counts.Waiting+int(waiting)
+		counts.Running = counts.Running + int(shard.Partitions-waiting)
+		counts.Waiting = counts.Waiting + int(waiting)
 	}
 	hints := slices.Sorted(maps.Keys(troubled))
 	for _, hint := range hints[:min(len(hints), listed)] {
@@ -134,17 +139,28 @@ func (j *judgement) addQueues() {
 	refusals, tables := metadata.HeldTables(keys), make(map[string]protocol.HeldTable)
 	failing, hint := 0, ""
 	for _, key := range keys {
-		if j.QueuedChanges, j.QueuedBytes = j.QueuedChanges+key.Depth(), j.QueuedBytes+key.QueuedBytes; !key.IsTable() {
+		j.QueuedChanges, j.QueuedBytes = j.QueuedChanges+key.Depth(), j.QueuedBytes+key.QueuedBytes
+		if !key.IsTable() {
 			j.QueuedKeys++
 		}
 		switch refusal, tableIsHeld := refusals[key.Table]; {
 		case tableIsHeld:
 			t := tables[key.Table]
-			tables[key.Table] = protocol.HeldTable{Table: key.Table, Queued: t.Queued + key.Depth(), Oldest: cmp.Or(t.Oldest, key.Oldest), Hint: clip(refusal.Hint)}
+			tables[key.Table] = protocol.HeldTable{
+				Table:  key.Table,
+				Queued: t.Queued + key.Depth(),
+				Oldest: cmp.Or(t.Oldest, key.Oldest),
+				Hint:   clip(refusal.Hint),
+			}
 		case key.Held:
-			if j.HeldKeys++; len(j.Held) < listed {
+			j.HeldKeys++
+			if len(j.Held) < listed {
 				j.Held = append(j.Held, protocol.HeldKey{
-					WorkflowID: supervisor.KeyWorkflowID(j.Pipeline, key), Table: key.Table, Queued: key.Depth(), Oldest: key.Oldest, Hint: clip(key.Hint),
+					WorkflowID: supervisor.KeyWorkflowID(j.Pipeline, key),
+					Table:      key.Table,
+					Queued:     key.Depth(),
+					Oldest:     key.Oldest,
+					Hint:       clip(key.Hint),
 				})
 			}
 		case key.Failures > 0:
@@ -156,14 +172,17 @@ func (j *judgement) addQueues() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(tables))[:min(len(tables), listed)] {
 		j.HeldTables = append(j.HeldTables, tables[name])
-		j.add(protocol.KindHeldTable, time.Time{}, "table %s is held, with %d changes queued, while the others go on: %s; "+
-			"it is released once the sink takes it, and `tideline keys retry %s --table %[1]s` tries at once", name, tables[name].Queued, tables[name].Hint, j.Pipeline)
+		j.add(protocol.KindHeldTable, time.Time{},
+			"table %s is held, with %d changes queued, while the others go on: %s; "+
+				"it is released once the sink takes it, and `tideline keys retry %s --table %[1]s` tries at once",
+			name, tables[name].Queued, tables[name].Hint, j.Pipeline)
 	}
 	if failing > 0 {
 		j.add(protocol.KindFailingKeys, time.Time{}, "writes fail for %d keys: %s", failing, clip(hint))
 	}
 	limits := j.survey.Pipeline.Settings.Limits
-	const paused = "reading is paused: limits.%s (%d) is reached; fix or skip held keys (`tideline keys %s`), or raise the limit"
+	const paused = "reading is paused: limits.%s (%d) is reached; " +
+		"fix or skip held keys (`tideline keys %s`), or raise the limit"
 	if j.HeldKeys >= limits.HeldKeys {
 		j.add(protocol.KindLimit, time.Time{}, paused, "heldKeys", limits.HeldKeys, j.Pipeline)
 	}
@@ -182,9 +201,11 @@ func (j *judgement) addRetention() {
 	}
 	left := position.Add(retention).Sub(j.At).Round(time.Second)
 	// One that gains on the present gains on the end of the retention too.
-	if j.RetentionLeft = new(tideline.Duration(left)); left < retention/4 && (j.CatchUp == nil || left <= 0) {
+	j.RetentionLeft = new(tideline.Duration(left))
+	if left < retention/4 && (j.CatchUp == nil || left <= 0) {
 		j.add(protocol.KindRetention, time.Time{},
-			"unread changes leave the stream's retention in %s; raise its retention_period, or let the pipeline catch up", max(left, 0))
+			"unread changes leave the stream's retention in %s; "+
+				"raise its retention_period, or let the pipeline catch up", max(left, 0))
 	}
 }
 
@@ -203,8 +224,10 @@ func (j *judgement) addSource() {
 func (j *judgement) addStore() {
 	if from := j.survey.Notes.Skip.From; !from.IsZero() {
 		to := slices.MinFunc([]time.Time{from, j.Watermark}, time.Time.Compare).UTC().Format(time.RFC3339Nano)
-		j.add(protocol.KindSkipped, time.Time{}, "changes from %s on may be missing: an earlier release left partitions unread when the end was moved later. "+
-			"Stop the pipeline, run `tideline rewind %s --to %s`, and start it; if the stream no longer retains that time, "+
+		j.add(protocol.KindSkipped, time.Time{}, "changes from %s on may be missing: "+
+			"an earlier release left partitions unread when the end was moved later. "+
+			"Stop the pipeline, run `tideline rewind %s --to %s`, "+
+			"and start it; if the stream no longer retains that time, "+
 			"delete the pipeline and start it with `snapshot: true`", stamp(from), j.Pipeline, to)
 	}
 }
@@ -221,7 +244,8 @@ func (j *judgement) addConsistency() {
 	case len(j.survey.Keys) > 0:
 		j.Notices = append(j.Notices, notYet+" while rows are queued for it, out of their transactions")
 	case !ahead.IsZero() && !j.Watermark.After(ahead):
-		j.Notices = append(j.Notices, fmt.Sprintf("%s until the watermark passes %s: a repair, a backfill or another setting has put rows in it out of their turn", notYet, stamp(ahead)))
+		j.Notices = append(j.Notices, fmt.Sprintf("%s until the watermark passes %s: a repair, "+
+			"a backfill or another setting has put rows in it out of their turn", notYet, stamp(ahead)))
 	case j.has(protocol.KindSkipped):
 		j.Notices = append(j.Notices, notYet+" while changes are missing")
 	case j.DeadLetters > 0:
@@ -250,13 +274,17 @@ func snapshotProgress(survey *metadata.Survey) []protocol.TableProgress {
 			continue
 		}
 		t := tables[p.SnapshotTable]
-		t.Table, t.Rows, t.Chunks = p.SnapshotTable, t.Rows+p.Changes, t.Chunks+1
+		t.Table = p.SnapshotTable
+		t.Rows = t.Rows + p.Changes
+		t.Chunks = t.Chunks + 1
 		if p.State == metadata.Finished {
 			t.ChunksDone++
 		}
 		tables[t.Table] = t
 	}
-	progress := slices.SortedFunc(maps.Values(tables), func(a, b protocol.TableProgress) int { return cmp.Compare(a.Table, b.Table) })
+	progress := slices.SortedFunc(maps.Values(tables), func(a, b protocol.TableProgress) int {
+		return cmp.Compare(a.Table, b.Table)
+	})
 	if len(progress) > listedTables { // the unfinished ones are the news
 		progress = slices.DeleteFunc(progress, func(t protocol.TableProgress) bool { return t.ChunksDone == t.Chunks })
 	}

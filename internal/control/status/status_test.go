@@ -20,7 +20,8 @@ func ago(d time.Duration) time.Time { return surveyedAt.Add(-d) }
 
 func surveyOf(partitions []metadata.PartitionStatus, keys ...metadata.KeyStatus) *metadata.Survey {
 	p := &metadata.Pipeline{Term: metadata.Term{Pipeline: "orders", Epoch: 2}, State: metadata.Running}
-	p.Settings.Sequencing, p.Settings.FailoverTimeout = tideline.SequencingWorkflow, tideline.Duration(5*time.Second)
+	p.Settings.Sequencing = tideline.SequencingWorkflow
+	p.Settings.FailoverTimeout = tideline.Duration(5 * time.Second)
 	p.Retention = tideline.Duration(24 * time.Hour)
 	p.Settings.Limits = tideline.Limits{HeldKeys: 3, QueuedBytes: 1000}
 	p.Settings.Source.HeartbeatInterval = tideline.Duration(2 * time.Second)
@@ -33,16 +34,29 @@ func TestStatusSumsUpPartitionsAndQueues(t *testing.T) {
 		{State: metadata.Reading, Lease: 1, Watermark: ago(time.Second), Changes: 2},
 		{State: metadata.Reading, Watermark: ago(time.Minute)},
 	},
-		metadata.KeyStatus{Table: "T", Hash: "a", Head: 7, Tail: 9, QueuedBytes: 30, Oldest: ago(2 * time.Minute), Held: true, Hint: "refused"},
+		metadata.KeyStatus{
+			Table:       "T",
+			Hash:        "a",
+			Head:        7,
+			Tail:        9,
+			QueuedBytes: 30,
+			Oldest:      ago(2 * time.Minute),
+			Held:        true,
+			Hint:        "refused",
+		},
 		metadata.KeyStatus{Table: "T", Hash: "b", Head: 1, Tail: 2, QueuedBytes: 10, Oldest: ago(time.Second)})
 	survey.Pipeline.RemovedPartitions, survey.Pipeline.RemovedChanges = 10, 100
 
 	require.Equal(t, protocol.Status{
 		Pipeline: "orders", State: protocol.Running, Sequencing: tideline.SequencingWorkflow, Epoch: 2, At: surveyedAt,
-		Watermark: ago(2 * time.Minute), Lag: tideline.Duration(2 * time.Minute), RetentionLeft: new(tideline.Duration(24*time.Hour - time.Minute)),
-		Changes: 107, Partitions: protocol.PartitionCounts{Waiting: 1, Running: 1, Finished: 11},
+		Watermark:     ago(2 * time.Minute),
+		Lag:           tideline.Duration(2 * time.Minute),
+		RetentionLeft: new(tideline.Duration(24*time.Hour - time.Minute)),
+		Changes:       107, Partitions: protocol.PartitionCounts{Waiting: 1, Running: 1, Finished: 11},
 		QueuedKeys: 2, QueuedChanges: 3, QueuedBytes: 40, HeldKeys: 1,
-		Held: []protocol.HeldKey{{WorkflowID: "orders/key/T/a", Table: "T", Queued: 2, Oldest: ago(2 * time.Minute), Hint: "refused"}},
+		Held: []protocol.HeldKey{
+			{WorkflowID: "orders/key/T/a", Table: "T", Queued: 2, Oldest: ago(2 * time.Minute), Hint: "refused"},
+		},
 	}, Of(survey))
 }
 
@@ -78,9 +92,12 @@ func TestStatusStaysSmallAndHoldsNoErrorText(t *testing.T) {
 	for i := range 2000 {
 		hint := fmt.Sprint(i, strings.Repeat("h", 4000))
 		survey.Partitions = append(survey.Partitions, metadata.PartitionStatus{
-			Watermark: surveyedAt, SnapshotTable: fmt.Sprint("T", i), Problem: metadata.Problem{Hint: hint, Error: "row data"},
+			Watermark:     surveyedAt,
+			SnapshotTable: fmt.Sprint("T", i),
+			Problem:       metadata.Problem{Hint: hint, Error: "row data"},
 		})
-		survey.Keys = append(survey.Keys, metadata.KeyStatus{Hash: fmt.Sprint(i), Held: true, Hint: hint, Oldest: ago(time.Duration(i))})
+		survey.Keys = append(survey.Keys,
+			metadata.KeyStatus{Hash: fmt.Sprint(i), Held: true, Hint: hint, Oldest: ago(time.Duration(i))})
 	}
 	status := Of(survey)
 	payload, err := json.Marshal(status)
@@ -94,7 +111,9 @@ func TestStatusStaysSmallAndHoldsNoErrorText(t *testing.T) {
 
 func TestSnapshotProgressShowsUntilTheLastChunk(t *testing.T) {
 	survey := surveyOf([]metadata.PartitionStatus{
-		{SnapshotTable: "T", State: metadata.Finished, Changes: 10}, {SnapshotTable: "T", Changes: 4}, {ID: metadata.RootID},
+		{SnapshotTable: "T", State: metadata.Finished, Changes: 10},
+		{SnapshotTable: "T", Changes: 4},
+		{ID: metadata.RootID},
 	})
 	require.Equal(t, []protocol.TableProgress{{Table: "T", Rows: 14, Chunks: 2, ChunksDone: 1}}, Of(survey).Snapshot)
 	survey.Partitions[1].State = metadata.Finished

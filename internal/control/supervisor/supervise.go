@@ -114,8 +114,12 @@ func FindOrphans(ctx context.Context, w Launcher, s Suspects, budget int) (proto
 	if err != nil {
 		return protocol.Orphans{}, err
 	}
-	shards := slices.DeleteFunc(s.Shards, func(n int64) bool { return running[protocol.ShardWorkflowID(s.pipeline, n)] })
-	keys = slices.DeleteFunc(keys, func(key protocol.Key) bool { return running[protocol.KeyWorkflowID(s.pipeline, key)] })
+	shards := slices.DeleteFunc(s.Shards, func(n int64) bool {
+		return running[protocol.ShardWorkflowID(s.pipeline, n)]
+	})
+	keys = slices.DeleteFunc(keys, func(key protocol.Key) bool {
+		return running[protocol.KeyWorkflowID(s.pipeline, key)]
+	})
 	budget = max(budget, 0)
 	more := len(keys) > budget || s.hasMore && len(keys) >= len(s.healthy)
 	return protocol.Orphans{Shards: shards, Keys: keys[:min(len(keys), budget)], More: more}, nil

@@ -44,8 +44,12 @@ func TestOnlyAShardWithWorkAndNoSignOfLifeIsSuspect(t *testing.T) {
 		shards     []metadata.Shard
 		suspect    bool
 	}{
-		"at work":       {scheduled, shard(1, 1, 4*time.Second), false},
-		"new or done":   {[]metadata.PartitionStatus{{State: metadata.Created, CreatedAt: surveyedAt}, {State: metadata.Finished}}, nil, false},
+		"at work": {scheduled, shard(1, 1, 4*time.Second), false},
+		"new or done": {
+			[]metadata.PartitionStatus{{State: metadata.Created, CreatedAt: surveyedAt}, {State: metadata.Finished}},
+			nil,
+			false,
+		},
 		"idle":          {nil, shard(0, 0, time.Minute), false},
 		"never started": {scheduled, nil, true},
 		"released":      {nil, shard(0, 1, time.Second), true},
@@ -73,7 +77,8 @@ func TestOnlyAWorkflowsKeyWithNoSignOfLifeIsSuspect(t *testing.T) {
 }
 
 func TestKeysThatFailInAnOutageLeaveSupervisionNoRoomForMore(t *testing.T) {
-	survey := surveyOf(nil, metadata.KeyStatus{Failures: 1}, metadata.KeyStatus{Failures: 5, Held: true}, metadata.KeyStatus{})
+	survey := surveyOf(nil, metadata.KeyStatus{Failures: 1},
+		metadata.KeyStatus{Failures: 5, Held: true}, metadata.KeyStatus{})
 	survey.Pipeline.Settings.Limits.KeysInFlight = 2
 	require.Len(t, FindSuspects(survey, true).healthy, 1, "a held key is counted apart")
 	survey.Pipeline.Settings.Limits.KeysInFlight = 1

@@ -130,7 +130,8 @@ func emptyParent(ctx workflow.Context, children int) (completed int, err error) 
 	for started := 0; completed < children && err == nil; running.Select(ctx) {
 		for ; started < children && started-completed < keysInFlight; started++ {
 			running.AddFuture(workflow.ExecuteChildWorkflow(ctx, emptyChild), func(child workflow.Future) {
-				if err = child.Get(ctx, nil); err == nil {
+				err = child.Get(ctx, nil)
+				if err == nil {
 					completed++
 				}
 			})

@@ -52,7 +52,8 @@ func StartPgBouncer(ctx context.Context, postgres string) (*Server, error) {
 		return os.WriteFile(filepath.Join(server.Dir, name), []byte(content), 0o644)
 	}
 	owner, err := postgresOwner(server.Dir)
-	if err = errors.Join(err, write("users.txt", `"postgres" "`+PgBouncerPassword+`"`+"\n")); err != nil {
+	err = errors.Join(err, write("users.txt", `"postgres" "`+PgBouncerPassword+`"`+"\n"))
+	if err != nil {
 		server.Stop()
 		return nil, err
 	}

@@ -108,7 +108,8 @@ func (f *keyedFeed) Send(mark checkpoint.Mark) {
 	if len(f.segments)%maxOpenSegments == maxOpenSegments-1 { // the new one's mark covers theirs
 		f.segments = slices.DeleteFunc(f.segments, func(s *segment) bool { return s.pending == 0 })
 	}
-	if f.segments = append(f.segments, s); s.pending == 0 {
+	f.segments = append(f.segments, s)
+	if s.pending == 0 {
 		f.free(s)
 		f.advance()
 		return
@@ -151,7 +152,8 @@ func (f *keyedFeed) advance() {
 		return
 	}
 	f.segments = f.segments[:0]
-	if delete(f.lane.busy, f); f.flushed != nil {
+	delete(f.lane.busy, f)
+	if f.flushed != nil {
 		close(f.flushed)
 		f.flushed = nil
 	}
@@ -162,12 +164,18 @@ func (e *Keyed) add(change *rowcodec.Change, s *segment) {
 	admitted := e.keys.TryAdmit(row)
 	if !admitted {
 		if r := e.tails[row]; r != nil && len(r.Changes) < write.MaxChanges && r.bytes+size <= write.MaxBytes {
-			r.Changes, r.segments, r.bytes = append(r.Changes, change), append(r.segments, s), r.bytes+size
+			r.Changes = append(r.Changes, change)
+			r.segments = append(r.segments, s)
+			r.bytes = r.bytes + size
 			return
 		}
 	}
 	r := e.newRun()
-	r.Row, r.Origin, r.bytes, r.firstChange[0], r.firstSegment[0] = row, e.origin, size, change, s
+	r.Row = row
+	r.Origin = e.origin
+	r.bytes = size
+	r.firstChange[0] = change
+	r.firstSegment[0] = s
 	r.Changes, r.segments = r.firstChange[:], r.firstSegment[:]
 	if admitted {
 		e.route(r, true)
@@ -243,12 +251,14 @@ func (e *Keyed) settled(runs []*write.Run) {
 // that is all of them, it releases the key, recycles the run and returns true.
 func (e *Keyed) handOver(r *run, n int) bool {
 	for _, s := range r.segments[r.handed:n] {
-		if s.pending--; s.pending == 0 {
+		s.pending--
+		if s.pending == 0 {
 			s.feed.free(s)
 			s.feed.advance()
 		}
 	}
-	if r.handed, r.Sent = n, n; n < len(r.Changes) {
+	r.handed, r.Sent = n, n
+	if n < len(r.Changes) {
 		return false
 	}
 	next, held, err := e.keys.Release(r.Row)

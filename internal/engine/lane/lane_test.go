@@ -95,16 +95,28 @@ func (s *moodySink) segments(n int) (segments []*segment, totals map[string]int)
 	for range n {
 		segment := new(segment)
 		for range s.random.IntN(30) {
-			key := tideline.Key{{Column: tideline.Column{Name: "k", Type: tideline.TypeFloat64}, Value: []byte(strconv.Itoa(max(0, s.random.IntN(40)-20)))}}
+			key := tideline.Key{
+				{
+					Column: tideline.Column{Name: "k", Type: tideline.TypeFloat64},
+					Value:  []byte(strconv.Itoa(max(0, s.random.IntN(40)-20))),
+				},
+			}
 			totals[key.String()]++
 			mark.Changes++
 			at := start.Add(time.Duration(mark.Changes) * time.Microsecond)
-			c := tideline.Change{ID: key.String() + strconv.Itoa(totals[key.String()]), Table: "t", Op: tideline.Delete, Key: key, CommitTime: at}
+			c := tideline.Change{
+				ID:         key.String() + strconv.Itoa(totals[key.String()]),
+				Table:      "t",
+				Op:         tideline.Delete,
+				Key:        key,
+				CommitTime: at,
+			}
 			if s.random.IntN(200) == 0 {
 				s.refusals[c.ID] = 15
 			}
 			mark.Position.Close(at)
-			segment.changes = append(segment.changes, rowcodec.Change{Change: c, Row: rowcodec.RowOf("t", key.String())})
+			segment.changes = append(segment.changes,
+				rowcodec.Change{Change: c, Row: rowcodec.RowOf("t", key.String())})
 		}
 		segment.mark = mark
 		segments = append(segments, segment)
@@ -127,7 +139,8 @@ func (w *keyWorkflows) admit(_ context.Context, _ string, keys []protocol.Key) e
 			defer func() { <-lock.(chan struct{}) }()
 			for w.t.Context().Err() == nil {
 				result, _ := w.queues.Release(w.t.Context(), protocol.ApplyInput{Key: key}) // a workflow tries again
-				if assert.NotContains(w.t, result.Detail, "a row's value"); result.Outcome == protocol.Finished {
+				assert.NotContains(w.t, result.Detail, "a row's value")
+				if result.Outcome == protocol.Finished {
 					return
 				}
 				_ = wait.Sleep(w.t.Context(), time.Duration(result.Pause))
@@ -147,7 +160,8 @@ func beginPipeline(t *testing.T, sequencing tideline.Sequencing) (*metadata.Stor
 		Sink:   tideline.SinkConfig{Timeout: tideline.Duration(time.Minute)},
 		Limits: tideline.Limits{KeysInFlight: 4, HeldKeys: 100, QueuedBytes: 1 << 30},
 	}
-	p, err := store.Begin(t.Context(), "p", "owner", metadata.Definition{Settings: settings}, metadata.Origin{Start: start})
+	p, err := store.Begin(t.Context(), "p",
+		"owner", metadata.Definition{Settings: settings}, metadata.Origin{Start: start})
 	require.NoError(t, err)
 	return store, p
 }
@@ -162,12 +176,17 @@ type worker struct {
 }
 
 // newWorker looks for other workers' queues only until ctx ends.
-func newWorker(ctx context.Context, t *testing.T, store *metadata.Store, p *metadata.Pipeline, shard int64, out tideline.Sink) *worker {
+func newWorker(
+	ctx context.Context, t *testing.T, store *metadata.Store, p *metadata.Pipeline, shard int64, out tideline.Sink,
+) *worker {
 	metrics, err := telemetry.New(noop.NewMeterProvider())
 	require.NoError(t, err)
 	writer := write.New(write.Config{
-		Settings: p.Settings, Serial: p.IsTransactional(), Metrics: metrics.Pipeline("p"), Logger: slog.New(slog.DiscardHandler),
-		Open: func(context.Context) (tideline.Sink, error) { return out, nil },
+		Settings: p.Settings,
+		Serial:   p.IsTransactional(),
+		Metrics:  metrics.Pipeline("p"),
+		Logger:   slog.New(slog.DiscardHandler),
+		Open:     func(context.Context) (tideline.Sink, error) { return out, nil },
 	})
 	notes, workflows := func() metadata.Notes { return metadata.Notes{} }, &keyWorkflows{t: t}
 	workflows.queues = queue.New(ctx, queue.Config{
@@ -177,7 +196,11 @@ func newWorker(ctx context.Context, t *testing.T, store *metadata.Store, p *meta
 	queues.AddParent("shard")
 	way := lane.NewWay(queues, notes)
 	committer := checkpoint.NewCommitter(checkpoint.Config{
-		Store: store, Pipeline: p, Board: gate.NewBoard(t.Context(), nil), ByDetector: way.ByDetector, Permit: writer.Permit,
+		Store:      store,
+		Pipeline:   p,
+		Board:      gate.NewBoard(t.Context(), nil),
+		ByDetector: way.ByDetector,
+		Permit:     writer.Permit,
 	})
 	leased, err := store.LeaseShard(t.Context(), p, shard, "worker")
 	require.NoError(t, err)
@@ -186,14 +209,26 @@ func newWorker(ctx context.Context, t *testing.T, store *metadata.Store, p *meta
 	leased.Partitions = []metadata.Partition{root}
 	fail := func(err error) { t.Error(err) }
 	record, partitions := committer.OpenShard(leased, time.Now(), checkpoint.Owner{Lost: fail})
-	config := lane.Config{Queues: queues, Buffer: lane.NewBuffer(queues.Index), Leased: t.Context(), Append: record.Append, Fail: fail}
+	config := lane.Config{
+		Queues: queues,
+		Buffer: lane.NewBuffer(queues.Index),
+		Leased: t.Context(),
+		Append: record.Append,
+		Fail:   fail,
+	}
 	keyed := lane.NewKeyed(config, way, write.FromStream)
 	t.Cleanup(func() {
 		keyed.Close()
 		committer.Close()
 		require.NoError(t, writer.Close())
 	})
-	return &worker{t: t, queues: queues, ledger: partitions[0].Ledger, feed: keyed.Open(partitions[0].Ledger), config: config}
+	return &worker{
+		t:      t,
+		queues: queues,
+		ledger: partitions[0].Ledger,
+		feed:   keyed.Open(partitions[0].Ledger),
+		config: config,
+	}
 }
 
 func TestEveryWayDeliversEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T) {
@@ -205,7 +240,13 @@ func TestEveryWayDeliversEachChangeOnceAndInOrderThroughAMoodySink(t *testing.T)
 }
 
 func deliverThroughMoods(t *testing.T, seed uint64) {
-	moody := &moodySink{t: t, random: rand.New(rand.NewPCG(seed, 0)), refusals: map[string]int{}, last: map[string]int{}, writing: map[string]bool{}}
+	moody := &moodySink{
+		t:        t,
+		random:   rand.New(rand.NewPCG(seed, 0)),
+		refusals: map[string]int{},
+		last:     map[string]int{},
+		writing:  map[string]bool{},
+	}
 	segments, totals := moody.segments(80)
 	settings := []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingAuto}
 	store, p := beginPipeline(t, settings[seed%3])

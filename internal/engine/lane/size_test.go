@@ -52,7 +52,11 @@ func nthRecord(n, key int, values tideline.Values) *stream.Record {
 		Transaction: tideline.Transaction{ID: strconv.Itoa(n)},
 	}
 	row := rowcodec.RowOf(change.Table, change.Key.String())
-	return &stream.Record{Time: at, Transaction: change.Transaction, Changes: []rowcodec.Change{{Change: change, Row: row}}}
+	return &stream.Record{
+		Time:        at,
+		Transaction: change.Transaction,
+		Changes:     []rowcodec.Change{{Change: change, Row: row}},
+	}
 }
 
 func send(t *testing.T, feed lane.Feed, record *stream.Record) {

@@ -125,7 +125,8 @@ func (e *Keyed) sort(ctx context.Context, runs []*run, watches map[string]headWa
 		case r.Verdict == write.TableRefused:
 			s.store(r, queue.Write{Route: metadata.ToTable, Failure: new(queue.FailureOf(r.Verdict, r.Failure, 1))})
 		case r.Failure != nil:
-			s.store(r, queue.Write{Route: metadata.ToKey, Failure: new(queue.FailureOf(r.Verdict, r.Failure, r.Failures))})
+			s.store(r,
+				queue.Write{Route: metadata.ToKey, Failure: new(queue.FailureOf(r.Verdict, r.Failure, r.Failures))})
 		case e.queueBefore(r) == tableQueue:
 			hash := e.Queues.Pipeline.TableHash(table)
 			following[hash] = append(following[hash], r)
@@ -147,7 +148,9 @@ func (e *Keyed) sort(ctx context.Context, runs []*run, watches map[string]headWa
 }
 
 // sortFollowing sorts runs by the state of the queue that they must follow, given by its hash.
-func (e *Keyed) sortFollowing(ctx context.Context, s *spill, following map[string][]*run, watches map[string]headWatch) error {
+func (e *Keyed) sortFollowing(
+	ctx context.Context, s *spill, following map[string][]*run, watches map[string]headWatch,
+) error {
 	p := e.Queues.Pipeline
 	queues, err := e.Queues.Store.KeyStatuses(ctx, p.Pipeline, slices.Collect(maps.Keys(following)))
 	if err != nil {

@@ -61,8 +61,14 @@ func (b *batch) isFull() bool {
 func NewTransaction(config Config, applied time.Time, notes func() metadata.Notes) *Transaction {
 	ctx, stop := context.WithCancel(config.Leased)
 	t := &Transaction{
-		due: make(chan struct{}, 1), draining: make(chan struct{}), done: make(chan struct{}), stop: stop, applied: applied,
-		merge: frontier.New(mergeBuffer), feeds: make(map[string]*transactionFeed), busy: make(map[*transactionFeed]bool),
+		due:      make(chan struct{}, 1),
+		draining: make(chan struct{}),
+		done:     make(chan struct{}),
+		stop:     stop,
+		applied:  applied,
+		merge:    frontier.New(mergeBuffer),
+		feeds:    make(map[string]*transactionFeed),
+		busy:     make(map[*transactionFeed]bool),
 	}
 	t.line = &line{queues: config.Queues, notes: notes, advance: t.advance, draining: t.draining}
 	go func() {
@@ -125,7 +131,12 @@ type transactionFeed struct {
 func (t *Transaction) Open(ledger *checkpoint.Ledger) Feed {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	f := &transactionFeed{lane: t, ledger: ledger, resumed: make(chan struct{}, 1), partition: t.merge.Add(ledger.ID(), ledger.Mark().Position.Time)}
+	f := &transactionFeed{
+		lane:      t,
+		ledger:    ledger,
+		resumed:   make(chan struct{}, 1),
+		partition: t.merge.Add(ledger.ID(), ledger.Mark().Position.Time),
+	}
 	t.feeds[ledger.ID()] = f
 	return f
 }
@@ -174,7 +185,8 @@ func (f *transactionFeed) Send(mark checkpoint.Mark) {
 	case f.last.IsZero():
 		f.ledger.Advance(mark)
 	default:
-		if f.stretches, t.busy[f] = append(f.stretches, stretch{f.last, mark}), true; f.last.Before(t.merge.Taken()) {
+		f.stretches, t.busy[f] = append(f.stretches, stretch{f.last, mark}), true
+		if f.last.Before(t.merge.Taken()) {
 			wait.Nudge(t.due) // its records were taken before it was sent
 		}
 	}
@@ -193,7 +205,8 @@ func (f *transactionFeed) End(ctx context.Context) error {
 	t := f.lane
 	t.mu.Lock()
 	t.merge.Remove(f.partition)
-	if delete(t.feeds, f.partition.ID); len(f.stretches) > 0 {
+	delete(t.feeds, f.partition.ID)
+	if len(f.stretches) > 0 {
 		f.flushed = make(chan struct{})
 	}
 	flushed := f.flushed
@@ -276,10 +289,12 @@ func (t *Transaction) advance(through time.Time) {
 		if n > 0 {
 			f.ledger.Advance(f.stretches[n-1].mark)
 		}
-		if f.stretches = f.stretches[n:]; len(f.stretches) > 0 {
+		f.stretches = f.stretches[n:]
+		if len(f.stretches) > 0 {
 			continue
 		}
-		if delete(t.busy, f); f.flushed != nil {
+		delete(t.busy, f)
+		if f.flushed != nil {
 			close(f.flushed)
 			f.flushed = nil
 		}

@@ -87,7 +87,9 @@ func (l *line) writeSome(ctx context.Context, batch []frontier.Transaction) (int
 
 // send returns once some more of the run is in the sink, or an operator has ruled anew.
 // culprit returns what a failure is about.
-func (l *line) send(ctx context.Context, run *write.Run, ruling metadata.Ruling, culprit func() *frontier.Transaction) error {
+func (l *line) send(
+	ctx context.Context, run *write.Run, ruling metadata.Ruling, culprit func() *frontier.Transaction,
+) error {
 	for run.Sent < len(run.Changes) && l.notes().Ruling == ruling {
 		if err := l.queues.Writer.Write(ctx, run); err != nil {
 			return err
@@ -137,7 +139,11 @@ func (l *line) check(tx *frontier.Transaction) error {
 // report has status say why all transactions wait, unless one more try may well mend that.
 func (l *line) report(tx *frontier.Transaction, f *write.Failure, failures int) {
 	l.stoppedAt = cmp.Or(l.stoppedAt, time.Now())
-	trouble := metadata.Trouble{Problem: write.Describe("writes to the sink fail", f), Since: l.stoppedAt, Transaction: tx.ID}
+	trouble := metadata.Trouble{
+		Problem:     write.Describe("writes to the sink fail", f),
+		Since:       l.stoppedAt,
+		Transaction: tx.ID,
+	}
 	if f.Class != tideline.Transient {
 		trouble.Problem = l.describeRefusal(tx, f)
 	}
@@ -168,12 +174,14 @@ func (l *line) describeRefusal(tx *frontier.Transaction, f *write.Failure) metad
 	if more := len(rows) - len(keys); more > 0 {
 		keys = append(keys, fmt.Sprintf("%d more", more))
 	}
-	way := fmt.Sprintf("mend the cause and it goes on by itself, or `tideline transaction skip %s %s` moves it to the dead letters", p.Pipeline, tx.ID)
+	way := fmt.Sprintf("mend the cause and it goes on by itself, "+
+		"or `tideline transaction skip %s %s` moves it to the dead letters", p.Pipeline, tx.ID)
 	if errors.Is(f, sink.ErrTooLarge) {
 		way = fmt.Sprintf("`tideline transaction split %s %s` applies it in parts", p.Pipeline, tx.ID)
 	}
 	return metadata.Problem{
-		Hint:  fmt.Sprintf("the line is stopped at transaction %s of %s%s: %s; %s", tx.ID, tx.CommitTime.UTC().Format(time.RFC3339Nano), culprit, f.Hint, way),
+		Hint: fmt.Sprintf("the line is stopped at transaction %s of %s%s: %s; %s",
+			tx.ID, tx.CommitTime.UTC().Format(time.RFC3339Nano), culprit, f.Hint, way),
 		Error: fmt.Sprintf("%s: %s", strings.Join(keys, ", "), f.Error()),
 	}
 }

@@ -152,7 +152,8 @@ const excluded = "source.tables now excludes its table"
 
 func (a *attempt) setAside(items []metadata.Item, reason metadata.Reason, cause string) {
 	for _, item := range items {
-		a.Done, a.Letters = append(a.Done, item), append(a.Letters, metadata.Letter{Item: item, Reason: reason, Cause: cause})
+		a.Done = append(a.Done, item)
+		a.Letters = append(a.Letters, metadata.Letter{Item: item, Reason: reason, Cause: cause})
 	}
 }
 
@@ -163,8 +164,14 @@ func (q *Queues) write(ctx context.Context, attempts []*attempt) error {
 		if len(changes) == 0 {
 			continue
 		}
-		a.run = write.Run{Row: changes[0].Row, Changes: changes, Origin: write.FromKeyQueue, Failures: int(a.key.Failures)}
-		if runs = append(runs, &a.run); a.key.Held {
+		a.run = write.Run{
+			Row:      changes[0].Row,
+			Changes:  changes,
+			Origin:   write.FromKeyQueue,
+			Failures: int(a.key.Failures),
+		}
+		runs = append(runs, &a.run)
+		if a.key.Held {
 			a.run.Origin = write.FromHeldKey
 		}
 	}
@@ -186,9 +193,13 @@ func (a *attempt) conclude(policy tideline.BadChangePolicy) {
 		}
 	}
 	a.Done = append(a.Done, a.items[:n]...)
-	verdict, f, count := a.run.Verdict, a.run.Failure, a.run.Failures
+	verdict := a.run.Verdict
+	f := a.run.Failure
+	count := a.run.Failures
 	if n == 0 && a.failure != nil && len(a.changes) == 0 {
-		verdict, f, count = write.KeyRefused, a.failure, int(a.key.Failures)+1
+		verdict = write.KeyRefused
+		f = a.failure
+		count = int(a.key.Failures) + 1
 		if f.Class == tideline.Transient && !a.key.Held {
 			verdict = write.Failed
 		} else if f.Class == tideline.BadChange && policy == tideline.DeadLetter {

@@ -39,9 +39,12 @@ func (q *Queues) Commits(writes []Write) iter.Seq2[[]metadata.Entry, bool] {
 				}
 				i, ok := index[queue]
 				if !ok {
-					i, index[queue], entries = len(entries), len(entries), append(entries, q.entryOf(w))
+					i = len(entries)
+					index[queue] = len(entries)
+					entries = append(entries, q.entryOf(w))
 				}
-				entries[i].Items, bytes = append(entries[i].Items, metadata.ItemOf(&w.Change.Change)), bytes+w.Size()
+				entries[i].Items = append(entries[i].Items, metadata.ItemOf(&w.Change.Change))
+				bytes = bytes + w.Size()
 			}
 			if !yield(entries, len(writes) == 0) {
 				return
@@ -64,7 +67,11 @@ func (q *Queues) entryOf(w Write) metadata.Entry {
 // FailureOf returns the state of a queue whose first change has had the verdict.
 func FailureOf(verdict write.Verdict, f *write.Failure, count int) metadata.Failure {
 	state := metadata.Failure{
-		Problem: f.Problem(), Class: f.Class, Held: verdict == write.KeyRefused, Count: max(int64(count), 1), At: time.Now(),
+		Problem: f.Problem(),
+		Class:   f.Class,
+		Held:    verdict == write.KeyRefused,
+		Count:   max(int64(count), 1),
+		At:      time.Now(),
 	}
 	switch {
 	case verdict == write.TableRefused:

@@ -54,7 +54,13 @@ type Index struct {
 }
 
 func newIndex(store *metadata.Store, pipeline *metadata.Pipeline) *Index {
-	return &Index{store: store, pipeline: pipeline, counting: semaphore.NewWeighted(1), queues: make(map[rowcodec.RowID]metadata.KeyStatus), room: make(chan struct{})}
+	return &Index{
+		store:    store,
+		pipeline: pipeline,
+		counting: semaphore.NewWeighted(1),
+		queues:   make(map[rowcodec.RowID]metadata.KeyStatus),
+		room:     make(chan struct{}),
+	}
 }
 
 // Any reports whether there may be a queue.
@@ -139,7 +145,9 @@ func (c *Index) note(touched metadata.Touched, entries []metadata.Entry) {
 }
 
 func (c *Index) sumUp() {
-	c.held, c.refused, c.heldKeys = 0, make(map[string]bool), make(map[string]int)
+	c.held = 0
+	c.refused = make(map[string]bool)
+	c.heldKeys = make(map[string]int)
 	for _, key := range c.queues {
 		if key.ErrorClass == metadata.TableRefused {
 			c.refused[key.Table] = c.refused[key.Table] || !key.IsTable()
@@ -180,7 +188,9 @@ func (c *Index) Recount(ctx context.Context) ([]metadata.Key, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queues, c.bytes, c.countedAt = make(map[rowcodec.RowID]metadata.KeyStatus, len(keys)), c.bytes-before, time.Now()
+	c.queues = make(map[rowcodec.RowID]metadata.KeyStatus, len(keys))
+	c.bytes = c.bytes - before
+	c.countedAt = time.Now()
 	for _, key := range keys {
 		c.queues[rowcodec.RowOf(key.Table, key.KeyJSON)] = key.KeyStatus
 		c.bytes += key.QueuedBytes

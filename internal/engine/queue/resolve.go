@@ -43,7 +43,8 @@ func (q *Queues) resolve(ctx context.Context, attempts []*attempt) {
 	for table, repairing := range repairsByTable(attempts, func(a *attempt) int { return len(a.changes) }) {
 		var rows []tideline.Change
 		f := q.Writer.Use(ctx, func(ctx context.Context, _ tideline.Sink) (err error) {
-			if rows, err = q.Source.ReadRows(ctx, table, KeysOf(changesOf(repairing))); err == nil && q.Pipeline.IsTransactional() {
+			rows, err = q.Source.ReadRows(ctx, table, KeysOf(changesOf(repairing)))
+			if err == nil && q.Pipeline.IsTransactional() {
 				err = q.Store.NoteReadAhead(ctx, q.Pipeline.Term, rows[0].CommitTime)
 			}
 			return err
@@ -151,9 +152,13 @@ func (q *Queues) undoOvertaken(ctx context.Context, attempts []*attempt) {
 		overtaken, f := q.Overtaken(ctx, changesOf(repaired))
 		for i, r := range repaired {
 			if f != nil {
-				r.Done, r.Letters, r.Failure = r.Done[:r.first], nil, FailureOf(write.Failed, f, int(r.key.Failures)+1)
+				r.Done = r.Done[:r.first]
+				r.Letters = nil
+				r.Failure = FailureOf(write.Failed, f, int(r.key.Failures)+1)
 			} else if overtaken[i] {
-				r.Done, r.Letters, r.Failure = r.Done[:r.first], nil, metadata.Failure{}
+				r.Done = r.Done[:r.first]
+				r.Letters = nil
+				r.Failure = metadata.Failure{}
 			}
 		}
 	}

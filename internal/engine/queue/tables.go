@@ -81,7 +81,11 @@ func (d *drainer) readPage(table string, n int64, maxBytes int) (*page, error) {
 				p.letters = append(p.letters, metadata.Letter{Item: one, Reason: metadata.Skipped, Cause: excluded})
 			case change == nil:
 			case runs[change.Row] == nil:
-				runs[change.Row] = &write.Run{Row: change.Row, Origin: write.FromTableQueue, Changes: []*rowcodec.Change{change}}
+				runs[change.Row] = &write.Run{
+					Row:     change.Row,
+					Origin:  write.FromTableQueue,
+					Changes: []*rowcodec.Change{change},
+				}
 				p.runs = append(p.runs, runs[change.Row])
 			default:
 				runs[change.Row].Changes = append(runs[change.Row].Changes, change)
@@ -152,7 +156,8 @@ func (d *drainer) removePage(p *page) error {
 	for entries, last := range d.Commits(moves) {
 		if last {
 			removal.Moved = entries
-		} else if _, err := d.settle(d.finishing, metadata.Settlement{Key: p.queue.KeyStatus, Moved: entries}); err != nil {
+		} else if _, err := d.settle(d.finishing,
+			metadata.Settlement{Key: p.queue.KeyStatus, Moved: entries}); err != nil {
 			return err
 		}
 	}

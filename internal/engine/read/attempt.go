@@ -39,7 +39,8 @@ func (r *Runner) lease(ctx context.Context, number int64) (*attempt, error) {
 	leasing, cancel := context.WithTimeout(ctx, checkpoint.CommitTimeout)
 	defer cancel()
 	var err error
-	if a.LeasedShard, err = r.store.LeaseShard(leasing, r.pipeline, number, r.Worker); err != nil {
+	a.LeasedShard, err = r.store.LeaseShard(leasing, r.pipeline, number, r.Worker)
+	if err != nil {
 		return nil, err
 	}
 	a.ctx, a.stop = context.WithCancelCause(ctx)

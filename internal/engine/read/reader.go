@@ -46,7 +46,14 @@ type reader struct {
 }
 
 func (sh *shard) newReader(p checkpoint.Partition) *reader {
-	r := &reader{shard: sh, row: p.Partition, ledger: p.Ledger, feed: sh.lane.Open(p.Ledger), changes: p.Changes, troubled: p.Hint != ""}
+	r := &reader{
+		shard:    sh,
+		row:      p.Partition,
+		ledger:   p.Ledger,
+		feed:     sh.lane.Open(p.Ledger),
+		changes:  p.Changes,
+		troubled: p.Hint != "",
+	}
 	r.Follower = stream.Follower{
 		Source: countedSource{sh.Stream, sh.Metrics}, Token: p.PartitionToken.String,
 		Start: p.StartTimestamp, Span: sh.pipeline.ReadSpan, Position: p.Position(),
@@ -140,7 +147,8 @@ func explain(err error) string {
 			"or it was created anew. Nothing is skipped; to go on, delete the pipeline and start it " +
 			"with `snapshot: true`. Spanner says: " + stop.Says
 	case stream.Denied:
-		return "the worker may not read the stream; grant it access, and reading resumes by itself. Spanner says: " + stop.Says
+		return "the worker may not read the stream; grant it access, and reading resumes by itself. Spanner says: " +
+			stop.Says
 	case stream.OutOfRange:
 		return "Spanner refuses the query from " + at + ", which is being retried. It says: " + stop.Says
 	case stream.Malformed:
@@ -169,7 +177,8 @@ func (r *reader) Reserve(ctx context.Context, size int) error { return r.feed.Re
 
 func (r *reader) Data(ctx context.Context, record *stream.Record) (err error) {
 	if len(record.Changes) > 0 {
-		if record.Changes, err = r.shard.Shape(ctx, record.Changes); err != nil {
+		record.Changes, err = r.shard.Shape(ctx, record.Changes)
+		if err != nil {
 			return blockage(sink.Classify(err).Hint)
 		}
 	}

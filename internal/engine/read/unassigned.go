@@ -51,7 +51,8 @@ func (u *unassigned) get(ctx context.Context) (survey *metadata.Survey, stale <-
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, checkpoint.CommitTimeout)
 	defer cancel()
-	if u.latest, err = u.runner.store.Reading(ctx, u.runner.pipeline); err != nil {
+	u.latest, err = u.runner.store.Reading(ctx, u.runner.pipeline)
+	if err != nil {
 		u.expire()
 		return nil, nil, err
 	}

@@ -94,17 +94,23 @@ func (r *record) note(w *write) {
 func (e *evidence) isFlaky(now time.Time) bool { return now.Before(e.flakyAt.Add(flakyFor)) }
 
 func (e *evidence) isEnough(r record, now time.Time) bool {
-	return now.Sub(r.since) >= leastFailing && (r.strikes >= mostStrikes || r.strikes >= leastStrikes && !e.isFlaky(now))
+	return now.Sub(r.since) >= leastFailing &&
+		(r.strikes >= mostStrikes || r.strikes >= leastStrikes && !e.isFlaky(now))
 }
 
 // takeSuccess takes in a write that succeeded.
 func (p *policy) takeSuccess(w *write, now time.Time) {
-	p.lastSuccess, p.blamed, p.letters, p.failures, p.refusal = max(p.lastSuccess, w.serial), 0, 0, 0, nil
+	p.lastSuccess = max(p.lastSuccess, w.serial)
+	p.blamed = 0
+	p.letters = 0
+	p.failures = 0
+	p.refusal = nil
 	for _, r := range w.runs {
 		if r.undelivered == nil || w.held {
 			continue
 		}
-		if *r.undelivered--; *r.undelivered == 0 {
+		*r.undelivered--
+		if *r.undelivered == 0 {
 			p.flakyAt = now
 		}
 	}
@@ -197,7 +203,8 @@ func (p *policy) refuseNamed(w *write, f *Failure, now time.Time) {
 func (p *policy) refuse(r *Run, f *Failure, now time.Time) {
 	delete(p.suspects, r.Row)
 	if f.Class == tideline.BadChange {
-		if r.Failures++; p.deadLetters && p.letters < MostLettersInARow {
+		r.Failures++
+		if p.deadLetters && p.letters < MostLettersInARow {
 			p.letters++
 			p.settle(r, ChangeRefused, f)
 			return
@@ -233,19 +240,23 @@ func (p *policy) slowDown(w *write, f *Failure, now time.Time) {
 // suspect is for a failure that could be a key's or the sink's.
 func (p *policy) suspect(w *write, f *Failure, now time.Time) {
 	r, alone := w.runs[0], !w.shared
-	sinkWorks := p.lastSuccess > w.since || alone && r.record.first != 0 && p.lastSuccess > r.record.first && p.blamed < blamesPerSuccess
+	sinkWorks := p.lastSuccess > w.since ||
+		alone && r.record.first != 0 && p.lastSuccess > r.record.first && p.blamed < blamesPerSuccess
 	if !w.held {
-		if p.obey(f, now); f.TimedOut {
+		p.obey(f, now)
+		if f.TimedOut {
 			p.timedOut(w)
 		}
-		if p.failures++; !sinkWorks || p.failures >= failuresToSlow && p.isFlaky(now) {
+		p.failures++
+		if !sinkWorks || p.failures >= failuresToSlow && p.isFlaky(now) {
 			p.failed(w, f, p.isFlaky(now), now)
 			p.failure = f
 		}
 	}
 	undelivered := new(len(w.runs))
 	for _, r := range w.runs {
-		if r.record.note(w); f.TimedOut && !alone {
+		r.record.note(w)
+		if f.TimedOut && !alone {
 			r.record.strikes = timeoutWeight
 		} else {
 			r.undelivered = undelivered
@@ -268,7 +279,8 @@ func (p *policy) suspectKey(w *write, f *Failure, sinkWorks bool, now time.Time)
 	r := w.runs[0]
 	// On a flaky sink, a failure that follows another's is no news.
 	counts := sinkWorks && (p.failures <= 1 || !p.isFlaky(now))
-	if r.Failures++; counts && f.TimedOut {
+	r.Failures++
+	if counts && f.TimedOut {
 		r.record.strikes += timeoutWeight
 	} else if counts {
 		r.record.strikes++
@@ -287,7 +299,11 @@ func (p *policy) suspectKey(w *write, f *Failure, sinkWorks bool, now time.Time)
 		p.remember(r)
 		p.settle(r, Failed, f)
 	default:
-		next := part{runs: w.runs, since: w.serial, notBefore: now.Add(max(wait.Backoff(r.Failures, firstBackoff, lastRunWait), f.RetryAfter))}
+		next := part{
+			runs:      w.runs,
+			since:     w.serial,
+			notBefore: now.Add(max(wait.Backoff(r.Failures, firstBackoff, lastRunWait), f.RetryAfter)),
+		}
 		if f.RetryAfter > BriefRetryAfter {
 			next.putOff = f
 		}

@@ -26,7 +26,8 @@ type journal struct {
 func (j *journal) failed(f *Failure) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.latest, j.latestAt = f, time.Now(); j.summary != nil {
+	j.latest, j.latestAt = f, time.Now()
+	if j.summary != nil {
 		j.failures++
 		return
 	}
@@ -47,7 +48,8 @@ func (j *journal) sumUp() {
 	case j.summary == nil:
 		return
 	case j.failures > 0:
-		j.logger.Warn("writes to the sink go on failing", "failed", j.failures, "succeeded", j.wrote, "in", summaryInterval, "class", j.latest.Class, "hint", j.latest.Hint)
+		j.logger.Warn("writes to the sink go on failing", "failed", j.failures, "succeeded", j.wrote,
+			"in", summaryInterval, "class", j.latest.Class, "hint", j.latest.Hint)
 	case j.wrote > 0:
 		j.logger.Info("writes to the sink succeed again")
 		j.summary = nil

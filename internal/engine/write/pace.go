@@ -72,7 +72,8 @@ func (p *pace) succeeded(w *write, now time.Time) {
 	if w.serial > p.pausedAt {
 		p.paused, p.setbacks = time.Time{}, 0
 	}
-	if p.gap -= p.gap / 16; p.gap < time.Millisecond {
+	p.gap -= p.gap / 16
+	if p.gap < time.Millisecond {
 		p.gap = 0
 	}
 	if p.slots < partialSlots || w.full && took < p.timeout/4 {
@@ -114,7 +115,8 @@ func (p *pace) throttled(w *write, f *Failure, now time.Time) {
 // and then may be limiting its rate without saying so.
 func (p *pace) failed(w *write, f *Failure, flaky bool, now time.Time) {
 	if w.setbacks == p.setbacks {
-		if p.slots = max(p.slots/2, partialSlots); flaky && p.setbacks == 0 {
+		p.slots = max(p.slots/2, partialSlots)
+		if flaky && p.setbacks == 0 {
 			p.widenGap()
 		}
 	}

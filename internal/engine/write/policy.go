@@ -91,8 +91,11 @@ func newPolicy(timeout time.Duration, deadLetters, serial bool) *policy {
 func (p *policy) submit(runs []*Run, now time.Time) {
 	var held []*Run
 	for _, r := range runs {
-		r.Verdict, r.Failure, r.record = 0, nil, p.suspects[r.Row]
-		if r.undelivered = nil; r.record.first != 0 {
+		r.Verdict = 0
+		r.Failure = nil
+		r.record = p.suspects[r.Row]
+		r.undelivered = nil
+		if r.record.first != 0 {
 			r.undelivered = new(1)
 		}
 		switch {
@@ -182,8 +185,10 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 	if filling && len(p.fresh) > 0 {
 		wake = soonest(wake, p.fillUntil)
 	}
-	freshIsDue := len(p.fresh) > 0 && (fresh < partialSlots && !filling || p.freshChanges >= p.size || p.isFullByBytes())
-	if p.partsTurn = !p.partsTurn; p.partsTurn || !freshIsDue {
+	freshIsDue := len(p.fresh) > 0 &&
+		(fresh < partialSlots && !filling || p.freshChanges >= p.size || p.isFullByBytes())
+	p.partsTurn = !p.partsTurn
+	if p.partsTurn || !freshIsDue {
 		if w := p.takePart(&p.parts, now, &wake); w != nil {
 			return p.start(w, now), now
 		}
@@ -195,7 +200,8 @@ func (p *policy) next(now time.Time) (*write, time.Time) {
 	for _, r := range w.runs {
 		p.freshChanges -= len(r.Changes) - r.Sent
 	}
-	if p.fresh, w.full = rest, len(rest) > 0 || w.changes >= p.size; p.isHopeless(w) {
+	p.fresh, w.full = rest, len(rest) > 0 || w.changes >= p.size
+	if p.isHopeless(w) {
 		p.parts = slices.Insert(p.parts, 0, part{runs: w.runs, since: p.writes, lead: toSift})
 		return p.next(now)
 	} else if w.changes >= busyChanges {
@@ -214,7 +220,8 @@ func (p *policy) slotsInUse(now time.Time) (busy, fresh, held int, overdue time.
 		if at := w.began.Add(p.overdue()); w.held {
 			held++
 		} else if at.After(now) {
-			if busy, overdue = busy+1, soonest(overdue, at); !w.isPart {
+			busy, overdue = busy+1, soonest(overdue, at)
+			if !w.isPart {
 				fresh++
 			}
 		}
@@ -233,10 +240,14 @@ func (p *policy) takePart(parts *[]part, now time.Time, wake *time.Time) *write 
 		if pt.lead == toBisect {
 			w.otherHalf, rest = rest, nil
 		}
-		if (*parts)[i].runs = rest; len(rest) == 0 {
+		(*parts)[i].runs = rest
+		if len(rest) == 0 {
 			*parts = slices.Delete(*parts, i, i+1)
 		}
-		w.since, w.isPart, w.full, w.searching = pt.since, true, true, pt.lead != 0
+		w.since = pt.since
+		w.isPart = true
+		w.full = true
+		w.searching = pt.lead != 0
 		return w
 	}
 	return nil
@@ -250,7 +261,9 @@ func (p *policy) fill(runs []*Run) (w *write, rest []*Run) {
 		left := r.Changes[r.Sent:]
 		r.sending = 0
 		for _, c := range left {
-			if bytes += c.Size(); w.changes+r.sending > 0 && (w.changes+r.sending >= p.size || bytes > MaxBytes) || r.most > 0 && r.sending == r.most {
+			bytes += c.Size()
+			if w.changes+r.sending > 0 && (w.changes+r.sending >= p.size || bytes > MaxBytes) ||
+				r.most > 0 && r.sending == r.most {
 				break
 			}
 			r.sending++
@@ -263,7 +276,8 @@ func (p *policy) fill(runs []*Run) (w *write, rest []*Run) {
 		if cut && n > 0 {
 			break
 		}
-		if n, w.changes = n+1, w.changes+r.sending; cut {
+		n, w.changes = n+1, w.changes+r.sending
+		if cut {
 			break
 		}
 	}
@@ -274,7 +288,10 @@ func (p *policy) fill(runs []*Run) (w *write, rest []*Run) {
 
 func (p *policy) start(w *write, now time.Time) *write {
 	p.writes++
-	if w.serial, w.began, w.setbacks = p.writes, now, p.setbacks; w.since == 0 {
+	w.serial = p.writes
+	w.began = now
+	w.setbacks = p.setbacks
+	if w.since == 0 {
 		w.since = w.serial
 	}
 	p.inFlight = append(p.inFlight, w)
@@ -286,22 +303,29 @@ func (p *policy) start(w *write, now time.Time) *write {
 func (p *policy) finish(w *write, f *Failure, now time.Time) {
 	p.inFlight = slices.DeleteFunc(p.inFlight, func(other *write) bool { return other == w })
 	w.shared = len(w.runs) > 1
-	w.runs, w.otherHalf = slices.DeleteFunc(w.runs, isWithdrawn), slices.DeleteFunc(w.otherHalf, isWithdrawn)
-	if p.resume(w, f == nil); f != nil {
+	w.runs = slices.DeleteFunc(w.runs, isWithdrawn)
+	w.otherHalf = slices.DeleteFunc(w.otherHalf, isWithdrawn)
+	p.resume(w, f == nil)
+	if f != nil {
 		if f.Class == tideline.BadChange && w.searching && !w.shared {
 			p.found()
 		}
 		p.blame(w, f, now)
 		return
 	}
-	if p.passed(len(w.runs)); w.full && !w.isPart {
+	p.passed(len(w.runs))
+	if w.full && !w.isPart {
 		p.streak = streak{}
 	}
 	p.succeeded(w, now)
 	p.takeSuccess(w, now)
 	p.holdPutOff(now)
 	for _, r := range w.runs {
-		r.Sent, r.Failures, r.throttles, r.record, r.undelivered = r.Sent+r.sending, 0, 0, record{}, nil
+		r.Sent = r.Sent + r.sending
+		r.Failures = 0
+		r.throttles = 0
+		r.record = record{}
+		r.undelivered = nil
 		switch {
 		case r.Sent == len(r.Changes):
 			p.settle(r, Delivered, nil)

@@ -47,7 +47,14 @@ type flight struct {
 }
 
 func newRig(t *testing.T, sink func(ids []int) answer) *rig {
-	return &rig{policy: newPolicy(2*time.Second, false, false), t: t, sink: sink, now: epoch, verdicts: map[Verdict][]int{}, settledAt: map[int]time.Duration{}}
+	return &rig{
+		policy:    newPolicy(2*time.Second, false, false),
+		t:         t,
+		sink:      sink,
+		now:       epoch,
+		verdicts:  map[Verdict][]int{},
+		settledAt: map[int]time.Duration{},
+	}
 }
 
 func (r *rig) elapsed() time.Duration { return r.now.Sub(epoch) }
@@ -56,9 +63,13 @@ func (r *rig) elapsed() time.Duration { return r.now.Sub(epoch) }
 func (r *rig) add(n int, table string, origin Origin) {
 	for range n {
 		id := len(r.runs)
-		change := &rowcodec.Change{Change: tideline.Change{ID: strconv.Itoa(id), Table: table}, Row: rowcodec.RowID(strconv.Itoa(id))}
+		change := &rowcodec.Change{
+			Change: tideline.Change{ID: strconv.Itoa(id), Table: table},
+			Row:    rowcodec.RowID(strconv.Itoa(id)),
+		}
 		r.client.ctx = context.Background()
-		r.runs = append(r.runs, &Run{Row: change.Row, Changes: []*rowcodec.Change{change}, Ticket: id, Origin: origin, client: &r.client})
+		r.runs = append(r.runs,
+			&Run{Row: change.Row, Changes: []*rowcodec.Change{change}, Ticket: id, Origin: origin, client: &r.client})
 	}
 	r.submit(r.runs[len(r.runs)-n:], r.now)
 }
@@ -70,7 +81,8 @@ func (r *rig) pass(d time.Duration) {
 		for _, run := range r.settled {
 			r.verdicts[run.Verdict], r.settledAt[run.Ticket] = append(r.verdicts[run.Verdict], run.Ticket), r.elapsed()
 		}
-		if r.settled = nil; w != nil {
+		r.settled = nil
+		if w != nil {
 			r.send(w)
 			continue
 		}
@@ -92,7 +104,8 @@ func (r *rig) send(w *write) {
 	a := r.sink(ids)
 	f := flight{write: w, ends: r.now.Add(min(max(a.takes, time.Millisecond), r.timeout))}
 	if a.takes >= r.timeout {
-		f.failure, r.timeouts = &Failure{SinkError: &tideline.SinkError{Class: tideline.Transient}, TimedOut: true}, r.timeouts+len(ids)
+		f.failure = &Failure{SinkError: &tideline.SinkError{Class: tideline.Transient}, TimedOut: true}
+		r.timeouts = r.timeouts + len(ids)
 	} else if a.err != nil {
 		f.failure = &Failure{SinkError: a.err, refused: map[string]*tideline.SinkError{a.err.ChangeID: a.err}}
 		delete(f.failure.refused, "")
@@ -103,7 +116,9 @@ func (r *rig) send(w *write) {
 
 // stream submits perSecond keys each second, and returns their median delay.
 func (r *rig) stream(perSecond, seconds int) time.Duration {
-	first, began, gap := len(r.runs), r.elapsed(), time.Second/time.Duration(perSecond)
+	first := len(r.runs)
+	began := r.elapsed()
+	gap := time.Second / time.Duration(perSecond)
 	for range perSecond * seconds {
 		r.add(1, "T", FromStream)
 		r.pass(gap)
@@ -146,9 +161,11 @@ func TestARateLimitHoldsNoKeyHoweverTheSinkSaysIt(t *testing.T) {
 			taken, r := map[time.Duration]int{}, newRig(t, nil)
 			var resumes time.Duration
 			r.sink = func([]int) answer {
-				require.False(t, r.elapsed() > resumes-limit.RetryAfter && r.elapsed() < resumes, "Retry-After is obeyed")
+				require.False(t, r.elapsed() > resumes-limit.RetryAfter && r.elapsed() < resumes,
+					"Retry-After is obeyed")
 				second := r.elapsed().Truncate(time.Second)
-				if taken[second]++; taken[second] > 10 {
+				taken[second]++
+				if taken[second] > 10 {
 					resumes = r.elapsed() + time.Millisecond + limit.RetryAfter
 					return answer{err: &limit}
 				}
@@ -193,19 +210,21 @@ func TestAKeyThatAlwaysFailsIsHeldAndDelaysNoOther(t *testing.T) {
 
 func TestAKeyThatIsPutOffAloneIsNotSentAgainBeforeItsTime(t *testing.T) {
 	sent := 0
-	r := newRig(t, refusing(tideline.SinkError{Class: tideline.Transient, RetryAfter: 10 * time.Minute}, func(id int) bool {
-		if id == 0 {
-			sent++
-		}
-		return id == 0
-	}))
+	r := newRig(t,
+		refusing(tideline.SinkError{Class: tideline.Transient, RetryAfter: 10 * time.Minute}, func(id int) bool {
+			if id == 0 {
+				sent++
+			}
+			return id == 0
+		}))
 	r.stream(1, 10)
 	r.requireOnly(KeyRefused, 0)
 	require.Equal(t, 1, sent)
 }
 
 func TestALongRetryAfterThatEveryRequestGetsBindsTheWholeSink(t *testing.T) {
-	r := newRig(t, refusing(tideline.SinkError{Class: tideline.Transient, RetryAfter: 10 * time.Minute}, func(int) bool { return true }))
+	r := newRig(t, refusing(tideline.SinkError{Class: tideline.Transient, RetryAfter: 10 * time.Minute},
+		func(int) bool { return true }))
 	r.stream(10, 60)
 	require.LessOrEqual(t, len(r.requests), 1+partialSlots)
 	require.Empty(t, r.verdicts)
@@ -241,7 +260,8 @@ func TestWritesShrinkToWhatTheSinkTakesInTimeAndGrowAgain(t *testing.T) {
 	r.add(50_000, "T", FromStream)
 	r.pass(5 * time.Minute)
 	r.requireOnly(KeyRefused)
-	require.LessOrEqual(t, r.timeouts, 2*firstSlots*MaxChanges, "only the writes that began before the first timeout run into one")
+	require.LessOrEqual(t, r.timeouts, 2*firstSlots*MaxChanges,
+		"only the writes that began before the first timeout run into one")
 
 	each = 0
 	r.add(10_000, "T", FromStream)
@@ -267,7 +287,10 @@ func TestHungWritesDelayOnlyTheirOwnKeys(t *testing.T) {
 }
 
 func TestATableOfWhichNothingIsTakenIsHeldAsOneThing(t *testing.T) {
-	for name, err := range map[string]tideline.SinkError{"said": {Class: tideline.NeedsOperator, Table: "Bad"}, "found": badChange} {
+	for name, err := range map[string]tideline.SinkError{
+		"said":  {Class: tideline.NeedsOperator, Table: "Bad"},
+		"found": badChange,
+	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, refusing(err, func(id int) bool { return id < 5000 }))
 			r.add(5000, "Bad", FromStream)
@@ -351,7 +374,8 @@ func TestManyBadRowsAreFoundWithFewRequestsThatCarryLittle(t *testing.T) {
 			var bad []int
 			isBad, sent := make([]bool, rows), 0
 			for id := range rows {
-				if isBad[id] = c.isBad(id); isBad[id] {
+				isBad[id] = c.isBad(id)
+				if isBad[id] {
 					bad = append(bad, id)
 				}
 			}

@@ -114,7 +114,8 @@ func (p *policy) resume(w *write, passed bool) {
 	case passed:
 		p.again(w, part{runs: w.otherHalf, since: w.serial, lead: toBisect})
 	case last >= 0 && parts[last].lead == toSift:
-		parts[last].runs, parts[last].since = slices.Concat(w.otherHalf, parts[last].runs), max(parts[last].since, w.serial)
+		parts[last].runs, parts[last].since = slices.Concat(w.otherHalf,
+			parts[last].runs), max(parts[last].since, w.serial)
 	default:
 		p.again(w, part{runs: w.otherHalf, since: w.serial, lead: toSift})
 	}

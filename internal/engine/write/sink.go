@@ -95,7 +95,10 @@ func (s *Sink) Use(ctx context.Context, fn func(context.Context, tideline.Sink) 
 		return nil
 	}
 	if ctx.Err() == nil && errors.Is(limited.Err(), context.DeadlineExceeded) {
-		return &Failure{SinkError: sink.Classify(sink.Transient(err, "no answer within sink.timeout (%s)", s.timeout)), TimedOut: true}
+		return &Failure{
+			SinkError: sink.Classify(sink.Transient(err, "no answer within sink.timeout (%s)", s.timeout)),
+			TimedOut:  true,
+		}
 	}
 	f := &Failure{SinkError: sink.Classify(err), refused: make(map[string]*tideline.SinkError)}
 	for _, each := range sink.Failures(err) {
@@ -134,7 +137,8 @@ func (s *Sink) guard(ctx context.Context, fn func(context.Context, tideline.Sink
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.journal.panicked(stack())
-			err = sink.NeedsOperator(fmt.Errorf("panic: %v", cause), "the sink panicked; `tideline status` shows why, and the worker's log where")
+			err = sink.NeedsOperator(fmt.Errorf("panic: %v", cause),
+				"the sink panicked; `tideline status` shows why, and the worker's log where")
 		}
 	}()
 	if s.opened.Load() == nil {
@@ -195,7 +199,8 @@ func (s *Sink) oldestCall() (began time.Time) {
 func (s *Sink) trouble() metadata.Trouble {
 	if began := s.oldestCall(); !began.IsZero() && time.Since(began) > s.timeout+returnGrace {
 		return metadata.Trouble{Since: began, Problem: metadata.Problem{Hint: fmt.Sprintf(
-			"a call of the sink has not returned, though sink.timeout (%s) has ended its context; mend the sink so that it heeds its context, and restart the worker", s.timeout)}}
+			"a call of the sink has not returned, though sink.timeout (%s) has ended its context; "+
+				"mend the sink so that it heeds its context, and restart the worker", s.timeout)}}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

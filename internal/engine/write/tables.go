@@ -113,7 +113,8 @@ func (p *policy) divert(r *Run, now time.Time) bool {
 
 func (p *policy) probe(t *table, r *Run, now time.Time) {
 	t.probes++
-	t.nextProbe, r.most = now.Add(max(wait.Backoff(t.probes, firstProbe, lastProbe), t.failure.RetryAfter)), 1
+	t.nextProbe = now.Add(max(wait.Backoff(t.probes, firstProbe, lastProbe), t.failure.RetryAfter))
+	r.most = 1
 	p.heldParts = append(p.heldParts, part{runs: []*Run{r}})
 }
 

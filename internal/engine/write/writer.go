@@ -57,7 +57,8 @@ type Writer struct {
 
 // New returns a writer. The caller must close it.
 func New(config Config) *Writer {
-	timeout, deadLetters := time.Duration(config.Settings.Sink.Timeout), config.Settings.OnBadChange == tideline.DeadLetter
+	timeout := time.Duration(config.Settings.Sink.Timeout)
+	deadLetters := config.Settings.OnBadChange == tideline.DeadLetter
 	w := &Writer{Sink: newSink(config), policy: newPolicy(timeout, deadLetters, config.Serial)}
 	if config.HeldKeys != nil {
 		w.policy.heldKeys = config.HeldKeys
@@ -228,8 +229,10 @@ func (w *Writer) perform(next *write) {
 	batches.Put(batch)
 	giveBack(w.step(func(now time.Time) {
 		before := w.policy.failure
-		if w.policy.finish(next, f, now); f != nil && w.policy.failure == f {
-			if w.failedAt = now; before == nil {
+		w.policy.finish(next, f, now)
+		if f != nil && w.policy.failure == f {
+			w.failedAt = now
+			if before == nil {
 				w.failingSince = now
 			}
 			if f.SlowDown {
@@ -242,7 +245,13 @@ func (w *Writer) perform(next *write) {
 // HoldTable takes up a hold that an earlier writer began.
 func (w *Writer) HoldTable(name string, problem metadata.Problem) {
 	w.update(func(now time.Time) {
-		w.policy.holdTable(name, &Failure{SinkError: &tideline.SinkError{Class: tideline.NeedsOperator, Hint: problem.Hint, Err: stored(problem.Error)}}, now)
+		w.policy.holdTable(name, &Failure{
+			SinkError: &tideline.SinkError{
+				Class: tideline.NeedsOperator,
+				Hint:  problem.Hint,
+				Err:   stored(problem.Error),
+			},
+		}, now)
 	})
 }
 
@@ -304,10 +313,15 @@ func (w *Writer) Trouble() metadata.Trouble {
 		stands && !f.SlowDown && (p.setbacks > 1 || f.TimedOut || f.RetryAfter > slowedPatience):
 		return metadata.Trouble{Problem: Describe("writes to the sink fail", f), Since: w.failingSince}
 	case p.refusal != nil && now.Before(w.lastFailure().Add(failureMemory)):
-		return metadata.Trouble{Problem: Describe(fmt.Sprintf("the sink has accepted nothing since it refused %d changes in a row, so no more become dead letters; "+
-			"check its settings and secrets, then run `tideline keys retry %s --all`", MostLettersInARow, w.name), p.refusal)}
+		return metadata.Trouble{Problem: Describe(fmt.Sprintf(
+			"the sink has accepted nothing since it refused %d changes in a row, so no more become dead letters; "+
+				"check its settings and secrets, then run `tideline keys retry %s --all`",
+			MostLettersInARow, w.name), p.refusal)}
 	case now.Before(w.slowedAt.Add(slowedMemory)):
-		return metadata.Trouble{Problem: Describe("the sink limits the rate, so writes are fewer and larger", w.slowed), Slowed: true}
+		return metadata.Trouble{
+			Problem: Describe("the sink limits the rate, so writes are fewer and larger", w.slowed),
+			Slowed:  true,
+		}
 	default:
 		return metadata.Trouble{}
 	}
@@ -316,7 +330,8 @@ func (w *Writer) Trouble() metadata.Trouble {
 // Describe returns a failure as a problem of the whole sink.
 func Describe(what string, f *Failure) metadata.Problem {
 	problem := f.Problem()
-	if problem.Hint = what + ": " + f.Hint; f.RetryAfter > 0 {
+	problem.Hint = what + ": " + f.Hint
+	if f.RetryAfter > 0 {
 		problem.Hint += fmt.Sprintf(" (its Retry-After of %s is obeyed)", f.RetryAfter.Round(time.Millisecond))
 	}
 	return problem

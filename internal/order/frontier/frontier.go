@@ -82,7 +82,8 @@ func (m *Merge) Advance(p *Partition, t time.Time) {
 // merge keeps changes, and sets Transaction.Last in them.
 func (m *Merge) Append(p *Partition, at time.Time, origin tideline.Transaction, changes []rowcodec.Change) error {
 	if at.Before(p.reached) || at.Before(m.frontier) {
-		return fmt.Errorf("a record at %s came after that time was closed, against Spanner's order", at.Format(time.RFC3339Nano))
+		return fmt.Errorf("a record at %s came after that time was closed, against Spanner's order",
+			at.Format(time.RFC3339Nano))
 	}
 	m.Advance(p, at)
 	if at.After(m.latest) {
@@ -173,7 +174,8 @@ func (m *Merge) Take() (Transaction, bool) {
 		clear(m.tied)
 	}
 	next := m.ready[0]
-	if m.ready[0] = (Transaction{}); len(m.ready) == 1 {
+	m.ready[0] = (Transaction{})
+	if len(m.ready) == 1 {
 		m.ready = m.ready[:0] // most times have one transaction, which then costs no allocation
 	} else {
 		m.ready = m.ready[1:]

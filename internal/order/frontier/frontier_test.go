@@ -69,7 +69,8 @@ func randomStream(random *rand.Rand) (first []*script, due []step) {
 		}
 	}
 	slices.SortFunc(due, func(a, b step) int {
-		return cmp.Or(a.second-b.second, strings.Compare(a.origin.ID, b.origin.ID), strings.Compare(a.origin.Sequence, b.origin.Sequence))
+		return cmp.Or(a.second-b.second, strings.Compare(a.origin.ID, b.origin.ID),
+			strings.Compare(a.origin.Sequence, b.origin.Sequence))
 	})
 	return first, due
 }
@@ -118,7 +119,8 @@ func (r *run) read(s *script) {
 		return
 	}
 	next := s.steps[0]
-	if s.steps, s.reached = s.steps[1:], at(next.second); next.origin.ID == "" {
+	s.steps, s.reached = s.steps[1:], at(next.second)
+	if next.origin.ID == "" {
 		s.reached = s.reached.Add(1)
 		r.merge.Advance(s.handle, s.reached)
 	} else {
@@ -244,9 +246,16 @@ func TestTiedTransactionsOnOneRowKeepTheirPartitionsOrder(t *testing.T) {
 }
 
 func TestCountsThatDoNotAddUpAreReported(t *testing.T) {
-	for counts, whole := range map[[2]int]bool{{2, 1}: true, {0, 0}: true, {3, 1}: false, {1, 1}: false, {2, 2}: false} {
+	for counts, whole := range map[[2]int]bool{
+		{2, 1}: true,
+		{0, 0}: true,
+		{3, 1}: false,
+		{1, 1}: false,
+		{2, 2}: false,
+	} {
 		m := frontier.New(1 << 20)
-		p, origin := m.Add("A", at(0)), tideline.Transaction{ID: "txn", Records: counts[0], Partitions: counts[1]}
+		p := m.Add("A", at(0))
+		origin := tideline.Transaction{ID: "txn", Records: counts[0], Partitions: counts[1]}
 		put(t, m, p, 1, origin, "row")
 		require.NoError(t, m.Append(p, at(1), origin, nil))
 		m.Remove(p)

@@ -127,7 +127,9 @@ func join(records []record) Transaction {
 		changes += len(records[i].changes)
 	}
 	if len(records) > 1 {
-		slices.SortStableFunc(records, func(a, b record) int { return strings.Compare(a.origin.Sequence, b.origin.Sequence) })
+		slices.SortStableFunc(records, func(a, b record) int {
+			return strings.Compare(a.origin.Sequence, b.origin.Sequence)
+		})
 		t.Changes = make([]rowcodec.Change, 0, changes)
 		for i := range records {
 			t.Changes = append(t.Changes, records[i].changes...)

@@ -76,7 +76,8 @@ func (b *Board) Opened(id string, from position.Position) {
 func (b *Board) Closed(id string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.open[id]--; b.open[id] <= 0 {
+	b.open[id]--
+	if b.open[id] <= 0 {
 		delete(b.open, id)
 	}
 }
@@ -106,11 +107,13 @@ func (b *Board) narrow(w *waiter, shut []string) {
 		if slices.Contains(shut, id) {
 			continue
 		}
-		if b.watchers[id] = slices.DeleteFunc(b.watchers[id], func(other *waiter) bool { return other == w }); len(b.watchers[id]) == 0 {
+		b.watchers[id] = slices.DeleteFunc(b.watchers[id], func(other *waiter) bool { return other == w })
+		if len(b.watchers[id]) == 0 {
 			delete(b.watchers, id)
 		}
 	}
-	if w.On = shut; len(shut) == 0 {
+	w.On = shut
+	if len(shut) == 0 {
 		delete(b.waiters, w)
 		close(w.passed)
 	}
@@ -123,7 +126,8 @@ func (b *Board) lookSoon() { wait.Nudge(b.look) }
 func (b *Board) Wait(ctx context.Context, g Gate, patience time.Duration) (shut []string, err error) {
 	w := &waiter{Gate: g, passed: make(chan struct{}), looked: make(chan struct{})}
 	b.mu.Lock()
-	if w.On = g.Waiting(b.published, time.Time{}); len(w.On) == 0 {
+	w.On = g.Waiting(b.published, time.Time{})
+	if len(w.On) == 0 {
 		b.mu.Unlock()
 		return nil, nil
 	}
@@ -148,7 +152,8 @@ func (b *Board) Wait(ctx context.Context, g Gate, patience time.Duration) (shut 
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if shut = w.On; len(shut) == 0 {
+	shut = w.On
+	if len(shut) == 0 {
 		return nil, nil
 	}
 	b.narrow(w, nil)
@@ -199,8 +204,11 @@ func (b *Board) lookOnce(ctx context.Context) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for w := range gates {
-		if w.err = err; err == nil {
-			b.narrow(w, slices.DeleteFunc(slices.Clone(w.On), func(id string) bool { return slices.Contains(cleared[w], id) }))
+		w.err = err
+		if err == nil {
+			b.narrow(w, slices.DeleteFunc(slices.Clone(w.On), func(id string) bool {
+				return slices.Contains(cleared[w], id)
+			}))
 		}
 		select {
 		case <-w.looked:
@@ -211,7 +219,9 @@ func (b *Board) lookOnce(ctx context.Context) {
 }
 
 // read returns, for each gate, the remote partitions that no longer keep it shut.
-func (b *Board) read(ctx context.Context, gates map[*waiter]Gate, remote map[string]bool) (map[*waiter][]string, error) {
+func (b *Board) read(
+	ctx context.Context, gates map[*waiter]Gate, remote map[string]bool,
+) (map[*waiter][]string, error) {
 	if len(remote) == 0 {
 		return nil, nil
 	}

@@ -23,7 +23,8 @@ type elsewhere struct {
 }
 
 func (e *elsewhere) Progress(_ context.Context, ids []string) (map[string]gate.Progress, error) {
-	if e.reads.Add(1); !slices.Contains(ids, "remote") {
+	e.reads.Add(1)
+	if !slices.Contains(ids, "remote") {
 		return nil, nil
 	}
 	return map[string]gate.Progress{"remote": {Finished: e.finished.Load()}}, nil

@@ -40,7 +40,8 @@ func TestAMoveInWaitsExactlyUntilItsSourceHasHandedOver(t *testing.T) {
 				source.Position.MoveOut(at(e.at), e.destination)
 			}
 			require.Equal(t, e.at >= move.at, gate.Reached(at(move.at))(source), "seed %d", seed)
-			require.Equal(t, !slices.Contains(events[i+1:], move), gate.MovedOut(at(move.at), "us")(source), "seed %d", seed)
+			require.Equal(t, !slices.Contains(events[i+1:], move), gate.MovedOut(at(move.at), "us")(source), "seed %d",
+				seed)
 			require.False(t, gate.Finished(source))
 		}
 	}

@@ -49,7 +49,8 @@ func (p *Position) Close(t time.Time) { p.Reach(t.Add(time.Nanosecond)) }
 
 // See covers one data record. More may follow at the same time.
 func (p *Position) See(t time.Time, id RecordID) {
-	if p.Reach(t); cap(p.Seen) == 0 {
+	p.Reach(t)
+	if cap(p.Seen) == 0 {
 		p.Seen = make([]RecordID, 0, spareSeen)
 	}
 	p.Seen = append(p.Seen, id)

@@ -71,14 +71,16 @@ func TestAReaderThatResumesAnywhereGetsEachRecordOnce(t *testing.T) {
 					require.True(t, before.Before(p), "seed %d", seed)
 				}
 				if before.Before(p) { // any record can be the partition's last
-					require.False(t, p.ResumeAt(start).After(r.at), "seed %d: it resumes past the partition's end", seed)
+					require.False(t, p.ResumeAt(start).After(r.at), "seed %d: it resumes past the partition's end",
+						seed)
 				}
 				require.False(t, p.Before(before), "seed %d", seed)
 			}
 			done = cut == len(records)
 		}
 		for _, r := range stream {
-			require.True(t, r.id == 0 || delivered[r.id] == 1, "seed %d: record %d came %d times", seed, r.id, delivered[r.id])
+			require.True(t, r.id == 0 || delivered[r.id] == 1, "seed %d: record %d came %d times",
+				seed, r.id, delivered[r.id])
 		}
 	}
 }

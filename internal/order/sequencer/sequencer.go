@@ -42,14 +42,16 @@ func (s *Sequencer[K, W]) Release(key K) (next W, held bool, err error) {
 	writes := s.held[key]
 	if len(writes) == 0 {
 		before := len(s.active)
-		if delete(s.active, key); len(s.active) == before {
+		delete(s.active, key)
+		if len(s.active) == before {
 			err = ErrInactive
 		}
 		return next, false, err
 	}
 	next = writes[0]
 	clear(writes[:1]) // or the backing array would keep the write alive
-	if s.held[key] = writes[1:]; len(writes) == 1 {
+	s.held[key] = writes[1:]
+	if len(writes) == 1 {
 		delete(s.held, key)
 	}
 	return next, true, nil

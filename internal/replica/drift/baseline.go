@@ -100,7 +100,8 @@ func (b *Baseline) Filled(table string, at time.Time) {
 		if !strings.EqualFold(name, table) || at.Before(t.FilledAt) {
 			continue
 		}
-		if t.FilledAt = at.UTC(); !at.Before(t.Need.Since) {
+		t.FilledAt = at.UTC()
+		if !at.Before(t.Need.Since) {
 			t.Need = Need{}
 		}
 		b.Tables[name] = t
@@ -162,7 +163,8 @@ func (b Baseline) Findings(pipeline string) (findings []Finding) {
 	}
 	for _, n := range b.Missing {
 		findings = append(findings, Finding{Missing, n.Table, fmt.Sprintf(
-			"%s names %s, which stream %s no longer watches; have the stream watch it again, or remove the name and run `tideline apply FILE`",
+			"%s names %s, which stream %s no longer watches; have the stream watch it again, "+
+				"or remove the name and run `tideline apply FILE`",
 			n.Field, n, b.Stream)})
 	}
 	for _, name := range sortedKeys(b.Tables) {
@@ -170,9 +172,11 @@ func (b Baseline) Findings(pipeline string) (findings []Finding) {
 		if len(t.Need.Reasons) == 0 || len(t.Delivered) == 0 {
 			continue
 		}
-		text := fmt.Sprintf("table %s needs a backfill, since %s; run `tideline backfill %s %[1]s`", name, strings.Join(t.Need.Reasons, ", and "), pipeline)
+		text := fmt.Sprintf("table %s needs a backfill, since %s; run `tideline backfill %s %[1]s`",
+			name, strings.Join(t.Need.Reasons, ", and "), pipeline)
 		if t.Need.Surplus {
-			text += fmt.Sprintf(", and `tideline verify %s --table %s --repair` to remove the rows that are gone", pipeline, name)
+			text += fmt.Sprintf(", and `tideline verify %s --table %s --repair` to remove the rows that are gone",
+				pipeline, name)
 		}
 		findings = append(findings, Finding{Backfill, name, text})
 	}
@@ -191,5 +195,6 @@ func (b Baseline) trusts(table, column string) bool {
 	if column != "" {
 		known = slices.Contains(t.Watched, column) || slices.Contains(t.Former, column)
 	}
-	return known && !slices.ContainsFunc(b.Exposures, func(e Exposure) bool { return e.New == Name{Table: table, Column: column} })
+	return known &&
+		!slices.ContainsFunc(b.Exposures, func(e Exposure) bool { return e.New == Name{Table: table, Column: column} })
 }

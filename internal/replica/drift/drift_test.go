@@ -49,7 +49,11 @@ func inBothDialects(t *testing.T, watched string, test func(*fixture)) {
 			t.Cleanup(f.client.Close)
 			f.insert("jobs")
 			f.insert("invoices")
-			f.settings = tideline.Pipeline{Name: "p", Source: tideline.Source{Database: name, Stream: "s"}, Sink: tideline.SinkConfig{Type: "postgres"}}
+			f.settings = tideline.Pipeline{
+				Name:   "p",
+				Source: tideline.Source{Database: name, Stream: "s"},
+				Sink:   tideline.SinkConfig{Type: "postgres"},
+			}
 			test(f)
 		})
 	}
@@ -127,7 +131,10 @@ func TestEveryNameThatTheStreamLosesIsReported(t *testing.T) {
 		f.settings.Sink.Type = "webhook"
 		f.settings.Source.Tables.Include = []string{"Jobs", "Invoices"}
 		f.settings.Source.Where = map[string]string{"jobs": "row.a > 0"}
-		f.settings.Source.Mask = map[string]map[string]tideline.Mask{"jobs": {"b": "redact"}, "invoices": {"b": "redact"}}
+		f.settings.Source.Mask = map[string]map[string]tideline.Mask{
+			"jobs":     {"b": "redact"},
+			"invoices": {"b": "redact"},
+		}
 		f.ddl("ALTER TABLE jobs ADD COLUMN c INT64") // twins are reviewed by the clock
 		f.start()
 		f.review()
@@ -137,7 +144,8 @@ func TestEveryNameThatTheStreamLosesIsReported(t *testing.T) {
 
 		f.ddl("ALTER CHANGE STREAM s SET FOR jobs()")
 		f.review(`missingName Invoices: source.tables.include names table "Invoices", which stream s no longer watches`,
-			`source.mask names table "invoices"`, `source.mask.jobs names column "b"`, `source.where.jobs names column "a"`)
+			`source.mask names table "invoices"`, `source.mask.jobs names column "b"`,
+			`source.where.jobs names column "a"`)
 		f.ddl("ALTER CHANGE STREAM s SET FOR ALL")
 		f.review()
 	})
@@ -148,9 +156,11 @@ func TestWhatJoinsTheStreamWithRowsNeedsABackfillUntilItHasOne(t *testing.T) {
 		f.start()
 		f.review()
 		early := f.baseline.Through
-		f.ddl(f.table("vacant"), "ALTER CHANGE STREAM s SET FOR ALL") // of a list, the emulator would watch only the last
+		// of a list, the emulator would watch only the last
+		f.ddl(f.table("vacant"), "ALTER CHANGE STREAM s SET FOR ALL")
 		needs := []string{
-			"needsBackfill invoices: table invoices needs a backfill, since it joined the stream with rows in it; run `tideline backfill p invoices`",
+			"needsBackfill invoices: table invoices needs a backfill, " +
+				"since it joined the stream with rows in it; run `tideline backfill p invoices`",
 			"needsBackfill jobs: table jobs needs a backfill, since column b is newly watched",
 		}
 		f.review(needs...)
@@ -178,16 +188,20 @@ func TestOnlySchemaChangesThatLeaveTheReplicaWrongNeedABackfill(t *testing.T) {
 		f.ddl("DROP TABLE invoices")
 		f.review()
 
-		f.ddl(f.table("invoices"), "ALTER TABLE jobs ADD COLUMN b INT64", "ALTER TABLE jobs ADD COLUMN d INT64 DEFAULT (5)")
-		f.review("since it was dropped and made again; run `tideline backfill p invoices`, and `tideline verify p --table invoices --repair`",
+		f.ddl(f.table("invoices"), "ALTER TABLE jobs ADD COLUMN b INT64",
+			"ALTER TABLE jobs ADD COLUMN d INT64 DEFAULT (5)")
+		f.review("since it was dropped and made again; run `tideline backfill p invoices`, "+
+			"and `tideline verify p --table invoices --repair`",
 			"since column b was dropped and added again, and column d was added with a default;")
 		f.fill("jobs")
 		f.fill("invoices")
 
 		// No review comes between these, so the two schemas do not show them.
-		f.ddl("DROP TABLE invoices", f.table("invoices"), "ALTER TABLE fresh DROP COLUMN a", "ALTER TABLE fresh ADD COLUMN a INT64",
+		f.ddl("DROP TABLE invoices", f.table("invoices"),
+			"ALTER TABLE fresh DROP COLUMN a", "ALTER TABLE fresh ADD COLUMN a INT64",
 			"ALTER TABLE jobs ADD COLUMN e INT64 DEFAULT (5)", "ALTER TABLE jobs ALTER COLUMN e DROP DEFAULT")
-		f.review("column a was dropped and added again", "invoices needs a backfill, since it was dropped and made again", "column e was added with a default")
+		f.review("column a was dropped and added again",
+			"invoices needs a backfill, since it was dropped and made again", "column e was added with a default")
 	})
 }
 
@@ -202,10 +216,22 @@ func TestNewSettingsSayWhichTablesNeedABackfill(t *testing.T) {
 			edit          func()
 		}{
 			{"invoices", "source.tables now lets it through", func() { config.Tables.Exclude = nil }},
-			{"jobs", "source.columns changed", func() { config.Columns = map[string]tideline.Filter{"Jobs": {Exclude: []string{"a"}}} }},
+			{
+				"jobs",
+				"source.columns changed",
+				func() { config.Columns = map[string]tideline.Filter{"Jobs": {Exclude: []string{"a"}}} },
+			},
 			{"jobs", "source.where changed", func() { config.Where = map[string]string{"Jobs": "row.id > 0"} }},
-			{"jobs", "source.mask changed", func() { config.Mask = map[string]map[string]tideline.Mask{"Jobs": {"b": "hash"}} }},
-			{"invoices", "sink.rename changed", func() { f.settings.Sink.Rename = map[string]string{"Invoices": "bills"} }},
+			{
+				"jobs",
+				"source.mask changed",
+				func() { config.Mask = map[string]map[string]tideline.Mask{"Jobs": {"b": "hash"}} },
+			},
+			{
+				"invoices",
+				"sink.rename changed",
+				func() { f.settings.Sink.Rename = map[string]string{"Invoices": "bills"} },
+			},
 		} {
 			step.edit()
 			f.review(step.table + " needs a backfill, since " + step.reason + ";")
@@ -231,7 +257,8 @@ func TestANewTableIsRefusedWhileAnExcludedOneHasVanished(t *testing.T) {
 		for range 2 {
 			refusal := sink.Classify(guard.Check(f.Context(), "bills", columns("id", "a"), time.Time{}))
 			require.Equal(f, []any{tideline.NeedsOperator, "bills"}, []any{refusal.Class, refusal.Table})
-			require.Contains(f, refusal.Hint, `source.tables.exclude names table "Invoices", which the source no longer has, and the new table "bills"`)
+			require.Contains(f, refusal.Hint, `source.tables.exclude names table "Invoices", `+
+				`which the source no longer has, and the new table "bills"`)
 		}
 		require.NoError(f, guard.Check(f.Context(), "jobs", columns("id", "c"), time.Time{}))
 		require.NoError(f, guard.Check(f.Context(), "harmless", columns("id", "b"), time.Time{}))
@@ -259,8 +286,10 @@ func TestANewColumnIsRefusedWhileAMaskedOrExcludedOneHasVanished(t *testing.T) {
 		for _, table := range []string{"jobs", "invoices"} {
 			f.ddl("ALTER TABLE "+table+" ADD COLUMN moved INT64", "ALTER TABLE "+table+" DROP COLUMN a")
 			require.NoError(f, guard.Check(f.Context(), table, columns("id", "b"), time.Time{}))
-			require.ErrorContains(f, guard.Check(f.Context(), table, columns("id", "moved"), time.Time{}), `the new column "moved"`)
-			_, err := f.db.ReadRows(f.Context(), table, []tideline.Key{{{Column: columns("id")[0], Value: json.RawMessage(`"1"`)}}})
+			require.ErrorContains(f, guard.Check(f.Context(), table, columns("id", "moved"), time.Time{}),
+				`the new column "moved"`)
+			_, err := f.db.ReadRows(f.Context(), table,
+				[]tideline.Key{{{Column: columns("id")[0], Value: json.RawMessage(`"1"`)}}})
 			require.ErrorContains(f, err, `the new column "moved"`, "a repair is screened too")
 		}
 		f.review("mayExpose invoices", "mayExpose jobs", "missingName invoices", "missingName jobs")
@@ -277,6 +306,8 @@ func TestAKnownNameCostsTheGuardNoRead(t *testing.T) {
 	settings := tideline.Pipeline{Source: tideline.Source{Tables: tideline.Filter{Exclude: []string{"x"}}}}
 	baseline := drift.Baseline{Through: time.Now(), Tables: map[string]drift.Table{"jobs": {Watched: []string{"id"}}}}
 	// This database has no client, so a read would panic.
-	require.NoError(t, drift.NewGuard(new(source.Database), settings, baseline, noNotes).Check(t.Context(), "jobs", columns("id"), time.Time{}))
-	require.NoError(t, drift.NewGuard(nil, tideline.Pipeline{}, drift.Baseline{}, noNotes).Check(t.Context(), "any", nil, time.Time{}))
+	require.NoError(t, drift.NewGuard(new(source.Database), settings, baseline, noNotes).Check(t.Context(),
+		"jobs", columns("id"), time.Time{}))
+	require.NoError(t,
+		drift.NewGuard(nil, tideline.Pipeline{}, drift.Baseline{}, noNotes).Check(t.Context(), "any", nil, time.Time{}))
 }

@@ -24,8 +24,10 @@ func (g *Guard) checkFormerName(table string, columns []tideline.Column, at time
 		isForeign := func(c tideline.Column) bool { return !schema.Among(g.outline.Tables[name].Columns, c.Name) }
 		if slices.ContainsFunc(columns, leaks) || l.broad && !slices.ContainsFunc(columns, isForeign) {
 			return &tideline.SinkError{Class: tideline.NeedsOperator, Table: table, Hint: fmt.Sprintf(
-				"table %q is gone, and may be an earlier name of %q, for which the file keeps back more, so it is not delivered. "+
-					"If it is, delete the pipeline and start it after the rename; if not, set `source.acceptRenamesUntil: %s` and run `tideline apply FILE`",
+				"table %q is gone, and may be an earlier name of %q, "+
+					"for which the file keeps back more, so it is not delivered. "+
+					"If it is, delete the pipeline and start it after the rename; if not, "+
+					"set `source.acceptRenamesUntil: %s` and run `tideline apply FILE`",
 				table, name, g.outline.At.UTC().Format(time.RFC3339))}
 		}
 	}

@@ -16,8 +16,10 @@ func TestChangesFromBeforeARenameToAMaskedNameDoNotPass(t *testing.T) {
 		before := f.now()
 		f.review()
 
-		require.ErrorContains(f, f.guard().Check(f.Context(), "tasks", columns("id", "a"), before), `may be an earlier name of "jobs"`)
-		require.NoError(f, f.guard().Check(f.Context(), "scratch", columns("id", "x"), before), "it has nothing that is masked")
+		require.ErrorContains(f, f.guard().Check(f.Context(), "tasks", columns("id", "a"), before),
+			`may be an earlier name of "jobs"`)
+		require.NoError(f, f.guard().Check(f.Context(), "scratch", columns("id", "x"), before),
+			"it has nothing that is masked")
 
 		f.settings.Source.AcceptRenamesUntil.Time = before
 		require.NoError(f, f.guard().Check(f.Context(), "tasks", columns("id", "a"), before))

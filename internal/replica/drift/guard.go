@@ -41,7 +41,9 @@ type columnSets map[string]map[string]bool
 
 // NewGuard returns a guard that trusts the baseline's names, and has it screen
 // the database's reads of rows. It is nil if the settings keep nothing back.
-func NewGuard(db *source.Database, settings tideline.Pipeline, baseline Baseline, notes func() metadata.SourceNotes) *Guard {
+func NewGuard(
+	db *source.Database, settings tideline.Pipeline, baseline Baseline, notes func() metadata.SourceNotes,
+) *Guard {
 	if !guardsAny(settings.Source) {
 		return nil
 	}
@@ -84,7 +86,8 @@ func (g *Guard) checkNames(ctx context.Context, table string, columns []tideline
 			return err
 		}
 		if err := g.look(ctx); err != nil {
-			return sink.Transient(err, "table %q has a new name or column, and the source's schema cannot be read to check it", table)
+			return sink.Transient(err,
+				"table %q has a new name or column, and the source's schema cannot be read to check it", table)
 		}
 		if err := g.refusal(g.doubts(table, columns)); err != nil {
 			return err
@@ -155,7 +158,11 @@ func (g *Guard) look(ctx context.Context) error {
 func (g *Guard) refusal(doubts []Name) error {
 	for _, n := range doubts {
 		if vanished, ok := g.lookout.suspect(n.Table, n.Column); ok {
-			return &tideline.SinkError{Class: tideline.NeedsOperator, Table: n.Table, Hint: Exposure{n, vanished}.String()}
+			return &tideline.SinkError{
+				Class: tideline.NeedsOperator,
+				Table: n.Table,
+				Hint:  Exposure{n, vanished}.String(),
+			}
 		}
 	}
 	return nil

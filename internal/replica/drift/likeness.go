@@ -43,7 +43,8 @@ func (r *review) likenesses(tables map[string]Table) map[string]likeness {
 			}
 			l := r.leak(Move{From: from, To: to, Withheld: guarded.Withheld})
 			switch {
-			case !l.broad && !slices.ContainsFunc(l.columns, func(column string) bool { return schema.Among(t.Watched, column) }):
+			case !l.broad &&
+				!slices.ContainsFunc(l.columns, func(column string) bool { return schema.Among(t.Watched, column) }):
 			case slices.Equal(t.Watched, guarded.Watched):
 				found[to] = likeness{found[to].columns, true}
 				found[from] = likeness{found[from].columns, true}
@@ -76,5 +77,6 @@ func (r *review) guards(table string) bool {
 
 // guardsAny reports whether the settings keep back anything at all.
 func guardsAny(config tideline.Source) bool {
-	return len(config.Tables.Include)+len(config.Tables.Exclude)+len(config.Columns)+len(config.Where)+len(config.Mask) > 0
+	return len(config.Tables.Include)+len(config.Tables.Exclude)+
+		len(config.Columns)+len(config.Where)+len(config.Mask) > 0
 }

@@ -30,8 +30,10 @@ type Move struct {
 }
 
 func (m Move) String() string {
-	return fmt.Sprintf("table %[1]q has been renamed to %[2]q, for which the file keeps back less, so nothing is delivered under either name. "+
-		"Give both the same settings; or if the file is right, set `source.acceptRenamesUntil: %[3]s`. Then run `tideline apply FILE`",
+	return fmt.Sprintf("table %[1]q has been renamed to %[2]q, "+
+		"for which the file keeps back less, so nothing is delivered under either name. "+
+		"Give both the same settings; or if the file is right, "+
+		"set `source.acceptRenamesUntil: %[3]s`. Then run `tideline apply FILE`",
 		m.From, m.To, m.At.UTC().Truncate(time.Second).Add(time.Second).Format(time.RFC3339))
 }
 
@@ -72,7 +74,8 @@ func (r *review) leak(m Move) (l leak) {
 	toWhere, _ := entry(config.Where, m.To)
 	from, _ := entry(config.Columns, m.From)
 	to, _ := entry(config.Columns, m.To)
-	if !r.selection.Table(m.From) || fromWhere != "" && fromWhere != toWhere || len(from.Include) > 0 && len(to.Include) == 0 {
+	if !r.selection.Table(m.From) || fromWhere != "" && fromWhere != toWhere ||
+		len(from.Include) > 0 && len(to.Include) == 0 {
 		return leak{broad: true}
 	}
 	masks, _ := entry(config.Mask, m.From)
@@ -95,7 +98,8 @@ func (r *review) hides(table, column string) bool {
 // Each of these captures an old name and a new one.
 var (
 	renamePair  = regexp.MustCompile(`(?i)(?:^RENAME TABLE|,) ?([\w.]+) TO ([\w.]+)`)
-	alterRename = regexp.MustCompile(`(?i)(?:^|, ?)ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) RENAME (?:WITH SYNONYM )?TO ([\w.]+)`)
+	alterRename = regexp.MustCompile(
+		`(?i)(?:^|, ?)ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) RENAME (?:WITH SYNONYM )?TO ([\w.]+)`)
 )
 
 // renamesIn returns a statement's renames, in order.
@@ -173,7 +177,8 @@ func (r *review) evidentMoves() (moves []Move) {
 		for _, to := range altered {
 			wereAlike := slices.Equal(r.last.Tables[from].Watched, r.last.Tables[to].Watched)
 			if !wereAlike && continues(to, from) && (!continues(to, to) || !continues(from, from)) {
-				moves = append(moves, Move{From: from, To: to, At: r.outline.At, Withheld: r.last.Tables[from].Withheld})
+				moves = append(moves,
+					Move{From: from, To: to, At: r.outline.At, Withheld: r.last.Tables[from].Withheld})
 			}
 		}
 	}

@@ -50,8 +50,9 @@ func (f *fixture) waits(guard *drift.Guard, table string) {
 }
 
 var swaps = map[schema.Dialect]string{
-	schema.GoogleSQL:  "RENAME TABLE `Jobs` TO t,\n  invoices TO jobs, t TO invoices",
-	schema.PostgreSQL: `ALTER TABLE "jobs" RENAME TO t, ALTER TABLE IF EXISTS public.invoices RENAME TO jobs, ALTER TABLE t RENAME TO invoices`,
+	schema.GoogleSQL: "RENAME TABLE `Jobs` TO t,\n  invoices TO jobs, t TO invoices",
+	schema.PostgreSQL: `ALTER TABLE "jobs" RENAME TO t, ` +
+		`ALTER TABLE IF EXISTS public.invoices RENAME TO jobs, ALTER TABLE t RENAME TO invoices`,
 }
 
 func TestNothingOfTablesWithTheSameColumnsPassesOnceTheyHaveSwappedNames(t *testing.T) {
@@ -99,13 +100,15 @@ func TestNothingOfTablesWithTheSameColumnsPassesOnceTheyHaveSwappedNames(t *test
 
 func TestASwapInStepsStandsUntilBothNamesHaveTheMask(t *testing.T) {
 	inBothDialects(t, "ALL", func(f *fixture) {
-		masks, mask := map[string]map[string]tideline.Mask{}, map[string]tideline.Mask{"a": "redact"}
+		masks := map[string]map[string]tideline.Mask{}
+		mask := map[string]tideline.Mask{"a": "redact"}
 		f.settings.Source.Mask, masks["jobs"] = masks, mask
 		f.start()
 		f.review()
 		f.swapInSteps()
 		needs := []string{"invoices needs a backfill, since a rename", "jobs needs a backfill, since a rename"}
-		f.review(append([]string{`"jobs" has been renamed to "t"`, `"jobs" has been renamed to "invoices"`}, needs...)...)
+		f.review(
+			append([]string{`"jobs" has been renamed to "t"`, `"jobs" has been renamed to "invoices"`}, needs...)...)
 
 		// The stream may still have changes of the masked rows under their old name.
 		delete(masks, "jobs")
@@ -128,7 +131,8 @@ func TestTheColumnsGiveASwapAwayBeforeAnyReviewAndWithoutThePermissionToList(t *
 		f.start()
 		f.review()
 		require.Len(f, f.baseline.Limits(), 1)
-		require.Contains(f, f.baseline.Limits()[0], "spanner.databaseOperations.list is missing on the source, so Tideline cannot see")
+		require.Contains(f, f.baseline.Limits()[0],
+			"spanner.databaseOperations.list is missing on the source, so Tideline cannot see")
 		meetsNewColumn, meetsSharedColumns := f.guard(), f.guard()
 		require.NoError(f, meetsSharedColumns.Check(f.Context(), "invoices", columns("id", "a"), f.now()))
 
@@ -158,7 +162,8 @@ func TestARoleThatLosesSightOfTheSchemaIsReported(t *testing.T) {
 		f.review()
 		server.SetMemberships(f.settings.Source.Database)
 		f.review("spanner_info_reader")
-		server.SetMemberships(f.settings.Source.Database, simulator.Membership{Role: "spanner_info_reader", Grantee: "cdc"})
+		server.SetMemberships(f.settings.Source.Database,
+			simulator.Membership{Role: "spanner_info_reader", Grantee: "cdc"})
 		f.review()
 	})
 }

@@ -69,7 +69,8 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 
 // entry finds a table's or column's entry, in any letter case.
 func entry[V any](m map[string]V, name string) (value V, found bool) {
-	if value, found = m[name]; found {
+	value, found = m[name]
+	if found {
 		return value, true
 	}
 	for key, value := range m {
@@ -139,7 +140,8 @@ func (l lookout) suspect(table, column string) (Name, bool) {
 	_, masked := entry(masks, column)
 	alike := map[string]bool{columnsField: hasColumns, whereField: hasWhere, maskField: hasMasks}
 	for _, n := range l.vanished {
-		if column == "" && n.Column == "" && !alike[n.Field] || column != "" && n.Column != "" && strings.EqualFold(n.Table, table) && !masked {
+		if column == "" && n.Column == "" && !alike[n.Field] ||
+			column != "" && n.Column != "" && strings.EqualFold(n.Table, table) && !masked {
 			return n, true
 		}
 	}
@@ -153,7 +155,9 @@ type Exposure struct {
 }
 
 func (e Exposure) String() string {
-	return fmt.Sprintf("%s names %s, which the source no longer has, and the new %s may hold its data, so that is not delivered. "+
-		"If it does, give the new name the same setting; if not, remove the old name. Then run `tideline apply FILE`",
+	return fmt.Sprintf(
+		"%s names %s, which the source no longer has, and the new %s may hold its data, so that is not delivered. "+
+			"If it does, give the new name the same setting; if not, "+
+			"remove the old name. Then run `tideline apply FILE`",
 		e.Vanished.Field, e.Vanished, e.New)
 }

@@ -41,7 +41,9 @@ func (r *review) findNeeds(ctx context.Context, next *Baseline, statements []sou
 		if len(t.Delivered) == 0 {
 			continue
 		}
-		causes := slices.DeleteFunc(append(r.causes(name, t), logged[name]...), func(c cause) bool { return !c.since.After(t.FilledAt) })
+		causes := slices.DeleteFunc(append(r.causes(name, t), logged[name]...), func(c cause) bool {
+			return !c.since.After(t.FilledAt)
+		})
 		if len(causes) == 0 {
 			continue
 		}
@@ -65,7 +67,8 @@ func (n Need) with(c cause) Need {
 	if !slices.Contains(n.Reasons, c.reason) {
 		n.Reasons = append(slices.Clip(n.Reasons), c.reason)
 	}
-	if n.Surplus = n.Surplus || c.surplus; c.since.After(n.Since) {
+	n.Surplus = n.Surplus || c.surplus
+	if c.since.After(n.Since) {
 		n.Since = c.since
 	}
 	return n

@@ -58,7 +58,8 @@ func (b Baseline) Notices() []string {
 			strings.Join(b.Twins[:min(len(b.Twins), mostMentioned)], ", ")))
 	}
 	for _, a := range b.News {
-		texts = append(texts, fmt.Sprintf("%s is new, and is delivered; it was first seen at %s", a.Name, a.At.UTC().Format(time.RFC3339)))
+		texts = append(texts, fmt.Sprintf("%s is new, and is delivered; it was first seen at %s",
+			a.Name, a.At.UTC().Format(time.RFC3339)))
 	}
 	return texts
 }

@@ -49,7 +49,8 @@ func (g *Guard) checkOrigin(ctx context.Context, table string, columns []tidelin
 			err = g.lookPast(ctx, notes.Changed)
 		case schema.Among(notes.Refused, table), schema.Among(v.refused, table) && !v.isReviewed(notes):
 			return &tideline.SinkError{Class: tideline.NeedsOperator, Table: table, Hint: fmt.Sprintf(
-				"table %q is not delivered, since a rename has moved rows away from their settings; `tideline status` says what to do", table)}
+				"table %q is not delivered, since a rename has moved rows away from their settings; "+
+					"`tideline status` says what to do", table)}
 		case accepts(g.settings.Source, at):
 			return nil
 		case (like.twin || hadTwin) && !notes.Blind:
@@ -58,8 +59,9 @@ func (g *Guard) checkOrigin(ctx context.Context, table string, columns []tidelin
 			}
 			if waited >= reviewPatience {
 				// The look ends the waiting if the twin came and went between two reviews.
-				return sink.Transient(g.lookPast(ctx, at), "table %q waits for the list of the source's schema changes, to rule out "+
-					"a swap of names; listing them fails, or a rename is under way", table)
+				return sink.Transient(g.lookPast(ctx, at),
+					"table %q waits for the list of the source's schema changes, to rule out "+
+						"a swap of names; listing them fails, or a rename is under way", table)
 			}
 			waited += notesPoll
 			err = wait.Sleep(ctx, notesPoll)

@@ -31,7 +31,9 @@ type review struct {
 // Review holds the source and the settings against a baseline, which it does not
 // modify. It takes nine queries of the information schema. For a replica, or settings
 // that keep data back, it also calls the admin API. The findings' commands use settings.Name.
-func Review(ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline) (Baseline, []Finding, error) {
+func Review(
+	ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline,
+) (Baseline, []Finding, error) {
 	r := review{db: db, settings: settings, selection: schema.Select(settings.Source), last: baseline}
 	next, err := r.run(ctx)
 	if hidden, ok := errors.AsType[*source.HiddenSchemaError](err); ok {
@@ -44,14 +46,17 @@ func Review(ctx context.Context, db *source.Database, settings tideline.Pipeline
 }
 
 func (r *review) run(ctx context.Context) (next Baseline, err error) {
-	if r.outline, err = r.db.Outline(ctx); err != nil {
+	r.outline, err = r.db.Outline(ctx)
+	if err != nil {
 		return next, err
 	}
 	stream, err := r.db.Stream(ctx)
 	if err != nil && !errors.Is(err, source.ErrNoStream) {
 		return next, err
 	}
-	config, first, replica := r.settings.Source, r.last.Through.IsZero(), builtin.IsTable(r.settings.Sink.Type)
+	config := r.settings.Source
+	first := r.last.Through.IsZero()
+	replica := builtin.IsTable(r.settings.Sink.Type)
 	next = Baseline{
 		Through: r.last.Through, Stream: config.Stream, ForAll: r.outline.ForAll, Tables: r.tables(),
 		Missing: unwatched(r.names(), r.outline), Changed: r.last.Changed, CopiedWithout: r.last.CopiedWithout,
@@ -126,11 +131,19 @@ func (r *review) tables() map[string]Table {
 			continue
 		}
 		old := tables[name]
-		t := Table{Key: now.Key, Watched: now.Watched, Whole: now.Whole, Form: r.form(name), Need: old.Need, FilledAt: old.FilledAt}
+		t := Table{
+			Key:      now.Key,
+			Watched:  now.Watched,
+			Whole:    now.Whole,
+			Form:     r.form(name),
+			Need:     old.Need,
+			FilledAt: old.FilledAt,
+		}
 		t.Withheld = r.withheld(name, now)
 		if r.selection.Table(name) {
 			t.Delivered = slices.DeleteFunc(slices.Clone(now.Watched), func(column string) bool {
-				return !slices.Contains(now.Key, column) && !r.selection.Column(name, column) || slices.Contains(t.Withheld, column)
+				return !slices.Contains(now.Key, column) && !r.selection.Column(name, column) ||
+					slices.Contains(t.Withheld, column)
 			})
 		}
 		t.Former = slices.DeleteFunc(old.Former, func(column string) bool {
@@ -175,7 +188,8 @@ func (r *review) exposures() (exposures []Exposure) {
 			continue
 		}
 		for _, column := range slices.Concat([]string{""}, watched) {
-			if n := (Name{Table: table, Column: column}); !r.last.trusts(table, column) && !slices.Contains(candidates, n) {
+			if n := (Name{Table: table, Column: column}); !r.last.trusts(table, column) &&
+				!slices.Contains(candidates, n) {
 				candidates = append(candidates, n)
 			}
 		}

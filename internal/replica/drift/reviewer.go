@@ -59,13 +59,17 @@ func (r *Reviewer) Review(ctx context.Context, store *metadata.Store, name strin
 	})
 }
 
-func finishedBackfills(ctx context.Context, store *metadata.Store, name string, begun map[string]time.Time) (map[string]time.Time, error) {
+func finishedBackfills(
+	ctx context.Context, store *metadata.Store, name string, begun map[string]time.Time,
+) (map[string]time.Time, error) {
 	if len(begun) == 0 {
 		return nil, nil
 	}
 	tasks, err := store.Unassigned(ctx, name)
 	maps.DeleteFunc(begun, func(table string, _ time.Time) bool {
-		return slices.ContainsFunc(tasks, func(t metadata.PartitionStatus) bool { return t.SnapshotTable == table && t.IsUnfinishedSnapshot() })
+		return slices.ContainsFunc(tasks, func(t metadata.PartitionStatus) bool {
+			return t.SnapshotTable == table && t.IsUnfinishedSnapshot()
+		})
 	})
 	return begun, err
 }

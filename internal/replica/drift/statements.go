@@ -22,7 +22,8 @@ const logTimeout = 3 * time.Second
 var (
 	dropTable  = regexp.MustCompile(`(?i)^DROP TABLE (?:IF EXISTS )?([\w.]+)`)
 	dropColumn = regexp.MustCompile(`(?i)^ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) DROP (?:COLUMN )?(\w+)$`)
-	addDefault = regexp.MustCompile(`(?i)^ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) ADD (?:COLUMN )?(?:IF NOT EXISTS )?(\w+) .*\bDEFAULT\b`)
+	addDefault = regexp.MustCompile(
+		`(?i)^ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) ADD (?:COLUMN )?(?:IF NOT EXISTS )?(\w+) .*\bDEFAULT\b`)
 
 	unquoted = strings.NewReplacer("`", "", `"`, "", "public.", "")
 )

@@ -18,7 +18,8 @@ type Stored struct {
 
 // Load returns the pipeline's baseline, or the zero one if it has none yet.
 func Load(ctx context.Context, store *metadata.Store, pipeline string) (stored Stored, err error) {
-	if stored.text, err = store.Baseline(ctx, pipeline); err != nil || stored.text == "" {
+	stored.text, err = store.Baseline(ctx, pipeline)
+	if err != nil || stored.text == "" {
 		return stored, err
 	}
 	if err := json.Unmarshal([]byte(stored.text), &stored.Baseline); err != nil {
@@ -29,7 +30,9 @@ func Load(ctx context.Context, store *metadata.Store, pipeline string) (stored S
 
 // Replace stores the next baseline, and its findings for status to show. also
 // makes further changes to the notes in the same commit.
-func (s Stored) Replace(ctx context.Context, store *metadata.Store, term metadata.Term, next Baseline, also func(*metadata.Notes)) error {
+func (s Stored) Replace(
+	ctx context.Context, store *metadata.Store, term metadata.Term, next Baseline, also func(*metadata.Notes),
+) error {
 	// mostFindings keeps the notes small. The rest show as these are mended.
 	const mostFindings = 20
 	text, err := json.Marshal(next)

@@ -29,14 +29,17 @@ func (b Baseline) Withhold(db *source.Database, config tideline.Source) error {
 		name := spelling(b.Tables, table)
 		t := b.Tables[name]
 		if t.Form.Mask == "" {
-			return fmt.Errorf("the columns of table %s, which has a mask, have yet to be recorded; a worker does that in a moment", table)
+			return fmt.Errorf("the columns of table %s, which has a mask, "+
+				"have yet to be recorded; a worker does that in a moment", table)
 		}
 		key := spelling(filters, table)
 		filter := filters[key]
 		if len(filter.Include) > 0 { // it lets no new column through as it is
 			continue
 		}
-		known := slices.DeleteFunc(slices.Concat(t.Watched, t.Former), func(column string) bool { return !b.clears(name, column) })
+		known := slices.DeleteFunc(slices.Concat(t.Watched, t.Former), func(column string) bool {
+			return !b.clears(name, column)
+		})
 		filter.Include = append(known, sortedKeys(config.Mask[table])...)
 		filters[key] = filter
 	}
@@ -82,7 +85,8 @@ func (r *review) withheld(table string, now source.TableOutline) (columns []stri
 		return nil
 	}
 	for _, column := range now.Watched {
-		if !slices.Contains(now.Key, column) && !r.last.clears(known, column) && withholdsIfNew(r.settings.Source, table, column) {
+		if !slices.Contains(now.Key, column) && !r.last.clears(known, column) &&
+			withholdsIfNew(r.settings.Source, table, column) {
 			columns = append(columns, column)
 		}
 	}
@@ -113,7 +117,8 @@ func withheldText(table string, columns []string) string {
 	const named = 5
 	what := fmt.Sprintf("column %s of table %s is", columns[0], table)
 	if len(columns) > named {
-		what = fmt.Sprintf("%d columns of table %s, such as %s, are", len(columns), table, strings.Join(columns[:named], ", "))
+		what = fmt.Sprintf("%d columns of table %s, such as %s, are",
+			len(columns), table, strings.Join(columns[:named], ", "))
 	} else if len(columns) > 1 {
 		what = fmt.Sprintf("columns %s of table %s are", strings.Join(columns, ", "), table)
 	}

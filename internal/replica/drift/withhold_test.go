@@ -32,7 +32,8 @@ func TestANewColumnOfATableWithAMaskIsWithheldUntilTheFileNamesIt(t *testing.T) 
 		require.Error(f, f.baseline.Withhold(f.db, *config), "nothing is read before the columns are recorded")
 		f.review()
 
-		f.ddl("ALTER TABLE jobs ADD COLUMN tax INT64", "ALTER TABLE jobs ADD COLUMN pin INT64", "ALTER TABLE invoices ADD COLUMN c INT64")
+		f.ddl("ALTER TABLE jobs ADD COLUMN tax INT64",
+			"ALTER TABLE jobs ADD COLUMN pin INT64", "ALTER TABLE invoices ADD COLUMN c INT64")
 		f.delivers("jobs", "id", "a", "b")
 		for range 2 { // having seen them is no reason to deliver them
 			f.review("withheld jobs: columns tax, pin of table jobs are new and withheld")
@@ -119,7 +120,8 @@ func TestAStreamedDefaultNeedsABackfillOnlyIfRowsWereCopiedMeanwhile(t *testing.
 		tables, err := f.db.TablesAt(f.Context(), f.now(), "invoices")
 		require.NoError(f, err)
 		tables[0].Filling = []string{"c"} // the emulator adds a column at once
-		require.NoError(f, f.db.Page(f.Context(), tables[0], nil, 1, time.Time{}, func(rowcodec.Change) error { return nil }))
+		require.NoError(f,
+			f.db.Page(f.Context(), tables[0], nil, 1, time.Time{}, func(rowcodec.Change) error { return nil }))
 		stored, err := drift.Load(f.Context(), store, term.Pipeline)
 		require.NoError(f, err)
 		f.baseline = stored.Baseline
@@ -136,7 +138,8 @@ func (f *fixture) store() (*metadata.Store, metadata.Term) {
 	store, err := spannerstore.OpenOrCreate(f.Context(), f.settings.Source.Database+"-meta")
 	require.NoError(f, err)
 	f.Cleanup(store.Close)
-	p, err := store.Begin(f.Context(), "p", "owner", metadata.Definition{Settings: f.settings}, metadata.Origin{Start: time.Now()})
+	p, err := store.Begin(f.Context(), "p",
+		"owner", metadata.Definition{Settings: f.settings}, metadata.Origin{Start: time.Now()})
 	require.NoError(f, err)
 	return store, p.Term
 }

@@ -44,7 +44,9 @@ func (k keys) text() string { return k.secret + " " + k.own }
 
 func (k keys) differ() bool { return k.stored != "" && k.stored != k.own }
 
-func readKeys(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, secret string, s *shape.Shape) (k keys, err error) {
+func readKeys(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, secret string, s *shape.Shape,
+) (k keys, err error) {
 	if !s.Hashes() {
 		return k, nil
 	}
@@ -66,12 +68,16 @@ func readKeys(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, 
 }
 
 func (k keys) refusal(pipeline string) error {
-	return KeyError(fmt.Sprintf("secret %q is not the key that %s hashes with, so one value would get two hashes; put that key back, "+
-		"or to change it, give every worker the new one and run `tideline apply FILE` where that is set too", k.secret, pipeline))
+	return KeyError(fmt.Sprintf(
+		"secret %q is not the key that %s hashes with, so one value would get two hashes; put that key back, "+
+			"or to change it, give every worker the new one and run `tideline apply FILE` where that is set too",
+		k.secret, pipeline))
 }
 
 // CheckKey returns a [KeyError] unless s, the shape of the settings, would hash as the pipeline does.
-func CheckKey(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, settings tideline.Source, s *shape.Shape) error {
+func CheckKey(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, settings tideline.Source, s *shape.Shape,
+) error {
 	k, err := readKeys(ctx, store, p, settings.MaskSecret, s)
 	if err == nil && k.differ() {
 		return k.refusal(p.Pipeline)
@@ -101,7 +107,9 @@ type Rotation struct {
 
 // PlanRotation returns nil if the pipeline takes the key of s, the shape of the
 // settings, as it is. Without a key, it returns a [KeyError].
-func PlanRotation(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, settings tideline.Source, s *shape.Shape) (*Rotation, error) {
+func PlanRotation(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, settings tideline.Source, s *shape.Shape,
+) (*Rotation, error) {
 	k, err := readKeys(ctx, store, p, settings.MaskSecret, s)
 	if err != nil || !k.differ() {
 		return nil, err

@@ -94,7 +94,9 @@ type Erase func(table string, columns []string) error
 // EraseMarked reports whether the replica is owed no more erasing. That is final only
 // once the backfills are over and the stream has come as far, since until then a row
 // can be marked with its old values. With early, it erases what it can before.
-func EraseMarked(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, early bool, erase Erase) (done bool, err error) {
+func EraseMarked(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, early bool, erase Erase,
+) (done bool, err error) {
 	s, fact, err := load(ctx, store, p)
 	if err != nil || len(s.Debt.Marked) == 0 {
 		return err == nil, err

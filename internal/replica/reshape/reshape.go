@@ -112,7 +112,9 @@ func load(ctx context.Context, store *metadata.Store, p *metadata.Pipeline) (s s
 
 // Prepare must precede a new term of a stored pipeline, which replaces its
 // settings. It reports whether the next ones shape any table differently.
-func Prepare(ctx context.Context, store *metadata.Store, p *metadata.Pipeline, next tideline.Source) (differs bool, err error) {
+func Prepare(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, next tideline.Source,
+) (differs bool, err error) {
 	s, _, err := load(ctx, store, p)
 	return !maps.EqualFunc(s.Tables, formsOf(next), form.equal), err
 }

@@ -55,10 +55,12 @@ func (c *copier) sendBackfill(ctx context.Context, rows []rowcodec.Change) error
 	if err != nil || len(overtaken) == 0 {
 		return err
 	}
-	if rows, err = c.readRows(ctx, queue.KeysOf(overtaken)); err != nil {
+	rows, err = c.readRows(ctx, queue.KeysOf(overtaken))
+	if err != nil {
 		return err
 	}
-	if overtaken, err = c.land(ctx, rows); err != nil || len(overtaken) == 0 {
+	overtaken, err = c.land(ctx, rows)
+	if err != nil || len(overtaken) == 0 {
 		return err
 	}
 	defer c.queues.WakeDetector()
@@ -102,7 +104,8 @@ func (c *copier) flush(ctx context.Context) error {
 	for {
 		flushing, cancel := context.WithTimeout(ctx, heldTablePoll)
 		err := c.feed.Flush(flushing)
-		if cancel(); err == nil || ctx.Err() != nil {
+		cancel()
+		if err == nil || ctx.Err() != nil {
 			return err
 		}
 		if held := c.queues.Writer.HeldTable(c.row.SnapshotTable); held != nil {

@@ -102,8 +102,10 @@ func (c *copier) explain(err error) string {
 		return fmt.Sprintf("the snapshot of %s waits, and is being retried: %s", table, sink.Classify(classed).Hint)
 	}
 	if errors.Is(err, sink.ErrTooOld) && !c.IsReplica {
-		return fmt.Sprintf("the snapshot of %s at %s is older than the source's version retention. An event sink cannot go on at a newer time; "+
-			"raise the database's version_retention_period, then delete the pipeline and start it again", table, c.row.StartTimestamp.Format(time.RFC3339Nano))
+		return fmt.Sprintf("the snapshot of %s at %s is older than the source's version retention. "+
+			"An event sink cannot go on at a newer time; "+
+			"raise the database's version_retention_period, then delete the pipeline and start it again",
+			table, c.row.StartTimestamp.Format(time.RFC3339Nano))
 	}
 	return fmt.Sprintf("the snapshot of %s fails, and is being retried: %s", table, err)
 }
@@ -162,7 +164,8 @@ func (c *copier) cutTable(ctx context.Context) error {
 	chunks, err := c.chunksAt(ctx, c.row.StartTimestamp)
 	if errors.Is(err, sink.ErrTooOld) && c.IsReplica {
 		var now time.Time
-		if now, err = c.Source.Now(ctx); err == nil {
+		now, err = c.Source.Now(ctx)
+		if err == nil {
 			chunks, err = c.chunksAt(ctx, now)
 		}
 	}
@@ -214,13 +217,15 @@ func (c *copier) copyRows(ctx context.Context, read func(Visit) error) error {
 	deliver := func() error {
 		segment := rows
 		rows, bytes = make([]rowcodec.Change, 0, len(rows)), 0
-		if c.mark.Changes += int64(len(segment)); c.isBackfill {
+		c.mark.Changes += int64(len(segment))
+		if c.isBackfill {
 			return c.sendBackfill(ctx, segment)
 		}
 		return c.send(ctx, segment)
 	}
 	err := read(func(row rowcodec.Change) error {
-		if rows, bytes = append(rows, row), bytes+row.Size(); bytes < segmentBytes {
+		rows, bytes = append(rows, row), bytes+row.Size()
+		if bytes < segmentBytes {
 			return nil
 		}
 		return deliver()

@@ -49,7 +49,9 @@ func RepairTask(table string, keys []tideline.Key, at time.Time) metadata.Announ
 
 // firstTasks has a replica with constraints get the tables that are referred to
 // first. Of a cycle of references, one is left out.
-func firstTasks(settings tideline.Pipeline, tables []schema.Table, at time.Time, like task) (tasks []metadata.Announcement) {
+func firstTasks(
+	settings tideline.Pipeline, tables []schema.Table, at time.Time, like task,
+) (tasks []metadata.Announcement) {
 	constrained := settings.Sequencing == tideline.SequencingTransaction || settings.Sink.AllowConstraints
 	begun, done := make(map[string]bool), make(map[string]bool)
 	var visit func(name string)
@@ -61,7 +63,8 @@ func firstTasks(settings tideline.Pipeline, tables []schema.Table, at time.Time,
 		begun[name] = true
 		first := like
 		for _, referred := range tables[i].References {
-			if visit(referred); constrained && done[referred] {
+			visit(referred)
+			if constrained && done[referred] {
 				first.Prerequisites = append(first.Prerequisites, referred)
 			}
 		}

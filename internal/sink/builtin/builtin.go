@@ -34,7 +34,9 @@ func ByType(sinkType string) (sink.Driver, bool) {
 }
 
 // Open opens the sink that config describes. Only the temporal sink needs the connection.
-func Open(ctx context.Context, env sink.Env, connection temporal.Connection, config tideline.SinkConfig) (tideline.Sink, error) {
+func Open(
+	ctx context.Context, env sink.Env, connection temporal.Connection, config tideline.SinkConfig,
+) (tideline.Sink, error) {
 	driver, ok := ByType(config.Type)
 	if !ok {
 		return nil, fmt.Errorf("%w %q", ErrUnknownType, config.Type)

@@ -224,7 +224,8 @@ func (s *Sink) withProducer(ctx context.Context, limits map[string]int32, use fu
 	if err != nil {
 		return classify(err)
 	}
-	if err = use(lent.Value()); err == nil {
+	err = use(lent.Value())
+	if err == nil {
 		lent.Release()
 		return nil
 	}

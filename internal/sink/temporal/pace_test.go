@@ -75,7 +75,8 @@ func TestAWriteTooLargeForTheRateSaysSoAndItsRetryGoesOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := new(counted)
 		worker := Connection{Client: server, Namespace: "default", TaskQueue: "capture"}
-		s, err := worker.Open(t.Context(), sink.Env{}, tideline.SinkConfig{Workflow: "Row", TaskQueue: "rows", Rate: 10})
+		s, err := worker.Open(t.Context(), sink.Env{},
+			tideline.SinkConfig{Workflow: "Row", TaskQueue: "rows", Rate: 10})
 		require.NoError(t, err)
 		changes := make([]tideline.Change, 400)
 		for i := range changes {

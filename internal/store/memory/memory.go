@@ -163,7 +163,9 @@ func (t *Txn) Commit() error {
 			return ErrAborted
 		}
 	}
-	next, at, count := maps.Clone(db.tables), db.nextTimestamp(), 0
+	next := maps.Clone(db.tables)
+	at := db.nextTimestamp()
+	count := 0
 	for _, m := range t.mutations {
 		if next[m.Table] == nil {
 			return fmt.Errorf("there is no table %s", m.Table)

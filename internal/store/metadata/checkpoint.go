@@ -149,7 +149,8 @@ func (c *commit) apply(
 	for _, shard := range c.shards {
 		c.addShard(shard)
 		var err error
-		if shard.receipt.Touched, err = appendEntries(ctx, txn, c.pipeline, fromWorker, shard.Append); err != nil {
+		shard.receipt.Touched, err = appendEntries(ctx, txn, c.pipeline, fromWorker, shard.Append)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -160,7 +161,9 @@ func (c *commit) apply(
 }
 
 // readRows need not read a shard's own rows, which only commits under its lease write.
-func (c *commit) readRows(ctx context.Context, txn rowstore.Txn, partitions []Checkpoint, shards []ShardCheckpoint) error {
+func (c *commit) readRows(
+	ctx context.Context, txn rowstore.Txn, partitions []Checkpoint, shards []ShardCheckpoint,
+) error {
 	var ids []string
 	for _, checkpoint := range partitions {
 		for _, a := range checkpoint.Announce {
@@ -237,14 +240,20 @@ func (s *shardCommit) take(p Partition) cells {
 }
 
 func (c Checkpoint) cells(lease int64) cells {
-	changed := cells{"CheckpointAt": rowstore.CommitTimestamp, "Hint": clip(c.Problem.Hint), "Error": clip(c.Problem.Error)}
+	changed := cells{
+		"CheckpointAt": rowstore.CommitTimestamp,
+		"Hint":         clip(c.Problem.Hint),
+		"Error":        clip(c.Problem.Error),
+	}
 	if !c.Position.Time.IsZero() {
 		changed["Watermark"], changed["Seen"] = c.Position.Time, c.Position.PackSeen()
 		changed["MovedTo"], changed["Changes"] = c.Position.MovedTo, c.Changes
 	}
 	switch {
 	case c.Finish:
-		changed["State"], changed["Lease"], changed["FinishedAt"] = Finished, 0, rowstore.CommitTimestamp
+		changed["State"] = Finished
+		changed["Lease"] = 0
+		changed["FinishedAt"] = rowstore.CommitTimestamp
 	case c.Release:
 		changed["Lease"] = 0
 	case c.IsTask:

@@ -117,7 +117,8 @@ var version1 = []string{
 // version2 only adds. Its last statement makes the facts table, so that table's
 // presence means that all of them have run.
 var version2 = []string{
-	`ALTER TABLE TidelinePipelines ADD COLUMN IF NOT EXISTS ResumedAt TIMESTAMP OPTIONS (allow_commit_timestamp = true)`,
+	`ALTER TABLE TidelinePipelines ADD COLUMN IF NOT EXISTS ` +
+		`ResumedAt TIMESTAMP OPTIONS (allow_commit_timestamp = true)`,
 	`ALTER TABLE TidelinePipelines ADD COLUMN IF NOT EXISTS Notes STRING(MAX)`,
 	`ALTER TABLE TidelinePartitions ADD COLUMN IF NOT EXISTS Shard INT64`,
 	`ALTER TABLE TidelinePartitions ADD COLUMN IF NOT EXISTS EndedAt TIMESTAMP`,

@@ -84,13 +84,19 @@ func (l storedLetter) replace(mutations []rowstore.Mutation, pipeline string) []
 	for i, piece := range slices.Collect(slices.Chunk(l.Data, pieceSize)) {
 		mutations = append(mutations, rowstore.Upsert(deadLettersTable, cells{
 			"Pipeline": pipeline, "ChangeId": l.ID, "Piece": i, "TableName": l.Table, "KeyJson": l.KeyJSON,
-			"CommitTimestamp": l.CommitTime, "Reason": l.Reason, "Error": clip(l.Error), "CreatedAt": l.CreatedAt, "Data": piece,
+			"CommitTimestamp": l.CommitTime,
+			"Reason":          l.Reason,
+			"Error":           clip(l.Error),
+			"CreatedAt":       l.CreatedAt,
+			"Data":            piece,
 		}))
 	}
 	return mutations
 }
 
-func existingDeadLetters(ctx context.Context, txn rowstore.Reader, pipeline string, ids []string) (existing []string, err error) {
+func existingDeadLetters(
+	ctx context.Context, txn rowstore.Reader, pipeline string, ids []string,
+) (existing []string, err error) {
 	type row struct {
 		ID string `column:"ChangeId"`
 	}
@@ -130,9 +136,13 @@ func (s *Store) DeadLetter(ctx context.Context, pipeline, id string) (DeadLetter
 	return readDeadLetter(ctx, s.db.Snapshot(), pipeline, id)
 }
 
-func readDeadLetter(ctx context.Context, txn rowstore.Reader, pipeline, id string) (letter DeadLetter, item Item, err error) {
+func readDeadLetter(
+	ctx context.Context, txn rowstore.Reader, pipeline, id string,
+) (letter DeadLetter, item Item, err error) {
 	err = each(ctx, txn, deadLettersTable, rowstore.Prefix{pipeline, id}, 0, func(r storedLetter) error {
-		letter, item.CommitTime, item.Data = r.DeadLetter, r.CommitTime, append(item.Data, r.Data...)
+		letter = r.DeadLetter
+		item.CommitTime = r.CommitTime
+		item.Data = append(item.Data, r.Data...)
 		return nil
 	})
 	if err == nil && letter.ID == "" {
@@ -144,21 +154,28 @@ func readDeadLetter(ctx context.Context, txn rowstore.Reader, pipeline, id strin
 // Redrive moves a dead letter to the tail of its key's queue. With repair, the
 // source row is written in its place, since later changes have overtaken it.
 func (s *Store) Redrive(ctx context.Context, p *Pipeline, id string, repair bool) error {
-	return s.removeDeadLetter(ctx, p.Pipeline, id, func(ctx context.Context, txn rowstore.Txn, letter DeadLetter, item Item) error {
-		item.Repair = repair
-		_, err := appendEntries(ctx, txn, p, "", []Entry{{
-			Hash: p.KeyHash(rowcodec.RowOf(letter.Table, letter.KeyJSON)), Table: letter.Table, KeyJSON: letter.KeyJSON, Items: []Item{item},
-		}})
-		return err
-	})
+	return s.removeDeadLetter(ctx, p.Pipeline,
+		id, func(ctx context.Context, txn rowstore.Txn, letter DeadLetter, item Item) error {
+			item.Repair = repair
+			_, err := appendEntries(ctx, txn, p, "", []Entry{{
+				Hash:    p.KeyHash(rowcodec.RowOf(letter.Table, letter.KeyJSON)),
+				Table:   letter.Table,
+				KeyJSON: letter.KeyJSON,
+				Items:   []Item{item},
+			}})
+			return err
+		})
 }
 
 // Purge deletes a dead letter for good.
 func (s *Store) Purge(ctx context.Context, pipeline, id string) error {
-	return s.removeDeadLetter(ctx, pipeline, id, func(context.Context, rowstore.Txn, DeadLetter, Item) error { return nil })
+	return s.removeDeadLetter(ctx, pipeline, id,
+		func(context.Context, rowstore.Txn, DeadLetter, Item) error { return nil })
 }
 
-func (s *Store) removeDeadLetter(ctx context.Context, pipeline, id string, then func(context.Context, rowstore.Txn, DeadLetter, Item) error) error {
+func (s *Store) removeDeadLetter(
+	ctx context.Context, pipeline, id string, then func(context.Context, rowstore.Txn, DeadLetter, Item) error,
+) error {
 	return s.db.Transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		letter, item, err := readDeadLetter(ctx, txn, pipeline, id)
 		if err != nil {

@@ -34,7 +34,8 @@ func writeFact(txn rowstore.Txn, pipeline, name, value string) error {
 func (s *Store) Remember(ctx context.Context, term Term, name, value string) (stored string, err error) {
 	err = s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) (err error) {
 		var found bool
-		if stored, found, err = readFact(ctx, forUpdate{txn}, term.Pipeline, sinkFacts+name); found || err != nil {
+		stored, found, err = readFact(ctx, forUpdate{txn}, term.Pipeline, sinkFacts+name)
+		if found || err != nil {
 			return err
 		}
 		stored = value

@@ -35,7 +35,8 @@ type Item struct {
 func ItemOf(c *tideline.Change) Item {
 	data := c.AppendJSON(make([]byte, 0, len(c.New)+len(c.Old)+512))
 	if c.Capture != "" { // which sinks are not sent, but one may need
-		data, _ = jsontext.AppendQuote(append(data[:len(data)-1], `,"capture":`...), c.Capture) // it mends invalid UTF-8
+		// it mends invalid UTF-8
+		data, _ = jsontext.AppendQuote(append(data[:len(data)-1], `,"capture":`...), c.Capture)
 		data = append(data, '}')
 	}
 	return Item{Data: data, CommitTime: c.CommitTime}
@@ -71,7 +72,9 @@ func paginate(items []Item) (pages []Item) {
 			continue
 		}
 		page := &pages[last]
-		page.Data, page.CommitTime, n = append(append(page.Data, '\n'), item.Data...), earliest(page.CommitTime, item.CommitTime), n+1
+		page.Data = append(append(page.Data, '\n'), item.Data...)
+		page.CommitTime = earliest(page.CommitTime, item.CommitTime)
+		n = n + 1
 	}
 	return pages
 }

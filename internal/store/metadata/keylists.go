@@ -67,7 +67,11 @@ func relist(ctx context.Context, txn rowstore.Txn, pipeline string, added, remov
 	}
 	var mutations []rowstore.Mutation
 	for n, hashes := range lists {
-		mutations = append(mutations, rowstore.Upsert(keyListsTable, cells{"Pipeline": pipeline, "List": n, "KeyHashes": slices.Sorted(maps.Keys(hashes))}))
+		mutations = append(mutations, rowstore.Upsert(keyListsTable, cells{
+			"Pipeline":  pipeline,
+			"List":      n,
+			"KeyHashes": slices.Sorted(maps.Keys(hashes)),
+		}))
 	}
 	return txn.Write(mutations...)
 }

@@ -116,8 +116,13 @@ type Failure struct {
 
 // into adds the failure, and the visit that found it, to a key's cells.
 func (f Failure) into(c cells) cells {
-	c["Held"], c["Failures"], c["FailedAt"], c["ErrorClass"] = f.Held, f.Count, nullable(f.At), f.Class
-	c["Hint"], c["Error"], c["VisitedAt"] = clip(f.Hint), clip(f.Error), rowstore.CommitTimestamp
+	c["Held"] = f.Held
+	c["Failures"] = f.Count
+	c["FailedAt"] = nullable(f.At)
+	c["ErrorClass"] = f.Class
+	c["Hint"] = clip(f.Hint)
+	c["Error"] = clip(f.Error)
+	c["VisitedAt"] = rowstore.CommitTimestamp
 	c["ClaimedUntil"] = nullable(f.NotBefore)
 	return c
 }

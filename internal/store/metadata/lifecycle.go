@@ -36,7 +36,9 @@ type Origin struct {
 
 // Begin gives the pipeline's next epoch to the owner and stores its definition.
 // Only a new pipeline uses origin. It may be repeated.
-func (s *Store) Begin(ctx context.Context, name, owner string, definition Definition, origin Origin) (p *Pipeline, err error) {
+func (s *Store) Begin(
+	ctx context.Context, name, owner string, definition Definition, origin Origin,
+) (p *Pipeline, err error) {
 	if err := s.sweep(ctx, name); err != nil {
 		return nil, err
 	}
@@ -67,7 +69,10 @@ func (s *Store) Begin(ctx context.Context, name, owner string, definition Defini
 		if err != nil {
 			return err
 		}
-		p.Epoch, p.Owner, p.State, p.Definition = p.Epoch+1, owner, Running, definition
+		p.Epoch = p.Epoch + 1
+		p.Owner = owner
+		p.State = Running
+		p.Definition = definition
 		// An end can move earlier at once. A later one waits for the next read span,
 		// since partitions may already have finished at the present one.
 		if !p.End.IsZero() && !p.ReadSpan.EndsBefore(p.End) {
@@ -185,7 +190,10 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 			return fmt.Errorf("%s is after the watermark %s, so changes would be skipped",
 				to.UTC().Format(time.RFC3339Nano), watermark.Format(time.RFC3339Nano))
 		}
-		p.Epoch, p.Owner, p.State, p.Watermark = p.Epoch+1, "", Stopped, to
+		p.Epoch = p.Epoch + 1
+		p.Owner = ""
+		p.State = Stopped
+		p.Watermark = to
 		skip := Skip{Searched: true}
 		if from := survey.Notes.Skip.From; from.Before(to) {
 			skip.From = from
@@ -209,7 +217,9 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 func (s *Store) Delete(ctx context.Context, name string) error {
 	err := s.db.Transact(ctx, func(ctx context.Context, txn rowstore.Txn) error {
 		mutations := []rowstore.Mutation{rowstore.Delete(partitionsTable, rowstore.Key{name, RootID})}
-		for _, table := range []string{pipelinesTable, shardsTable, keysTable, keyListsTable, queueTable, deadLettersTable, factsTable} {
+		for _, table := range []string{
+			pipelinesTable, shardsTable, keysTable, keyListsTable, queueTable, deadLettersTable, factsTable,
+		} {
 			mutations = append(mutations, rowstore.Delete(table, rowsOf(name)))
 		}
 		if err := txn.Write(mutations...); err != nil {

@@ -110,7 +110,8 @@ func (s *strictStore) rows(t *testing.T) int {
 func TestMoreTablesThanFitACommitAreCopiedAndDeletedThroughCrashes(t *testing.T) {
 	s, ctx := newStrictStore(t), t.Context()
 	begin := func(tasks []metadata.Announcement) (*metadata.Pipeline, error) {
-		return s.Begin(ctx, "p", newName(), metadata.Definition{}, metadata.Origin{Start: at(0), Snapshot: true, Tasks: tasks})
+		return s.Begin(ctx, "p", newName(), metadata.Definition{},
+			metadata.Origin{Start: at(0), Snapshot: true, Tasks: tasks})
 	}
 
 	s.commitsLeft.Store(1)
@@ -153,7 +154,8 @@ func (s *strictStore) beginWithFinishedRows(t *testing.T) *metadata.Pipeline {
 		for i := range sweepPage {
 			token := fmt.Sprint(page, "/", i)
 			root.Announce = append(root.Announce, metadata.Announcement{Token: token, Start: at(0)})
-			endings = append(endings, metadata.Checkpoint{PartitionID: metadata.PartitionID(token), Finish: true, EndedAt: at(101)})
+			endings = append(endings,
+				metadata.Checkpoint{PartitionID: metadata.PartitionID(token), Finish: true, EndedAt: at(101)})
 		}
 		commit(root)
 		commit(endings...)

@@ -38,14 +38,16 @@ func TestMain(m *testing.M) {
 
 func runTests(m *testing.M) (err error) {
 	ctx := context.Background()
-	if emulator, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{}); err != nil {
+	emulator, err = devstack.StartSpanner(ctx, devstack.SpannerOptions{})
+	if err != nil {
 		return err
 	}
 	defer emulator.Stop()
 	if err := devstack.Setenv(emulator.Env()); err != nil {
 		return err
 	}
-	if store, err = spannerstore.OpenOrCreate(ctx, emulator.Instance+"/databases/shared"); err != nil {
+	store, err = spannerstore.OpenOrCreate(ctx, emulator.Instance+"/databases/shared")
+	if err != nil {
 		return err
 	}
 	defer store.Close()
@@ -99,7 +101,8 @@ func begin(t *testing.T, end time.Time) *fixture {
 func (f *fixture) restart(owner string, end time.Time) {
 	f.t.Helper()
 	var err error
-	f.p, err = store.Begin(f.ctx, f.name, owner, metadata.Definition{Identity: "a to b", End: end}, metadata.Origin{Start: at(0)})
+	f.p, err = store.Begin(f.ctx, f.name, owner,
+		metadata.Definition{Identity: "a to b", End: end}, metadata.Origin{Start: at(0)})
 	require.NoError(f.t, err)
 }
 

@@ -74,7 +74,12 @@ func (a Announcement) cells(p *Pipeline) cells {
 		"StartTimestamp": a.Start, "EndTimestamp": nullable(p.ReadSpan.End),
 		"HeartbeatMillis": time.Duration(p.Settings.Source.HeartbeatInterval).Milliseconds(),
 		"State":           Created, "Watermark": a.Start, "CreatedAt": rowstore.CommitTimestamp,
-		"Lease": 0, "Changes": 0, "SnapshotTable": a.SnapshotTable, "SnapshotTask": a.SnapshotTask, "Hint": "", "Error": "",
+		"Lease":         0,
+		"Changes":       0,
+		"SnapshotTable": a.SnapshotTable,
+		"SnapshotTask":  a.SnapshotTask,
+		"Hint":          "",
+		"Error":         "",
 	}
 }
 
@@ -140,7 +145,9 @@ func (s *Store) Partitions(ctx context.Context, pipeline string) (partitions []P
 		return nil, err
 	}
 	err = each(ctx, snapshot, partitionsTable, rowsOf(pipeline), 0, func(row PlacedPartition) error {
-		if i := slices.IndexFunc(shards, func(s Shard) bool { return row.Shard.Valid && s.Number == row.Shard.Int64 }); i >= 0 {
+		if i := slices.IndexFunc(shards, func(s Shard) bool {
+			return row.Shard.Valid && s.Number == row.Shard.Int64
+		}); i >= 0 {
 			row.Partition = shards[i].cover(row.Partition)
 		}
 		partitions = append(partitions, row)
@@ -165,7 +172,10 @@ func (s *Store) Progress(ctx context.Context, pipeline string, ids []string) (ma
 	}
 	known := make(map[string]gate.Progress, len(ids))
 	err := each(ctx, s.db.Snapshot(), partitionsTable, keysOf(pipeline, ids), 0, func(r row) error {
-		known[r.ID] = gate.Progress{Finished: r.State == Finished, Position: position.Position{Time: r.Watermark, MovedTo: r.MovedTo}}
+		known[r.ID] = gate.Progress{
+			Finished: r.State == Finished,
+			Position: position.Position{Time: r.Watermark, MovedTo: r.MovedTo},
+		}
 		return nil
 	})
 	return known, err

@@ -34,10 +34,13 @@ func TestAnEarlierTermWritesNothing(t *testing.T) {
 		_, settleErr := store.Settle(f.ctx, old)
 		_, shardErr := store.LeaseShard(f.ctx, old, 0, "worker")
 		for i, err := range []error{
-			keysErr, store.GiveToWorkflows(f.ctx, old.Term, nil), settleErr, shardErr, store.AddDeadLetters(f.ctx, old.Term, nil),
+			keysErr, store.GiveToWorkflows(f.ctx, old.Term, nil), settleErr,
+			shardErr, store.AddDeadLetters(f.ctx, old.Term, nil),
 			checkpointErr, completeErr,
-			store.Claim(f.ctx, old.Term, at(1)), store.Publish(f.ctx, old.Term, at(1)), store.SetState(f.ctx, old.Term, metadata.Paused),
-			store.MarkScheduled(f.ctx, old.Term, f.partition("").CreatedAt), store.Prune(f.ctx, &metadata.Survey{Pipeline: old}), store.Rewind(f.ctx, old.Term, at(0)),
+			store.Claim(f.ctx, old.Term, at(1)), store.Publish(f.ctx, old.Term, at(1)),
+			store.SetState(f.ctx, old.Term, metadata.Paused),
+			store.MarkScheduled(f.ctx, old.Term, f.partition("").CreatedAt),
+			store.Prune(f.ctx, &metadata.Survey{Pipeline: old}), store.Rewind(f.ctx, old.Term, at(0)),
 		} {
 			require.ErrorIs(t, err, metadata.ErrSuperseded, "%s: write %d", name, i)
 		}
@@ -55,9 +58,14 @@ func TestAReaderThatLostItsLeaseWritesNothingAndHarmsNoOther(t *testing.T) {
 	f.lease("A", at(0))
 	other, err := store.LeaseShard(f.ctx, f.p, 1, "worker")
 	require.NoError(t, err)
-	onB := metadata.Checkpoint{PartitionID: metadata.PartitionID("B"), Shard: 1, Position: position.Position{Time: at(20)}}
+	onB := metadata.Checkpoint{
+		PartitionID: metadata.PartitionID("B"),
+		Shard:       1,
+		Position:    position.Position{Time: at(20)},
+	}
 
-	receipts, err := store.Checkpoint(f.ctx, f.p, []metadata.Checkpoint{stale, onB}, lost, metadata.ShardCheckpoint{ShardLease: other.ShardLease})
+	receipts, err := store.Checkpoint(f.ctx, f.p, []metadata.Checkpoint{stale, onB},
+		lost, metadata.ShardCheckpoint{ShardLease: other.ShardLease})
 	require.NoError(t, err)
 	require.ErrorIs(t, receipts[0].Err, metadata.ErrLeaseLost)
 	require.NoError(t, receipts[1].Err)
@@ -93,7 +101,9 @@ func TestALateWriteMovesNothingBackByEvenANanosecond(t *testing.T) {
 	c.Position, c.Changes = want, 2
 	late := metadata.ShardCheckpoint{ShardLease: f.shard}
 	f.commit(c)
-	for _, earlier := range []position.Position{{Time: at(10)}, {Time: at(20).Add(-1)}, {Time: at(20), Seen: want.Seen[:1]}} {
+	for _, earlier := range []position.Position{
+		{Time: at(10)}, {Time: at(20).Add(-1)}, {Time: at(20), Seen: want.Seen[:1]},
+	} {
 		c.Position, c.Changes = earlier, 1
 		require.ErrorIs(t, f.commitShard(&late, c).Err, metadata.ErrLeaseLost)
 		require.NoError(t, f.commit().Err, "the shard keeps running")
@@ -122,7 +132,10 @@ func TestAMergesChildIsInsertedOnceAndGroupsComeOldestFirst(t *testing.T) {
 	groups := f.survey().Groups(f.partition("").CreatedAt)
 	require.Len(t, groups, 2, "a finished partition needs no claim")
 	for i, token := range []string{"F", "G"} {
-		require.Equal(t, metadata.Group{CreatedAt: f.partition(token).CreatedAt, Unfinished: []metadata.PartitionStatus{f.partition(token).PartitionStatus}}, groups[i])
+		require.Equal(t, metadata.Group{
+			CreatedAt:  f.partition(token).CreatedAt,
+			Unfinished: []metadata.PartitionStatus{f.partition(token).PartitionStatus},
+		}, groups[i])
 	}
 }
 
@@ -149,7 +162,8 @@ func TestAFinishedRowStaysUntilTheReadPositionIsWellPastItsEnd(t *testing.T) {
 
 	f.commit(f.lease("B", at(3599)))
 	require.True(t, f.survey().Prunable())
-	require.ElementsMatch(t, []string{"A", "B", "C"}, f.prune(), "C still waits for A, whose last record is an hour old")
+	require.ElementsMatch(t, []string{"A", "B", "C"}, f.prune(),
+		"C still waits for A, whose last record is an hour old")
 
 	f.finish("B", at(3600), "C")
 	f.commit(f.lease("C", at(7200)))

@@ -120,7 +120,9 @@ func writePipeline(txn rowstore.Txn, p *Pipeline) error {
 	return txn.Write(rowstore.Upsert(pipelinesTable, cells{
 		"Pipeline": p.Pipeline, "Epoch": p.Epoch, "Owner": p.Owner, "State": p.State,
 		"Definition": string(definition), "Salt": p.Salt, "ClaimCursor": nullable(p.Cursor), "Watermark": p.Watermark,
-		"StartTimestamp": p.ReadSpan.Start, "EndTimestamp": nullable(p.ReadSpan.End), "SnapshotTimestamp": nullable(p.SnapshotAt),
+		"StartTimestamp":    p.ReadSpan.Start,
+		"EndTimestamp":      nullable(p.ReadSpan.End),
+		"SnapshotTimestamp": nullable(p.SnapshotAt),
 		"RemovedPartitions": p.RemovedPartitions, "RemovedChanges": p.RemovedChanges, "DeadLetters": p.DeadLetters,
 	}))
 }
@@ -149,12 +151,13 @@ func (s *Store) Pipelines(ctx context.Context) (pipelines []*Pipeline, err error
 
 // CountActive counts the database's pipelines that are running or paused.
 func (s *Store) CountActive(ctx context.Context) (n int, err error) {
-	err = each(ctx, s.db.Snapshot(), pipelinesTable, rowstore.Prefix{}, 0, func(row struct{ State PipelineState }) error {
-		if row.State == Running || row.State == Paused {
-			n++
-		}
-		return nil
-	})
+	err = each(ctx, s.db.Snapshot(), pipelinesTable, rowstore.Prefix{},
+		0, func(row struct{ State PipelineState }) error {
+			if row.State == Running || row.State == Paused {
+				n++
+			}
+			return nil
+		})
 	return n, err
 }
 

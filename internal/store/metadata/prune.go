@@ -19,9 +19,11 @@ func (s *Survey) horizon() time.Time { return s.Position().Add(-keepFinished) }
 // progress until it is over. Version 1 did not record where a partition ended,
 // so one of its rows may go while a child still waits: see [gate.Gate.Waiting].
 func (s *Survey) removable() (ids []string) {
-	copying, horizon := slices.ContainsFunc(s.Partitions, PartitionStatus.IsUnfinishedSnapshot), s.horizon()
+	copying := slices.ContainsFunc(s.Partitions, PartitionStatus.IsUnfinishedSnapshot)
+	horizon := s.horizon()
 	for _, p := range s.Partitions {
-		over := p.SnapshotTable == "" && p.Watermark.Before(horizon) || p.SnapshotTable != "" && !copying && p.CheckpointAt.Time.Before(s.At.Add(-time.Minute))
+		over := p.SnapshotTable == "" && p.Watermark.Before(horizon) ||
+			p.SnapshotTable != "" && !copying && p.CheckpointAt.Time.Before(s.At.Add(-time.Minute))
 		if p.State == Finished && over && len(ids) < PageSize {
 			ids = append(ids, p.ID)
 		}
@@ -42,8 +44,12 @@ func (s *Store) Prune(ctx context.Context, survey *Survey) error {
 		var ids []string
 		var err error
 		if !survey.Position().IsZero() {
-			ended := rowstore.Range{Start: rowstore.Key{term.Pipeline, retired}, End: rowstore.Key{term.Pipeline, retired, survey.horizon()}}
-			if ids, err = indexedIDs(ctx, txn, ended, PageSize); err != nil {
+			ended := rowstore.Range{
+				Start: rowstore.Key{term.Pipeline, retired},
+				End:   rowstore.Key{term.Pipeline, retired, survey.horizon()},
+			}
+			ids, err = indexedIDs(ctx, txn, ended, PageSize)
+			if err != nil {
 				return err
 			}
 		}
@@ -54,7 +60,9 @@ func (s *Store) Prune(ctx context.Context, survey *Survey) error {
 		var partitions, changes int64
 		for _, p := range unassigned {
 			if p.State == Finished { // or a new span has announced it again
-				ids, partitions, changes = append(ids, p.ID), partitions+1, changes+p.Changes
+				ids = append(ids, p.ID)
+				partitions = partitions + 1
+				changes = changes + p.Changes
 			}
 		}
 		if err := addToTotals(ctx, txn, term.Pipeline, partitions, changes); err != nil || len(ids) == 0 {
@@ -68,9 +76,13 @@ func addToTotals(ctx context.Context, txn rowstore.Txn, pipeline string, partiti
 	if partitions == 0 {
 		return nil
 	}
-	totals, err := one[struct{ RemovedPartitions, RemovedChanges int64 }](ctx, forUpdate{txn}, pipelinesTable, rowstore.Key{pipeline})
+	totals, err := one[struct{ RemovedPartitions, RemovedChanges int64 }](ctx,
+		forUpdate{txn}, pipelinesTable, rowstore.Key{pipeline})
 	if err != nil {
 		return err
 	}
-	return txn.Write(updatePipeline(pipeline, cells{"RemovedPartitions": totals.RemovedPartitions + partitions, "RemovedChanges": totals.RemovedChanges + changes}))
+	return txn.Write(updatePipeline(pipeline, cells{
+		"RemovedPartitions": totals.RemovedPartitions + partitions,
+		"RemovedChanges":    totals.RemovedChanges + changes,
+	}))
 }

@@ -82,7 +82,9 @@ func (s *Store) EnqueueRepairs(ctx context.Context, pipeline string, entries []E
 	})
 }
 
-func appendEntries(ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry) (Touched, error) {
+func appendEntries(
+	ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry,
+) (Touched, error) {
 	touched, err := appendUnlisted(ctx, txn, p, origin, entries)
 	if err != nil {
 		return Touched{}, err
@@ -99,7 +101,9 @@ func HashesOf(keys []Key) (hashes []string) {
 }
 
 // appendUnlisted needs each key to appear once. The caller must list the queues that it begins.
-func appendUnlisted(ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry) (touched Touched, err error) {
+func appendUnlisted(
+	ctx context.Context, txn rowstore.Txn, p *Pipeline, origin string, entries []Entry,
+) (touched Touched, err error) {
 	var hashes []string
 	tables := make(map[string]string)
 	for _, e := range entries {
@@ -120,15 +124,21 @@ func appendUnlisted(ctx context.Context, txn rowstore.Txn, p *Pipeline, origin s
 		row := cells{"Pipeline": p.Pipeline, "KeyHash": e.Hash}
 		if !exists {
 			q = newQueue(e, origin)
-			row["TableName"], row["KeyJson"], row["PartitionId"] = e.Table, e.KeyJSON, q.Origin
+			row["TableName"] = e.Table
+			row["KeyJson"] = e.KeyJSON
+			row["PartitionId"] = q.Origin
 			row["Head"], row["ClaimedBy"] = q.Head, q.Owner
 			e.Failure.into(row)
 		}
 		for _, item := range e.Items {
 			mutations = q.append(mutations, p.Pipeline, item)
 		}
-		row["Tail"], row["QueuedBytes"], row["Oldest"] = q.Tail, q.QueuedBytes, q.Oldest
-		row["Newest"], row["Dip"], row["DipEnd"] = q.Newest, q.StragglerTime, q.StragglersEnd
+		row["Tail"] = q.Tail
+		row["QueuedBytes"] = q.QueuedBytes
+		row["Oldest"] = q.Oldest
+		row["Newest"] = q.Newest
+		row["Dip"] = q.StragglerTime
+		row["DipEnd"] = q.StragglersEnd
 		key := Key{KeyStatus: q.KeyStatus, KeyJSON: e.KeyJSON}
 		if exists {
 			mutations = append(mutations, rowstore.Update(keysTable, row))
@@ -166,7 +176,11 @@ func route(entries []Entry, tables map[string]string, queues map[string]queue) (
 		}
 		whole := byTable[e.Table]
 		byTable[e.Table] = Entry{
-			Hash: tables[e.Table], Table: e.Table, Route: ToTable, Items: append(whole.Items, e.Items...), Failure: cmp.Or(whole.Failure, e.Failure),
+			Hash:    tables[e.Table],
+			Table:   e.Table,
+			Route:   ToTable,
+			Items:   append(whole.Items, e.Items...),
+			Failure: cmp.Or(whole.Failure, e.Failure),
 		}
 	}
 	for _, whole := range byTable {
@@ -189,7 +203,8 @@ func (q *queue) append(mutations []rowstore.Mutation, pipeline string, item Item
 	q.Oldest = earliest(q.Oldest, item.CommitTime)
 	// Version 1 did not record the time of a queue's last item.
 	if !q.Newest.Valid || item.CommitTime.Before(q.Newest.Time) {
-		q.StragglerTime, q.StragglersEnd = nullable(earliest(q.StragglerTime.Time, item.CommitTime)), sql.NullInt64{Int64: q.Tail, Valid: true}
+		q.StragglerTime = nullable(earliest(q.StragglerTime.Time, item.CommitTime))
+		q.StragglersEnd = sql.NullInt64{Int64: q.Tail, Valid: true}
 	}
 	q.Newest = nullable(item.CommitTime)
 	return mutations

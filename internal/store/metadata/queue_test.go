@@ -22,7 +22,13 @@ func keyOf(name string) tideline.Key {
 
 func itemOfSize(second, size int) metadata.Item {
 	filler := strings.Repeat("0123456", size/7) // no divisor of a piece, so their order shows
-	return metadata.ItemOf(&tideline.Change{ID: fmt.Sprint("change", 100-second), Table: "T", Key: keyOf("k"), CommitTime: at(second), New: fmt.Appendf(nil, `{"v":%q}`, filler)})
+	return metadata.ItemOf(&tideline.Change{
+		ID:         fmt.Sprint("change", 100-second),
+		Table:      "T",
+		Key:        keyOf("k"),
+		CommitTime: at(second),
+		New:        fmt.Appendf(nil, `{"v":%q}`, filler),
+	})
 }
 
 func (f *fixture) hash(key string) string {
@@ -73,7 +79,11 @@ func (f *fixture) settle(key metadata.Key, items ...metadata.Item) (drained bool
 }
 
 func burial(key metadata.Key, item metadata.Item) metadata.Settlement {
-	return metadata.Settlement{Key: key.KeyStatus, Done: []metadata.Item{item}, Letters: []metadata.Letter{{Item: item, Reason: metadata.Skipped, Cause: "cause\xff"}}}
+	return metadata.Settlement{
+		Key:     key.KeyStatus,
+		Done:    []metadata.Item{item},
+		Letters: []metadata.Letter{{Item: item, Reason: metadata.Skipped, Cause: "cause\xff"}},
+	}
 }
 
 func (f *fixture) bury(key string, item metadata.Item) { f.record(burial(f.key(key), item)) }
@@ -245,8 +255,13 @@ func TestAQueueHasOneOwnerWhichOutlastsItsFailures(t *testing.T) {
 	require.False(t, f.p.HasWorkflow(f.key("drained").KeyStatus), "the drainer may be applying it")
 	require.True(t, f.p.HasWorkflow(f.key("new").KeyStatus))
 
-	require.NoError(t, store.GiveToWorkflows(f.ctx, f.p.Term, []metadata.Key{f.key("drained"), {KeyStatus: metadata.KeyStatus{Hash: "gone"}}}))
-	f.record(metadata.Settlement{Key: f.key("drained").KeyStatus, Failure: metadata.Failure{Held: true, NotBefore: at(99)}})
+	require.NoError(t, store.GiveToWorkflows(f.ctx, f.p.Term, []metadata.Key{
+		f.key("drained"), {KeyStatus: metadata.KeyStatus{Hash: "gone"}},
+	}))
+	f.record(metadata.Settlement{
+		Key:     f.key("drained").KeyStatus,
+		Failure: metadata.Failure{Held: true, NotBefore: at(99)},
+	})
 	require.True(t, f.p.HasWorkflow(f.key("drained").KeyStatus))
 	require.Equal(t, at(99), f.key("drained").NotBefore.Time)
 }

@@ -195,7 +195,9 @@ func (s *Store) ForgetErrors(ctx context.Context, term Term, basis Fact, keys []
 
 // RewriteDeadLetters passes the letters' changes through rewrite, and stores each
 // with the description given. One for which rewrite returns nil is deleted.
-func (s *Store) RewriteDeadLetters(ctx context.Context, term Term, basis Fact, letters []DeadLetter, rewrite Rewriter) error {
+func (s *Store) RewriteDeadLetters(
+	ctx context.Context, term Term, basis Fact, letters []DeadLetter, rewrite Rewriter,
+) error {
 	for len(letters) > 0 {
 		batch := make(map[string]storedLetter)
 		for bytes := 0; len(letters) > 0 && len(batch) < rewriteRows && bytes < rewriteBytes; letters = letters[1:] {

@@ -67,7 +67,8 @@ func TestADeadLetterOfWhichNothingIsLeftIsDeleted(t *testing.T) {
 	f.enqueue("a", item(1))
 	f.bury("a", item(1))
 	nothing := func(context.Context, metadata.Item) ([]byte, error) { return nil, nil }
-	require.NoError(t, store.RewriteDeadLetters(f.ctx, f.p.Term, metadata.Fact{Name: "shape"}, f.deadLetters(), nothing))
+	require.NoError(t,
+		store.RewriteDeadLetters(f.ctx, f.p.Term, metadata.Fact{Name: "shape"}, f.deadLetters(), nothing))
 	require.Empty(t, f.deadLetters())
 	require.Zero(t, f.survey().Pipeline.DeadLetters)
 }

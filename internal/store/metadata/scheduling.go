@@ -29,7 +29,8 @@ func (s *Survey) Groups(after time.Time) []Group {
 	for _, row := range s.Partitions {
 		if at := row.CreatedAt.UTC(); at.After(after) {
 			group := byTime[at]
-			if group.CreatedAt = at; row.State != Finished {
+			group.CreatedAt = at
+			if row.State != Finished {
 				group.Unfinished = append(group.Unfinished, row)
 			}
 			byTime[at] = group
@@ -56,7 +57,10 @@ func (s *Store) MarkScheduled(ctx context.Context, term Term, createdAt time.Tim
 				if row.State != Created {
 					return nil
 				}
-				return txn.Write(updatePartition(term.Pipeline, row.ID, cells{"State": Scheduled, "ScheduledAt": rowstore.CommitTimestamp}))
+				return txn.Write(updatePartition(term.Pipeline, row.ID, cells{
+					"State":       Scheduled,
+					"ScheduledAt": rowstore.CommitTimestamp,
+				}))
 			})
 		})
 		if err != nil {

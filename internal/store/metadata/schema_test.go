@@ -47,7 +47,8 @@ func TestWorkersThatRaceToCreateTheStoreAllSucceed(t *testing.T) {
 
 func TestCreationGoesOnAfterACrashAtAnyPoint(t *testing.T) {
 	for done := range len(metadata.DDL()) + 1 {
-		require.NoError(t, firstUse(t, createDatabase(t, schema.GoogleSQL, metadata.DDL()[:done]...)), "after %d tables", done)
+		require.NoError(t, firstUse(t, createDatabase(t, schema.GoogleSQL, metadata.DDL()[:done]...)),
+			"after %d tables", done)
 	}
 }
 
@@ -97,13 +98,22 @@ func TestTablesOfVersion1AreUpgradedByTheFirstWorker(t *testing.T) {
 	_, err = db.Apply(t.Context(), []*spanner.Mutation{
 		spanner.Insert("TidelineSchema", []string{"Version"}, []any{1}),
 		spanner.Insert("TidelinePipelines",
-			[]string{"Pipeline", "Epoch", "Owner", "State", "Definition", "Salt", "Watermark", "StartTimestamp", "RemovedPartitions", "RemovedChanges", "DeadLetters"},
+			[]string{
+				"Pipeline", "Epoch", "Owner", "State", "Definition", "Salt", "Watermark",
+				"StartTimestamp", "RemovedPartitions", "RemovedChanges", "DeadLetters",
+			},
 			[]any{"p", 1, "owner", "RUNNING", "{}", []byte("salt"), at(0), at(0), 0, 0, 0}),
 		spanner.Insert("TidelinePartitions",
-			[]string{"Pipeline", "PartitionId", "StartTimestamp", "HeartbeatMillis", "State", "Watermark", "CreatedAt", "Lease", "Changes", "SnapshotTable", "Hint", "Error"},
+			[]string{
+				"Pipeline", "PartitionId", "StartTimestamp", "HeartbeatMillis", "State",
+				"Watermark", "CreatedAt", "Lease", "Changes", "SnapshotTable", "Hint", "Error",
+			},
 			[]any{"p", "a", at(0), 1000, "RUNNING", at(9), at(0), 7, 3, "", "", ""}),
 		spanner.Insert("TidelineKeys",
-			[]string{"Pipeline", "KeyHash", "TableName", "KeyJson", "PartitionId", "Head", "Tail", "QueuedBytes", "Oldest", "VisitedAt", "Held", "Failures", "ErrorClass", "Hint", "Error"},
+			[]string{
+				"Pipeline", "KeyHash", "TableName", "KeyJson", "PartitionId", "Head", "Tail",
+				"QueuedBytes", "Oldest", "VisitedAt", "Held", "Failures", "ErrorClass", "Hint", "Error",
+			},
 			[]any{"p", "hash", "T", "{}", "a", 5, 7, 10, at(4), at(4), true, 1, "badChange", "", ""}),
 	})
 	require.NoError(t, err)

@@ -60,7 +60,8 @@ func (s *Store) Peek(ctx context.Context, pipeline string, maxBytes int, peeks .
 		}
 		item := Item{Data: data, CommitTime: r.CommitTimestamp, Repair: r.Repair}
 		items[r.KeyHash], next[r.KeyHash] = append(items[r.KeyHash], item), r.Seq+item.Len()
-		if maxBytes -= len(data); maxBytes <= 0 {
+		maxBytes -= len(data)
+		if maxBytes <= 0 {
 			return errEnough
 		}
 		return nil
@@ -103,16 +104,21 @@ func (s *Store) Settle(ctx context.Context, p *Pipeline, settlements ...Settleme
 		if err != nil {
 			return err
 		}
-		valid := slices.DeleteFunc(slices.Clone(settlements), func(s Settlement) bool { return queues[s.Key.Hash].Head != s.Key.Head })
+		valid := slices.DeleteFunc(slices.Clone(settlements), func(s Settlement) bool {
+			return queues[s.Key.Hash].Head != s.Key.Head
+		})
 		var letters []Letter
 		var moved []Entry
 		for _, settlement := range valid {
-			letters, moved = append(letters, settlement.Letters...), append(moved, settlement.Moved...)
+			letters = append(letters, settlement.Letters...)
+			moved = append(moved, settlement.Moved...)
 		}
-		if result.Emptied, err = dequeue(ctx, txn, p.Pipeline, queues, valid); err != nil {
+		result.Emptied, err = dequeue(ctx, txn, p.Pipeline, queues, valid)
+		if err != nil {
 			return err
 		}
-		if result.Touched, err = appendUnlisted(ctx, txn, p, fromWorker, moved); err != nil {
+		result.Touched, err = appendUnlisted(ctx, txn, p, fromWorker, moved)
+		if err != nil {
 			return err
 		}
 		if err := addDeadLetters(ctx, txn, p.Pipeline, letters); err != nil {
@@ -126,7 +132,9 @@ func (s *Store) Settle(ctx context.Context, p *Pipeline, settlements ...Settleme
 	return result, nil
 }
 
-func dequeue(ctx context.Context, txn rowstore.Txn, pipeline string, queues map[string]queue, settlements []Settlement) (emptied []string, err error) {
+func dequeue(
+	ctx context.Context, txn rowstore.Txn, pipeline string, queues map[string]queue, settlements []Settlement,
+) (emptied []string, err error) {
 	var mutations []rowstore.Mutation
 	var heads []rowstore.Key
 	for _, s := range settlements {
@@ -135,14 +143,17 @@ func dequeue(ctx context.Context, txn rowstore.Txn, pipeline string, queues map[
 			q.Head += item.Len()
 			q.QueuedBytes -= int64(len(item.Data))
 		}
-		if queues[q.Hash] = q; len(s.Done) > 0 {
+		queues[q.Hash] = q
+		if len(s.Done) > 0 {
 			mutations = append(mutations, rowstore.Delete(queueTable, queueRange(pipeline, s.Key, q.Head-s.Key.Head)))
 		}
 		if q.Depth() == 0 {
-			emptied, mutations = append(emptied, q.Hash), append(mutations, rowstore.Delete(keysTable, rowstore.Key{pipeline, q.Hash}))
+			emptied = append(emptied, q.Hash)
+			mutations = append(mutations, rowstore.Delete(keysTable, rowstore.Key{pipeline, q.Hash}))
 			continue
 		}
-		mutations = append(mutations, updateKey(pipeline, q.Hash, s.Failure.into(cells{"Head": q.Head, "QueuedBytes": q.QueuedBytes})))
+		mutations = append(mutations,
+			updateKey(pipeline, q.Hash, s.Failure.into(cells{"Head": q.Head, "QueuedBytes": q.QueuedBytes})))
 		if len(s.Done) > 0 {
 			heads = append(heads, rowstore.Key{pipeline, q.Hash, q.Head, 0})
 		}
@@ -159,6 +170,9 @@ func dequeue(ctx context.Context, txn rowstore.Txn, pipeline string, queues map[
 		if q.Head >= q.StragglersEnd.Int64 {
 			q.StragglerTime = sql.NullTime{}
 		}
-		return txn.Write(updateKey(pipeline, q.Hash, cells{"Oldest": earliest(h.CommitTimestamp, q.StragglerTime.Time), "Dip": q.StragglerTime}))
+		return txn.Write(updateKey(pipeline, q.Hash, cells{
+			"Oldest": earliest(h.CommitTimestamp, q.StragglerTime.Time),
+			"Dip":    q.StragglerTime,
+		}))
 	})
 }

@@ -82,8 +82,12 @@ type ShardSummary struct {
 func (s *ShardSummary) Add(id string, at time.Time, changes int64) (isLaggard bool) {
 	s.Partitions++
 	s.Changes += changes
-	if isLaggard = !s.Floor.Valid || at.Before(s.Floor.Time); isLaggard {
-		s.Floor, s.Laggard, s.LaggardChanges, s.LaggardWaitsFor = nullable(at), id, 0, ""
+	isLaggard = !s.Floor.Valid || at.Before(s.Floor.Time)
+	if isLaggard {
+		s.Floor = nullable(at)
+		s.Laggard = id
+		s.LaggardChanges = 0
+		s.LaggardWaitsFor = ""
 	}
 	if at.Equal(s.Floor.Time) {
 		s.LaggardChanges += changes
@@ -92,10 +96,19 @@ func (s *ShardSummary) Add(id string, at time.Time, changes int64) (isLaggard bo
 }
 
 func (s ShardSummary) into(c cells) cells {
-	c["CheckpointAt"], c["Floor"], c["Applied"] = rowstore.CommitTimestamp, s.Floor, s.Applied
-	c["Partitions"], c["Gated"], c["Changes"] = s.Partitions, s.Gated, s.Changes
-	c["Laggard"], c["LaggardChanges"], c["LaggardWaitsFor"] = s.Laggard, s.LaggardChanges, s.LaggardWaitsFor
-	c["Troubled"], c["TroubledPartition"], c["Hint"], c["Error"] = s.Troubled, s.TroubledPartition, clip(s.Hint), clip(s.Error)
+	c["CheckpointAt"] = rowstore.CommitTimestamp
+	c["Floor"] = s.Floor
+	c["Applied"] = s.Applied
+	c["Partitions"] = s.Partitions
+	c["Gated"] = s.Gated
+	c["Changes"] = s.Changes
+	c["Laggard"] = s.Laggard
+	c["LaggardChanges"] = s.LaggardChanges
+	c["LaggardWaitsFor"] = s.LaggardWaitsFor
+	c["Troubled"] = s.Troubled
+	c["TroubledPartition"] = s.TroubledPartition
+	c["Hint"] = clip(s.Hint)
+	c["Error"] = clip(s.Error)
 	return c
 }
 
@@ -112,7 +125,9 @@ type Shard struct {
 // cover returns one of the shard's partitions as the shard knows it.
 func (s Shard) cover(p Partition) Partition {
 	if s.Floor.Time.After(p.Watermark) {
-		p.Watermark, p.Seen, p.MovedTo = s.Floor.Time, nil, nil
+		p.Watermark = s.Floor.Time
+		p.Seen = nil
+		p.MovedTo = nil
 	}
 	p.Lease, p.CheckpointAt = s.Lease, nullable(s.CheckpointAt)
 	return p
@@ -149,7 +164,9 @@ func indexedIDs(ctx context.Context, txn rowstore.Reader, keys rowstore.KeySet, 
 }
 
 // partitionsOf reads the rows with one value of Shard, and no others.
-func partitionsOf[Row any](ctx context.Context, txn rowstore.Reader, pipeline string, shard sql.NullInt64) ([]Row, error) {
+func partitionsOf[Row any](
+	ctx context.Context, txn rowstore.Reader, pipeline string, shard sql.NullInt64,
+) ([]Row, error) {
 	ids, err := indexedIDs(ctx, txn, rowstore.Prefix{pipeline, shard}, 0)
 	if err != nil {
 		return nil, err
@@ -197,7 +214,13 @@ func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worke
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		}
-		row := cells{"Pipeline": p.Pipeline, "Shard": number, "Layout": p.layout(), "Lease": leased.Lease, "Worker": worker}
+		row := cells{
+			"Pipeline": p.Pipeline,
+			"Shard":    number,
+			"Layout":   p.layout(),
+			"Lease":    leased.Lease,
+			"Worker":   worker,
+		}
 		return txn.Write(rowstore.Upsert(shardsTable, leased.Before.into(row)))
 	})
 	if err != nil || leased.Before.Partitions == 0 && leased.Before.Lease == 0 {
@@ -208,7 +231,8 @@ func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worke
 	snapshot := s.db.Snapshot()
 	err = checkTerm(ctx, snapshot, p.Term)
 	if err == nil && leased.Before.Partitions > 0 {
-		leased.Partitions, err = partitionsOf[Partition](ctx, snapshot, p.Pipeline, sql.NullInt64{Int64: number, Valid: true})
+		leased.Partitions, err = partitionsOf[Partition](ctx, snapshot,
+			p.Pipeline, sql.NullInt64{Int64: number, Valid: true})
 	}
 	if err != nil {
 		return leased, err
@@ -242,7 +266,8 @@ func dissolvePage(ctx context.Context, txn rowstore.Txn, pipeline string, shard 
 		if err != nil {
 			return false, err
 		}
-		if partitions, err = some[Partition](ctx, forUpdate{txn}, partitionsTable, pipeline, ids); err != nil {
+		partitions, err = some[Partition](ctx, forUpdate{txn}, partitionsTable, pipeline, ids)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -253,7 +278,8 @@ func dissolvePage(ctx context.Context, txn rowstore.Txn, pipeline string, shard 
 			"Shard": sql.NullInt64{}, "Lease": 0, "Watermark": p.Watermark, "Seen": p.Seen, "MovedTo": p.MovedTo,
 		}))
 	}
-	if done = len(partitions) < PageSize; done {
+	done = len(partitions) < PageSize
+	if done {
 		mutations = append(mutations, rowstore.Delete(shardsTable, rowstore.Key{pipeline, shard.Number}))
 	}
 	return done, txn.Write(mutations...)

@@ -17,7 +17,10 @@ import (
 func (f *fixture) restartAs(owner string, sequencing tideline.Sequencing, shards int) {
 	f.t.Helper()
 	var err error
-	definition := metadata.Definition{Identity: "a to b", Settings: tideline.Pipeline{Sequencing: sequencing, Shards: shards}}
+	definition := metadata.Definition{
+		Identity: "a to b",
+		Settings: tideline.Pipeline{Sequencing: sequencing, Shards: shards},
+	}
 	f.p, err = store.Begin(f.ctx, f.name, owner, definition, metadata.Origin{Start: at(0)})
 	require.NoError(f.t, err)
 }
@@ -65,8 +68,12 @@ func TestAChildThatAShardTakesAtOnceHoldsItsFloor(t *testing.T) {
 	shard.Add(metadata.PartitionID("B"), at(90), 0)
 
 	receipt := f.commitShard(&shard, metadata.Checkpoint{
-		PartitionID: metadata.PartitionID("A"), Position: position.Position{Time: at(35)}, Changes: 2, Finish: true, EndedAt: at(40),
-		Announce: []metadata.Announcement{{Token: "C", Start: at(40), Shard: &shard.Number}},
+		PartitionID: metadata.PartitionID("A"),
+		Position:    position.Position{Time: at(35)},
+		Changes:     2,
+		Finish:      true,
+		EndedAt:     at(40),
+		Announce:    []metadata.Announcement{{Token: "C", Start: at(40), Shard: &shard.Number}},
 	})
 
 	require.Equal(t, metadata.PartitionID("C"), receipt.Taken[0].ID)

@@ -94,7 +94,9 @@ func layoutOf(t reflect.Type) layout {
 }
 
 // each reads rows into a struct.
-func each[Row any](ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet, limit int, visit func(Row) error) error {
+func each[Row any](
+	ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet, limit int, visit func(Row) error,
+) error {
 	l := layoutOf(reflect.TypeFor[Row]())
 	read := rowstore.Read{Table: table, Keys: keys, Columns: l.columns, Limit: limit}
 	return txn.Read(ctx, read, func(r rowstore.Row) error {
@@ -108,7 +110,9 @@ func each[Row any](ctx context.Context, txn rowstore.Reader, table string, keys 
 	})
 }
 
-func all[Row any](ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet) (rows []Row, err error) {
+func all[Row any](
+	ctx context.Context, txn rowstore.Reader, table string, keys rowstore.KeySet,
+) (rows []Row, err error) {
 	err = each(ctx, txn, table, keys, 0, func(row Row) error {
 		rows = append(rows, row)
 		return nil

@@ -49,16 +49,18 @@ func readSurvey(ctx context.Context, txn rowstore.Reader, name string) (*Survey,
 		return nil, err
 	}
 	survey := &Survey{Notes: row.notes()}
-	if survey.Pipeline, err = row.pipeline(); err != nil {
+	survey.Pipeline, err = row.pipeline()
+	if err != nil {
 		return nil, err
 	}
 	if err := survey.readPartitions(ctx, txn); err != nil {
 		return nil, err
 	}
-	err = each(ctx, byIndex{txn, partitionsByShard}, partitionsTable, rowstore.Prefix{name, retired}, 1, func(first struct{ EndedAt time.Time }) error {
-		survey.firstEnd = first.EndedAt
-		return nil
-	})
+	err = each(ctx, byIndex{txn, partitionsByShard}, partitionsTable,
+		rowstore.Prefix{name, retired}, 1, func(first struct{ EndedAt time.Time }) error {
+			survey.firstEnd = first.EndedAt
+			return nil
+		})
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +73,8 @@ func readSurvey(ctx context.Context, txn rowstore.Reader, name string) (*Survey,
 
 func (s *Survey) readPartitions(ctx context.Context, txn rowstore.Reader) (err error) {
 	name := s.Pipeline.Pipeline
-	if s.Partitions, err = partitionsOf[PartitionStatus](ctx, txn, name, sql.NullInt64{}); err == nil {
+	s.Partitions, err = partitionsOf[PartitionStatus](ctx, txn, name, sql.NullInt64{})
+	if err == nil {
 		s.Shards, err = all[Shard](ctx, txn, shardsTable, rowsOf(name))
 	}
 	return err
@@ -120,12 +123,15 @@ func (s *Survey) Watermark() time.Time {
 
 // Done reports whether nothing is left to read or to deliver.
 func (s *Survey) Done() bool {
-	return len(s.Keys) == 0 && s.Position().IsZero() && !slices.ContainsFunc(s.Partitions, PartitionStatus.IsUnfinishedSnapshot)
+	return len(s.Keys) == 0 && s.Position().IsZero() &&
+		!slices.ContainsFunc(s.Partitions, PartitionStatus.IsUnfinishedSnapshot)
 }
 
 // AllClaimed reports whether no unassigned partition was created after the cursor.
 func (s *Survey) AllClaimed() bool {
-	return !slices.ContainsFunc(s.Partitions, func(p PartitionStatus) bool { return p.CreatedAt.After(s.Pipeline.Cursor) })
+	return !slices.ContainsFunc(s.Partitions, func(p PartitionStatus) bool {
+		return p.CreatedAt.After(s.Pipeline.Cursor)
+	})
 }
 
 // Changes counts the changes handed over since the pipeline was made.

@@ -18,7 +18,8 @@ import (
 )
 
 var ddl = []string{
-	"CREATE TABLE IF NOT EXISTS T (A STRING(MAX) NOT NULL, B INT64 NOT NULL, N INT64 NOT NULL, S INT64, W TIMESTAMP) PRIMARY KEY (A, B)",
+	"CREATE TABLE IF NOT EXISTS T (A STRING(MAX) NOT NULL, B INT64 NOT NULL, " +
+		"N INT64 NOT NULL, S INT64, W TIMESTAMP) PRIMARY KEY (A, B)",
 	"CREATE INDEX IF NOT EXISTS ByS ON T (A, S, W)",
 }
 
@@ -77,7 +78,8 @@ func (g generator) read() rowstore.Read {
 		read.Index, read.Keys = "ByS", rowstore.Prefix{g.name(), s}
 	case 1:
 		a := g.name()
-		read.Index, read.Keys = "ByS", rowstore.Range{Start: rowstore.Key{a, s}, End: rowstore.Key{a, s, time.Unix(1, 0)}}
+		read.Index = "ByS"
+		read.Keys = rowstore.Range{Start: rowstore.Key{a, s}, End: rowstore.Key{a, s, time.Unix(1, 0)}}
 	case 2:
 		read.Keys = rowstore.Prefix{}
 	}
@@ -114,8 +116,10 @@ func TestTheStoreInMemoryAnswersAsSpannerDoes(t *testing.T) {
 	refused, found := 0, 0
 	for step := range 400 {
 		mutations := []rowstore.Mutation{g.mutation(), g.mutation()}[:1+g.IntN(2)]
-		want, got := commit(t.Context(), onSpanner, mutations...), commit(t.Context(), inMemory, mutations...)
-		require.Equal(t, want == nil, got == nil, "seed %d, step %d: %+v gave %v and %v", seed, step, mutations, want, got)
+		want := commit(t.Context(), onSpanner, mutations...)
+		got := commit(t.Context(), inMemory, mutations...)
+		require.Equal(t, want == nil, got == nil, "seed %d, step %d: %+v gave %v and %v",
+			seed, step, mutations, want, got)
 		if want != nil {
 			refused++
 		}

@@ -49,7 +49,8 @@ func versionOf(ctx context.Context, s *metadata.Store, database string) (int64, 
 	case spanner.ErrCode(err) == codes.NotFound:
 		return 0, ErrNoSchema
 	case version > metadata.SchemaVersion:
-		return 0, fmt.Errorf("%s %w by this build: its schema has version %d, and this build knows %d; upgrade Tideline",
+		return 0, fmt.Errorf(
+			"%s %w by this build: its schema has version %d, and this build knows %d; upgrade Tideline",
 			database, metadata.ErrIncompatible, version, metadata.SchemaVersion)
 	default:
 		return version, err
@@ -98,7 +99,8 @@ func openOrCreate(ctx context.Context, database string, upgrading func()) (*meta
 	}
 	created := create(ctx, database)
 	// Another process may have won a race to create them.
-	if s, err = openExisting(ctx, database, upgrading); errors.Is(err, ErrNoSchema) && created != nil {
+	s, err = openExisting(ctx, database, upgrading)
+	if errors.Is(err, ErrNoSchema) && created != nil {
 		return nil, created
 	}
 	return s, err

@@ -88,7 +88,8 @@ func (e *Encoder) Append(changes []Change, l *Layout, h *Header, mod Mod) ([]Cha
 		b = append(b, "{}"...)
 	}
 	newEnd := len(b)
-	if b, _, err = e.appendValues(b, l, mod.Old); err != nil {
+	b, _, err = e.appendValues(b, l, mod.Old)
+	if err != nil {
 		return changes, fmt.Errorf("old values: %w", err)
 	}
 	if len(b) < cap(b)/2 { // large columns were left out
@@ -137,7 +138,8 @@ func (e *Encoder) appendKey(b []byte, l *Layout, text []byte) ([]byte, error) {
 			return false
 		}
 		from := len(b)
-		if b, ok = appendScalar(b, f.form, value); string(b[from:]) == "-0" { // the same row as 0
+		b, ok = appendScalar(b, f.form, value)
+		if string(b[from:]) == "-0" { // the same row as 0
 			from++
 		}
 		e.parts[f.keyPart] = span{from, len(b)}
@@ -196,7 +198,8 @@ func (e *Encoder) members(l *Layout, text []byte, expected *field, visit func(*f
 		} else if f == nil {
 			return errors.New("a column is not in the record's column list")
 		}
-		if expected = f.next; !visit(f, value) {
+		expected = f.next
+		if !visit(f, value) {
 			return fmt.Errorf("column %q holds something that is not %s", f.Name, f.Type)
 		}
 	}

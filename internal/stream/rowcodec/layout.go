@@ -46,7 +46,9 @@ func NewLayout(table string, columns []Column, selection schema.Selection) (*Lay
 	l := &Layout{table: table, byName: make(map[string]*field, len(columns))}
 	// Key columns cannot be added or dropped, so although ordinals shift,
 	// their order is the same in every record.
-	inOrder := slices.SortedStableFunc(slices.Values(columns), func(a, b Column) int { return cmp.Compare(a.Ordinal, b.Ordinal) })
+	inOrder := slices.SortedStableFunc(slices.Values(columns), func(a, b Column) int {
+		return cmp.Compare(a.Ordinal, b.Ordinal)
+	})
 	for _, column := range inOrder {
 		if column.Name == "" || column.Type == "" || l.byName[column.Name] != nil {
 			return nil, fmt.Errorf("column %q is unnamed, untyped or listed twice", column.Name)

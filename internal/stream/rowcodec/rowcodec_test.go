@@ -23,7 +23,9 @@ var header = rowcodec.Header{
 }
 
 // encode makes the changes of a table with the key k and the columns v and w, all of one type.
-func encode(of tideline.Type, h rowcodec.Header, filter tideline.Filter, keys, values string) ([]rowcodec.Change, error) {
+func encode(
+	of tideline.Type, h rowcodec.Header, filter tideline.Filter, keys, values string,
+) ([]rowcodec.Change, error) {
 	layout, err := rowcodec.NewLayout("Orders", []rowcodec.Column{
 		{Column: tideline.Column{Name: "k", Type: of}, Key: true},
 		{Column: tideline.Column{Name: "v", Type: of}}, {Column: tideline.Column{Name: "w", Type: of}},
@@ -129,7 +131,10 @@ func TestExcludedColumnsLeaveNoTrace(t *testing.T) {
 }
 
 func TestARowThatWasReadIsSpelledAsAStreamedOne(t *testing.T) {
-	cells := []rowcodec.Cell{{Column: "w", Value: structpb.NewNumberValue(math.NaN())}, {Column: "v", Value: structpb.NewNumberValue(float64(float32(0.1)))}}
+	cells := []rowcodec.Cell{
+		{Column: "w", Value: structpb.NewNumberValue(math.NaN())},
+		{Column: "v", Value: structpb.NewNumberValue(float64(float32(0.1)))},
+	}
 	changes, err := encode("FLOAT32", header, tideline.Filter{}, `{"k":null}`, string(rowcodec.Object(cells)))
 	require.NoError(t, err)
 	require.Equal(t, `{"v":0.1,"w":"NaN"}`, string(changes[0].New))
@@ -183,8 +188,10 @@ func TestAChangeDoesNotKeepTheMemoryOfColumnsLeftOut(t *testing.T) {
 
 func FuzzScanner(f *testing.F) {
 	for _, text := range []string{
-		`{"a":[1,20,-3,0,1.5e3,true,false,null,{"b\n":"é"}], "":{ }}`, `[[[[[[[[1]]]]]]]]`, `[01]`, `[1,]`, `{"a"1}`, `{null:1}`, `{"a":1,}`,
-		`nullx`, `[1 2]`, `"12345678901234\"56"`, "\"1234567\x1f9\"", "\"12345678\xff01234567\"", `"\ud800"`, `"123456789`, "1\x00", ``,
+		`{"a":[1,20,-3,0,1.5e3,true,false,null,{"b\n":"é"}], "":{ }}`,
+		`[[[[[[[[1]]]]]]]]`, `[01]`, `[1,]`, `{"a"1}`, `{null:1}`, `{"a":1,}`,
+		`nullx`, `[1 2]`, `"12345678901234\"56"`, "\"1234567\x1f9\"",
+		"\"12345678\xff01234567\"", `"\ud800"`, `"123456789`, "1\x00", ``,
 	} {
 		f.Add([]byte(text))
 	}

@@ -148,7 +148,8 @@ func (s *Scanner) value(depth int) jsontext.Value {
 // SkipKnown skips text that is known to be valid, if that is next: an object, an
 // array, or a member's name with its colon.
 func (s *Scanner) SkipKnown(known []byte) bool {
-	if s.peek(); len(known) == 0 || !bytes.HasPrefix(s.rest, known) {
+	s.peek()
+	if len(known) == 0 || !bytes.HasPrefix(s.rest, known) {
 		return false
 	}
 	s.take(len(known))

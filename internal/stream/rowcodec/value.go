@@ -92,7 +92,8 @@ func appendScalar(b []byte, f form, value jsontext.Value) ([]byte, bool) {
 
 func appendText(b []byte, quoted jsontext.Value) []byte {
 	// Of JSON's escapes, only these two have another spelling.
-	if bytes.IndexByte(quoted, '\\') < 0 || !bytes.Contains(quoted, []byte(`\u`)) && !bytes.Contains(quoted, []byte(`\/`)) {
+	if bytes.IndexByte(quoted, '\\') < 0 ||
+		!bytes.Contains(quoted, []byte(`\u`)) && !bytes.Contains(quoted, []byte(`\/`)) {
 		return append(b, quoted...)
 	}
 	text, _ := jsontext.AppendUnquote(nil, quoted) // the decoder has validated it
@@ -154,7 +155,8 @@ func appendArray(b []byte, f form, value jsontext.Value) ([]byte, bool) {
 			b = append(b, ',')
 		}
 		var ok bool
-		if b, ok = appendScalar(b, f, element); !ok {
+		b, ok = appendScalar(b, f, element)
+		if !ok {
 			return b, false
 		}
 	}

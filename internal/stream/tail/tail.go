@@ -116,7 +116,8 @@ func (t *tail) print(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		var roomy, over bool
-		if batch, roomy, over = t.take(batch[:0]); len(batch) > 0 {
+		batch, roomy, over = t.take(batch[:0])
+		if len(batch) > 0 {
 			if err := t.Print(batch); err != nil {
 				return err
 			}
@@ -126,7 +127,8 @@ func (t *tail) print(ctx context.Context) error {
 				t.Warn(err.Error())
 			}
 		}
-		if clear(batch); over {
+		clear(batch)
+		if over {
 			return nil
 		}
 		if roomy {

@@ -40,11 +40,13 @@ var (
 
 func TestMain(m *testing.M) {
 	var err error
-	if emulator, err = devstack.StartSpanner(context.Background(), devstack.SpannerOptions{ChurnEvery: time.Second}); err != nil {
+	emulator, err = devstack.StartSpanner(context.Background(), devstack.SpannerOptions{ChurnEvery: time.Second})
+	if err != nil {
 		log.Fatal(err)
 	}
 	defer emulator.Stop()
-	if server, err = sim.Start(sim.Options{Upstream: emulator.Addr}); err != nil {
+	server, err = sim.Start(sim.Options{Upstream: emulator.Addr})
+	if err != nil {
 		log.Panic(err)
 	}
 	defer server.Stop()
@@ -112,20 +114,23 @@ func (r *reading) requireTruth(truth []sim.Change) {
 	var want, got []string
 	wantRows, gotRows := map[string][]string{}, map[string][]string{}
 	for _, c := range truth {
-		line, row := fmt.Sprintf(form, c.Commit.UnixNano(), c.Transaction, c.Sequence, c.Table, c.Keys["id"]), fmt.Sprint(c.Table, "/", c.Keys["id"])
+		line := fmt.Sprintf(form, c.Commit.UnixNano(), c.Transaction, c.Sequence, c.Table, c.Keys["id"])
+		row := fmt.Sprint(c.Table, "/", c.Keys["id"])
 		want, wantRows[row] = append(want, line), append(wantRows[row], line)
 	}
 	ended := map[string]bool{}
 	for i, c := range r.changes {
 		id := strings.Trim(string(c.Key[0].Value), `"`)
-		line, row := fmt.Sprintf(form, c.CommitTime.UnixNano(), c.Transaction.ID, c.Transaction.Sequence, c.Table, id), c.Table+"/"+id
+		line := fmt.Sprintf(form, c.CommitTime.UnixNano(), c.Transaction.ID, c.Transaction.Sequence, c.Table, id)
+		row := c.Table + "/" + id
 		got, gotRows[row] = append(got, line), append(gotRows[row], line)
 		require.False(r.t, ended[c.Transaction.ID], "a change after its transaction's last")
 		ended[c.Transaction.ID] = c.Transaction.Last
 		if i > 0 {
 			before := r.changes[i-1]
 			require.False(r.t, c.CommitTime.Before(before.CommitTime))
-			require.True(r.t, before.Transaction.Last || before.Transaction.ID == c.Transaction.ID && before.Transaction.Sequence <= c.Transaction.Sequence)
+			require.True(r.t, before.Transaction.Last ||
+				before.Transaction.ID == c.Transaction.ID && before.Transaction.Sequence <= c.Transaction.Sequence)
 		}
 	}
 	require.NotEmpty(r.t, want)
@@ -148,7 +153,17 @@ func TestEachChangeIsPrintedOnceInCommitOrderThroughFaults(t *testing.T) {
 		timeline := generate(t, sim.Mixed(config, 7))
 		stream, r := simulate(t, timeline)
 		stream.SetOneRecordAMessage(true)
-		stream.SetChaos(sim.Chaos{Seed: 7, Cut: 0.2, CloseOK: 0.2, CloseCancelled: 0.1, CloseOKWhenBounded: true, MaxAfter: 8, Slow: 0.3, MaxDelay: 30 * time.Millisecond, Chunk: 0.2})
+		stream.SetChaos(sim.Chaos{
+			Seed:               7,
+			Cut:                0.2,
+			CloseOK:            0.2,
+			CloseCancelled:     0.1,
+			CloseOKWhenBounded: true,
+			MaxAfter:           8,
+			Slow:               0.3,
+			MaxDelay:           30 * time.Millisecond,
+			Chunk:              0.2,
+		})
 		r.BufferBytes = 8 << 10
 		require.NoError(t, r.run())
 		r.requireTruth(timeline.Changes())
@@ -174,7 +189,9 @@ func TestStartEndAndTablesNarrowTheOutputInclusively(t *testing.T) {
 		truth := slices.DeleteFunc(timeline.Changes(), func(c sim.Change) bool { return c.Table != "items2" })
 		r.Start, r.End = truth[len(truth)/3].Commit, truth[2*len(truth)/3].Commit
 		require.NoError(t, r.run())
-		r.requireTruth(slices.DeleteFunc(truth, func(c sim.Change) bool { return c.Commit.Before(r.Start) || c.Commit.After(r.End) }))
+		r.requireTruth(slices.DeleteFunc(truth, func(c sim.Change) bool {
+			return c.Commit.Before(r.Start) || c.Commit.After(r.End)
+		}))
 		require.Empty(t, r.warnings, "counts are taken before the filter")
 	})
 }
@@ -182,7 +199,8 @@ func TestStartEndAndTablesNarrowTheOutputInclusively(t *testing.T) {
 func TestReadingWaitsForASlowPrinter(t *testing.T) {
 	t.Parallel()
 	const backlog = 6000
-	timeline := generate(t, sim.Workload{Config: sim.Config{DiscardTruth: true}, Partitions: 1, Backlog: backlog, ValueBytes: 1000})
+	timeline := generate(t,
+		sim.Workload{Config: sim.Config{DiscardTruth: true}, Partitions: 1, Backlog: backlog, ValueBytes: 1000})
 	stream, r := simulate(t, timeline)
 	errStop := errors.New("stop")
 	var sent int
@@ -229,12 +247,17 @@ func TestAPartitionThatKeepsFailingIsReportedAndThenRead(t *testing.T) {
 func TestTheEmulatorIsFollowedLiveThroughItsSplits(t *testing.T) {
 	t.Parallel()
 	for dialect, ddl := range map[schema.Dialect][]string{
-		schema.GoogleSQL:  {"CREATE TABLE a (id INT64) PRIMARY KEY (id)", "CREATE TABLE settings (level INT64) PRIMARY KEY ()"},
-		schema.PostgreSQL: {"CREATE TABLE a (id bigint PRIMARY KEY)", "CREATE TABLE settings (level bigint PRIMARY KEY)"},
+		schema.GoogleSQL: {
+			"CREATE TABLE a (id INT64) PRIMARY KEY (id)", "CREATE TABLE settings (level INT64) PRIMARY KEY ()",
+		},
+		schema.PostgreSQL: {
+			"CREATE TABLE a (id bigint PRIMARY KEY)", "CREATE TABLE settings (level bigint PRIMARY KEY)",
+		},
 	} {
 		t.Run(string(dialect), func(t *testing.T) {
 			t.Parallel()
-			database, err := emulator.CreateDatabase(t.Context(), fmt.Sprint("db", databases.Add(1)), dialect, append(ddl, "CREATE CHANGE STREAM changes FOR ALL")...)
+			database, err := emulator.CreateDatabase(t.Context(), fmt.Sprint("db", databases.Add(1)),
+				dialect, append(ddl, "CREATE CHANGE STREAM changes FOR ALL")...)
 			require.NoError(t, err)
 			r := newReading(t, database, time.Time{}, time.Time{})
 			r.Start, err = r.Now(t.Context())
@@ -248,7 +271,9 @@ func TestTheEmulatorIsFollowedLiveThroughItsSplits(t *testing.T) {
 			for _, c := range r.changes {
 				got = append(got, fmt.Sprint(c.CommitTime.UnixNano(), c.Table))
 			}
-			require.True(t, slices.IsSortedFunc(r.changes, func(a, b tideline.Change) int { return a.CommitTime.Compare(b.CommitTime) }))
+			require.True(t, slices.IsSortedFunc(r.changes, func(a, b tideline.Change) int {
+				return a.CommitTime.Compare(b.CommitTime)
+			}))
 			require.NotEmpty(t, want)
 			require.ElementsMatch(t, want, got)
 			require.Empty(t, r.warnings)
@@ -263,7 +288,8 @@ func writeUntil(t *testing.T, database string, end time.Time) (changes []string)
 	defer db.Close()
 	for id := 0; ; id++ {
 		at, err := db.Apply(t.Context(), []*spanner.Mutation{
-			spanner.Insert("a", []string{"id"}, []any{id}), spanner.InsertOrUpdate("settings", []string{"level"}, []any{id}),
+			spanner.Insert("a", []string{"id"}, []any{id}),
+			spanner.InsertOrUpdate("settings", []string{"level"}, []any{id}),
 		})
 		require.NoError(t, err)
 		if at.After(end) {

@@ -29,8 +29,10 @@ func loneInserts(f form) (messages [][]byte) {
 	}
 	for i := range 64 {
 		row := object{"n": "1", "tie": nil, "a": strings.Repeat("a", 100), "b": strings.Repeat("b", 100)}
-		record := with(data("INSERT", columns, mod(object{"k": fmt.Sprint(i * 7919)}, row, object{})), "server_transaction_id", fmt.Sprint("transaction", i))
-		messages = append(messages, must(proto.Marshal(&spannerpb.PartialResultSet{Values: []*structpb.Value{f.row(record)}})))
+		record := with(data("INSERT", columns, mod(object{"k": fmt.Sprint(i * 7919)}, row, object{})),
+			"server_transaction_id", fmt.Sprint("transaction", i))
+		messages = append(messages,
+			must(proto.Marshal(&spannerpb.PartialResultSet{Values: []*structpb.Value{f.row(record)}})))
 	}
 	return messages
 }
@@ -80,7 +82,9 @@ func BenchmarkQueryToJSON(b *testing.B) {
 	for range queries {
 		group.Go(func() error {
 			var line []byte
-			_, err := read(b.Context(), client, stream.Query{Heartbeat: time.Second}, func(r stream.Record) { line = r.Changes[0].AppendJSON(line[:0]) })
+			_, err := read(b.Context(), client, stream.Query{Heartbeat: time.Second}, func(r stream.Record) {
+				line = r.Changes[0].AppendJSON(line[:0])
+			})
 			if errors.Is(err, io.EOF) {
 				return nil
 			}
@@ -114,7 +118,8 @@ func BenchmarkIdleQuery(b *testing.B) {
 	before, seen := held(), make(chan struct{})
 	for range queries {
 		go func() {
-			_, _ = read(b.Context(), client, stream.Query{Heartbeat: time.Minute}, func(stream.Record) { seen <- struct{}{} })
+			_, _ = read(b.Context(), client, stream.Query{Heartbeat: time.Minute},
+				func(stream.Record) { seen <- struct{}{} })
 		}()
 		for range burst {
 			<-seen

@@ -38,7 +38,8 @@ type tempo struct {
 
 // count takes note of a message, and reports whether a burst should begin.
 func (t *tempo) count() (fast bool) {
-	if t.messages++; t.messages < burstMessages {
+	t.messages++
+	if t.messages < burstMessages {
 		return false
 	}
 	fast = time.Since(t.since) < burstTime
@@ -96,7 +97,8 @@ func (b *burst) receive(data mem.BufferSlice) {
 		b.gathered.grow(burstBuffer)
 		wait.Nudge(b.filled)
 	}
-	if b.gathered.receive(data); b.gathered.size() >= burstBytes {
+	b.gathered.receive(data)
+	if b.gathered.size() >= burstBytes {
 		b.full.Store(true)
 	}
 }

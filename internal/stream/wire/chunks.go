@@ -32,7 +32,8 @@ func (c *chunks) pending() bool { return c.root != nil }
 
 func (c *chunks) add(v value) error {
 	if c.root == nil {
-		if c.root = newFragment(v); c.root == nil {
+		c.root = newFragment(v)
+		if c.root == nil {
 			return errChunks
 		}
 	}

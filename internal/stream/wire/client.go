@@ -116,7 +116,8 @@ func (c *Client) request(session string, q stream.Query) *spannerpb.ExecuteSqlRe
 
 // Priority returns the API's name for a priority.
 func Priority(p tideline.Priority) spannerpb.RequestOptions_Priority {
-	return spannerpb.RequestOptions_Priority(spannerpb.RequestOptions_Priority_value["PRIORITY_"+strings.ToUpper(string(p))])
+	return spannerpb.RequestOptions_Priority(
+		spannerpb.RequestOptions_Priority_value["PRIORITY_"+strings.ToUpper(string(p))])
 }
 
 // currentSession makes a session if there is none, or if it is old. Queries that

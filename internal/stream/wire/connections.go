@@ -126,7 +126,8 @@ func (c *connections) close() (err error) {
 	c.all = nil
 	c.mu.Unlock()
 	for _, conn := range all {
-		if <-conn.dialed; conn.err == nil {
+		<-conn.dialed
+		if conn.err == nil {
 			err = errors.Join(err, conn.api.Close())
 		}
 	}

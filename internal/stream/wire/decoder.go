@@ -78,12 +78,14 @@ func (d *decoder) decodeAll(records []stream.Record, messages iter.Seq[[]byte]) 
 	size := d.chunks.size
 	for message := range messages {
 		size += len(message)
-		if err = d.decodeMessage(message); err != nil {
+		err = d.decodeMessage(message)
+		if err != nil {
 			err = fmt.Errorf("%w: %w", ErrMalformed, err)
 			break
 		}
 	}
-	if records, d.records = d.records, nil; size <= maxPooledMessage {
+	records, d.records = d.records, nil
+	if size <= maxPooledMessage {
 		d.workspaces.Put(d.workspace)
 	}
 	d.workspace = nil
@@ -121,7 +123,8 @@ func (d *decoder) readEnvelope(message []byte) (chunked bool, err error) {
 	d.rows = d.rows[:0]
 	for len(message) > 0 {
 		var f wireField
-		if f, message, err = nextField(message); err != nil {
+		f, message, err = nextField(message)
+		if err != nil {
 			return false, err
 		}
 		switch {
@@ -199,7 +202,8 @@ func (d *decoder) changes(encodedColumns []byte, columns func() ([]rowcodec.Colu
 	}
 	changes := make([]rowcodec.Change, 0, len(d.mods))
 	for _, mod := range d.mods {
-		if changes, err = d.encoder.Append(changes, layout, &header, mod); err != nil {
+		changes, err = d.encoder.Append(changes, layout, &header, mod)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -207,7 +211,9 @@ func (d *decoder) changes(encodedColumns []byte, columns func() ([]rowcodec.Colu
 }
 
 // layout returns nil for a table that is not delivered.
-func (d *decoder) layout(table string, encoded []byte, columns func() ([]rowcodec.Column, error)) (*rowcodec.Layout, error) {
+func (d *decoder) layout(
+	table string, encoded []byte, columns func() ([]rowcodec.Column, error),
+) (*rowcodec.Layout, error) {
 	d.lookup = append(append(append(d.lookup[:0], table...), 0), encoded...)
 	layout, ok := d.layouts[string(d.lookup)]
 	if ok {
@@ -218,7 +224,8 @@ func (d *decoder) layout(table string, encoded []byte, columns func() ([]rowcode
 		if err != nil {
 			return nil, fmt.Errorf("column list: %w", err)
 		}
-		if layout, err = rowcodec.NewLayout(table, list, d.selection); err != nil {
+		layout, err = rowcodec.NewLayout(table, list, d.selection)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -34,7 +34,9 @@ func (*Client) Diagnose(err error) stream.Diagnosis {
 		d.Cause = stream.OutOfRange
 	case code == codes.PermissionDenied, code == codes.Unauthenticated:
 		d.Cause = stream.Denied
-	case slices.Contains([]codes.Code{codes.NotFound, codes.InvalidArgument, codes.FailedPrecondition, codes.Unimplemented}, code):
+	case slices.Contains([]codes.Code{
+		codes.NotFound, codes.InvalidArgument, codes.FailedPrecondition, codes.Unimplemented,
+	}, code):
 		d.Cause = stream.Refused
 	}
 	return d

@@ -65,7 +65,9 @@ func forms(random *rand.Rand) map[string]form {
 }
 
 func (f form) metadata() *spannerpb.ResultSetMetadata {
-	return &spannerpb.ResultSetMetadata{RowType: &spannerpb.StructType{Fields: []*spannerpb.StructType_Field{{Type: f.column}}}}
+	return &spannerpb.ResultSetMetadata{
+		RowType: &spannerpb.StructType{Fields: []*spannerpb.StructType_Field{{Type: f.column}}},
+	}
 }
 
 func (f form) message(rows ...*structpb.Value) []byte {
@@ -95,22 +97,32 @@ func arrayOf(element *spannerpb.Type) *spannerpb.Type {
 // structType is GoogleSQL's record type, with its fields shuffled and some unknown ones added.
 func structType(random *rand.Rand) *spannerpb.Type {
 	type field = spannerpb.StructType_Field
-	text, flag, document := scalar(spannerpb.TypeCode_STRING), scalar(spannerpb.TypeCode_BOOL), scalar(spannerpb.TypeCode_JSON)
+	text := scalar(spannerpb.TypeCode_STRING)
+	flag := scalar(spannerpb.TypeCode_BOOL)
+	document := scalar(spannerpb.TypeCode_JSON)
 	f := func(name string, t *spannerpb.Type) *field { return &field{Name: name, Type: t} }
 	structs := func(fields ...*field) *spannerpb.Type {
 		for i := range random.IntN(3) {
-			fields = append(fields, f(fmt.Sprint("future_", i), []*spannerpb.Type{text, flag, arrayOf(text)}[random.IntN(3)]))
+			fields = append(fields,
+				f(fmt.Sprint("future_", i), []*spannerpb.Type{text, flag, arrayOf(text)}[random.IntN(3)]))
 		}
 		random.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
-		return arrayOf(&spannerpb.Type{Code: spannerpb.TypeCode_STRUCT, StructType: &spannerpb.StructType{Fields: fields}})
+		return arrayOf(&spannerpb.Type{
+			Code:       spannerpb.TypeCode_STRUCT,
+			StructType: &spannerpb.StructType{Fields: fields},
+		})
 	}
 	return structs(
 		f("data_change_record", structs(
-			f("commit_timestamp", text), f("record_sequence", text), f("server_transaction_id", text), f("table_name", text),
-			f("column_types", structs(f("name", text), f("type", document), f("is_primary_key", flag), f("ordinal_position", text))),
+			f("commit_timestamp", text), f("record_sequence", text),
+			f("server_transaction_id", text), f("table_name", text),
+			f("column_types",
+				structs(f("name", text), f("type", document), f("is_primary_key", flag), f("ordinal_position", text))),
 			f("mods", structs(f("keys", document), f("new_values", document), f("old_values", document))),
-			f("mod_type", text), f("value_capture_type", text), f("transaction_tag", text), f("is_system_transaction", flag),
-			f("number_of_records_in_transaction", text), f("number_of_partitions_in_transaction", text), f("is_last_record_in_transaction_in_partition", flag))),
+			f("mod_type", text), f("value_capture_type", text),
+			f("transaction_tag", text), f("is_system_transaction", flag),
+			f("number_of_records_in_transaction", text), f("number_of_partitions_in_transaction", text),
+			f("is_last_record_in_transaction_in_partition", flag))),
 		f("heartbeat_record", structs(f("timestamp", text))),
 		f("child_partitions_record", structs(f("start_timestamp", text),
 			f("child_partitions", structs(f("token", text), f("parent_partition_tokens", arrayOf(text)))))))
@@ -189,9 +201,15 @@ func code(name string) object { return object{"code": name} }
 // data returns a data record. Columns whose names begin with k are the key.
 func data(modType string, columns []any, mods ...any) object {
 	return object{"data_change_record": object{
-		"commit_timestamp": commitTime.Format(time.RFC3339Nano), "record_sequence": "00000001", "server_transaction_id": "txn",
-		"table_name": "T", "column_types": columns, "mods": mods, "mod_type": modType, "value_capture_type": "OLD_AND_NEW_VALUES",
-		"transaction_tag": "", "is_system_transaction": false, "future_0": nil,
+		"commit_timestamp":      commitTime.Format(time.RFC3339Nano),
+		"record_sequence":       "00000001",
+		"server_transaction_id": "txn",
+		"table_name":            "T",
+		"column_types":          columns,
+		"mods":                  mods,
+		"mod_type":              modType,
+		"value_capture_type":    "OLD_AND_NEW_VALUES",
+		"transaction_tag":       "", "is_system_transaction": false, "future_0": nil,
 		"number_of_records_in_transaction": 3, "number_of_partitions_in_transaction": 2,
 	}}
 }
@@ -207,5 +225,6 @@ func with(record object, field string, value any) object {
 
 // insertOf inserts a row with one column "v".
 func insertOf(t object, value any) object {
-	return data("INSERT", []any{column("k", code("INT64"), 1), column("v", t, 2)}, mod(object{"k": "1"}, object{"v": value}, object{}))
+	return data("INSERT", []any{column("k", code("INT64"), 1), column("v", t, 2)},
+		mod(object{"k": "1"}, object{"v": value}, object{}))
 }

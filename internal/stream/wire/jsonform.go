@@ -92,7 +92,8 @@ func (d *decoder) scanJSONData(s *rowcodec.Scanner) (present bool) {
 	last, f, hasColumns := d.fields, &d.fields, false
 	*f, d.mods = dataFields{}, d.mods[:0]
 	for more := s.Open('{', '}'); more; more = s.Next('}') {
-		switch present = true; string(s.Name()) {
+		present = true
+		switch string(s.Name()) {
 		case "commit_timestamp":
 			if f.commitTime.UnmarshalText(s.Text()) != nil {
 				s.Fail()
@@ -181,7 +182,11 @@ func jsonColumns(text []byte) ([]rowcodec.Column, error) {
 	}
 	columns := make([]rowcodec.Column, len(list))
 	for i, c := range list {
-		columns[i] = rowcodec.Column{Column: tideline.Column{Name: c.Name, Type: c.Type.name()}, Key: c.Key, Ordinal: c.Ordinal}
+		columns[i] = rowcodec.Column{
+			Column:  tideline.Column{Name: c.Name, Type: c.Type.name()},
+			Key:     c.Key,
+			Ordinal: c.Ordinal,
+		}
 	}
 	return columns, nil
 }

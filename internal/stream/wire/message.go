@@ -32,7 +32,8 @@ func (m *messages) grow(n int) {
 		return
 	}
 	larger := buffers.Get(size + n)
-	if *larger = (*larger)[:size]; size > 0 {
+	*larger = (*larger)[:size]
+	if size > 0 {
 		copy(*larger, *m.buffer)
 	}
 	m.free()
@@ -51,7 +52,8 @@ func (m *messages) all(yield func([]byte) bool) {
 	for from := 0; from < m.size(); {
 		rest := (*m.buffer)[from:]
 		end := lengthBytes + int(binary.LittleEndian.Uint32(rest))
-		if from += end; !yield(rest[lengthBytes:end]) {
+		from += end
+		if !yield(rest[lengthBytes:end]) {
 			return
 		}
 	}

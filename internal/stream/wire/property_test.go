@@ -26,14 +26,21 @@ func pick[T any](random *rand.Rand, among ...T) T { return among[random.IntN(len
 func randomRecord(random *rand.Rand) (object, stream.Record) {
 	at := commitTime.Add(time.Duration(random.Int64N(1e12)))
 	if random.IntN(5) == 0 {
-		return object{"heartbeat_record": object{"timestamp": at.Format(time.RFC3339Nano)}}, stream.Record{Kind: stream.Heartbeat, Time: at}
+		return object{
+			"heartbeat_record": object{"timestamp": at.Format(time.RFC3339Nano)},
+		}, stream.Record{Kind: stream.Heartbeat, Time: at}
 	}
 	key := tideline.Column{Name: "k", Type: tideline.TypeInt64}
 	c := tideline.Change{
-		Table: pick(random, "T", "sales.Orders"), Op: pick(random, tideline.Insert, tideline.Update, tideline.Delete), CommitTime: at,
+		Table:      pick(random, "T", "sales.Orders"),
+		Op:         pick(random, tideline.Insert, tideline.Update, tideline.Delete),
+		CommitTime: at,
 		Transaction: tideline.Transaction{
-			ID: fmt.Sprint(random.Int()), Tag: pick(random, "", "app=é"), Sequence: "00000002", System: random.IntN(2) == 0,
-			Records: 1 + random.IntN(500), Partitions: 1 + random.IntN(20), LastInPartition: random.IntN(2) == 0,
+			ID:       fmt.Sprint(random.Int()),
+			Tag:      pick(random, "", "app=é"),
+			Sequence: "00000002",
+			System:   random.IntN(2) == 0,
+			Records:  1 + random.IntN(500), Partitions: 1 + random.IntN(20), LastInPartition: random.IntN(2) == 0,
 		},
 		Columns: []tideline.Column{key},
 	}
@@ -42,10 +49,13 @@ func randomRecord(random *rand.Rand) (object, stream.Record) {
 	for i := range 1 + random.IntN(5) {
 		s, name := pick(random, samples...), fmt.Sprint("c", i)
 		columns, cells[name] = append(columns, column(name, s.wire, i+2)), s.value
-		c.Columns, spelled = append(c.Columns, tideline.Column{Name: name, Type: s.name}), append(spelled, fmt.Sprintf("%q:%s", name, s.spelling))
+		c.Columns = append(c.Columns, tideline.Column{Name: name, Type: s.name})
+		spelled = append(spelled, fmt.Sprintf("%q:%s", name, s.spelling))
 	}
 	random.Shuffle(len(columns), func(i, j int) { columns[i], columns[j] = columns[j], columns[i] })
-	values, newCells, oldCells := tideline.Values("{"+strings.Join(spelled, ",")+"}"), object{}, object{}
+	values := tideline.Values("{" + strings.Join(spelled, ",") + "}")
+	newCells := object{}
+	oldCells := object{}
 	if c.Op != tideline.Delete {
 		c.New, newCells = values, cells
 	}
@@ -56,7 +66,12 @@ func randomRecord(random *rand.Rand) (object, stream.Record) {
 	c.Capture = capture
 	c.Partial = c.Op == tideline.Update && !strings.HasPrefix(capture, "NEW_ROW")
 
-	want := stream.Record{Kind: stream.Data, Time: at, ID: position.Identify(c.Transaction.ID, c.Transaction.Sequence), Transaction: c.Transaction}
+	want := stream.Record{
+		Kind:        stream.Data,
+		Time:        at,
+		ID:          position.Identify(c.Transaction.ID, c.Transaction.Sequence),
+		Transaction: c.Transaction,
+	}
 	var mods []any
 	for i := range 1 + random.IntN(3) {
 		mods = append(mods, mod(object{"k": fmt.Sprint(i)}, newCells, oldCells))
@@ -65,9 +80,15 @@ func randomRecord(random *rand.Rand) (object, stream.Record) {
 	}
 	record := data(strings.ToUpper(string(c.Op)), columns, mods...)
 	for field, value := range (object{
-		"commit_timestamp": at.Format(time.RFC3339Nano), "table_name": c.Table, "value_capture_type": capture, "record_sequence": c.Transaction.Sequence,
-		"server_transaction_id": c.Transaction.ID, "transaction_tag": c.Transaction.Tag, "is_system_transaction": c.Transaction.System,
-		"number_of_records_in_transaction": c.Transaction.Records, "number_of_partitions_in_transaction": c.Transaction.Partitions,
+		"commit_timestamp":                           at.Format(time.RFC3339Nano),
+		"table_name":                                 c.Table,
+		"value_capture_type":                         capture,
+		"record_sequence":                            c.Transaction.Sequence,
+		"server_transaction_id":                      c.Transaction.ID,
+		"transaction_tag":                            c.Transaction.Tag,
+		"is_system_transaction":                      c.Transaction.System,
+		"number_of_records_in_transaction":           c.Transaction.Records,
+		"number_of_partitions_in_transaction":        c.Transaction.Partitions,
 		"is_last_record_in_transaction_in_partition": c.Transaction.LastInPartition,
 	}) {
 		with(record, field, value)
@@ -118,11 +139,18 @@ func messagesOf(random *rand.Rand, f form, rows []*structpb.Value) (messages [][
 	current := &spannerpb.PartialResultSet{Metadata: f.metadata()}
 	send := func(chunked bool) {
 		values := must(proto.Marshal(&spannerpb.PartialResultSet{Values: current.GetValues()}))
-		rest := must(proto.Marshal(&spannerpb.PartialResultSet{Metadata: current.GetMetadata(), ChunkedValue: chunked, ResumeToken: []byte("token")}))
+		rest := must(proto.Marshal(&spannerpb.PartialResultSet{
+			Metadata:     current.GetMetadata(),
+			ChunkedValue: chunked,
+			ResumeToken:  []byte("token"),
+		}))
 		unknown := protowire.AppendFixed32(protowire.AppendTag(nil, 900, protowire.Fixed32Type), 7)
-		parts := [][]byte{values, rest, protowire.AppendString(protowire.AppendTag(unknown, 901, protowire.BytesType), "future")}
+		parts := [][]byte{
+			values, rest, protowire.AppendString(protowire.AppendTag(unknown, 901, protowire.BytesType), "future"),
+		}
 		random.Shuffle(len(parts), func(i, j int) { parts[i], parts[j] = parts[j], parts[i] })
-		messages, current = append(messages, slices.Concat(parts...)), new(spannerpb.PartialResultSet)
+		messages = append(messages, slices.Concat(parts...))
+		current = new(spannerpb.PartialResultSet)
 	}
 	for _, row := range rows {
 		for random.IntN(3) > 0 {

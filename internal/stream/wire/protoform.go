@@ -60,7 +60,8 @@ type protoCell struct{ name, value []byte }
 
 func (d *decoder) decodeProtoRow(row value) (err error) {
 	var w walker
-	if d.proto.record, err = base64.StdEncoding.AppendDecode(d.proto.record[:0], w.bytes(row)); err != nil {
+	d.proto.record, err = base64.StdEncoding.AppendDecode(d.proto.record[:0], w.bytes(row))
+	if err != nil {
 		return errWire
 	}
 	for f := range w.fields(d.proto.record) {
@@ -102,7 +103,9 @@ func (d *decoder) decodeProtoData(data []byte) error {
 	var w walker
 	last, to, p := d.fields, &d.fields, &d.proto
 	*to = dataFields{commitTime: time.Unix(0, 0).UTC()}
-	p.columns, p.names, p.mods = p.columns[:0], p.names[:0], p.mods[:0]
+	p.columns = p.columns[:0]
+	p.names = p.names[:0]
+	p.mods = p.mods[:0]
 	for f := range w.fields(data) {
 		switch f.number {
 		case fieldCommitTime:
@@ -139,7 +142,9 @@ func (d *decoder) decodeProtoData(data []byte) error {
 	d.mods, p.objects = d.mods[:0], p.objects[:0]
 	for _, mod := range p.mods {
 		d.mods = append(d.mods, rowcodec.Mod{
-			Keys: p.object(&w, mod, fieldKeys), New: p.object(&w, mod, fieldNewValues), Old: p.object(&w, mod, fieldOldValues),
+			Keys: p.object(&w, mod, fieldKeys),
+			New:  p.object(&w, mod, fieldNewValues),
+			Old:  p.object(&w, mod, fieldOldValues),
 		})
 	}
 	if w.err != nil {
@@ -170,7 +175,8 @@ func (p *protoWorkspace) object(w *walker, mod []byte, part protowire.Number) []
 	for _, cell := range p.cells {
 		b, _ = jsontext.AppendQuote(append(b, ','), cell.name) // a name that is not UTF-8 fails in the column list
 		var ok bool
-		if b, ok = rowcodec.AppendValue(append(b, ':'), cell.value); !ok {
+		b, ok = rowcodec.AppendValue(append(b, ':'), cell.value)
+		if !ok {
 			w.fail(errWire)
 		}
 	}

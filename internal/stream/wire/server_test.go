@@ -33,7 +33,9 @@ func (s *server) CreateSession(_ context.Context, request *spannerpb.CreateSessi
 	return &spannerpb.Session{Name: fmt.Sprint(request.GetDatabase(), "/sessions/", s.sessions.Add(1))}, nil
 }
 
-func (s *server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, call spannerpb.Spanner_ExecuteStreamingSqlServer) error {
+func (s *server) ExecuteStreamingSql(
+	request *spannerpb.ExecuteSqlRequest, call spannerpb.Spanner_ExecuteStreamingSqlServer,
+) error {
 	return s.answer(request, call)
 }
 
@@ -49,7 +51,8 @@ func (c encodedCodec) Marshal(v any) (mem.BufferSlice, error) {
 func serve(t testing.TB, form stream.Form, answer answer) *Client {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	rpc := grpc.NewServer(grpc.ForceServerCodecV2(encodedCodec{encoding.GetCodecV2(grpcproto.Name)}), grpc.WriteBufferSize(256<<10))
+	rpc := grpc.NewServer(grpc.ForceServerCodecV2(encodedCodec{encoding.GetCodecV2(grpcproto.Name)}),
+		grpc.WriteBufferSize(256<<10))
 	spannerpb.RegisterSpannerServer(rpc, &server{answer: answer})
 	go func() { _ = rpc.Serve(listener) }()
 	t.Cleanup(rpc.Stop)
@@ -68,7 +71,8 @@ func read(ctx context.Context, c *Client, q stream.Query, visit func(stream.Reco
 	defer cursor.Close()
 	for err == nil {
 		var records []stream.Record
-		if _, err = cursor.Receive(); err == nil {
+		_, err = cursor.Receive()
+		if err == nil {
 			records, err = cursor.Decode()
 		}
 		for _, record := range records {

@@ -89,7 +89,8 @@ func (s *Stream) Receive() (size int, err error) {
 
 func (s *Stream) receive() (err error) {
 	if s.burst != nil {
-		if s.received, err = s.burst.take(); err != nil || s.received.size() > 0 {
+		s.received, err = s.burst.take()
+		if err != nil || s.received.size() > 0 {
 			return err
 		}
 		s.burst = nil
@@ -113,14 +114,16 @@ func (s *Stream) Decode() (records []stream.Record, err error) {
 	s.records = recordLists.Get().(*[]stream.Record)
 	records, err = s.decoder.decodeAll(*s.records, s.received.all)
 	s.received.free()
-	if *s.records = records; len(records) > 0 {
+	*s.records = records
+	if len(records) > 0 {
 		s.patience, s.wide = 0, false
 	}
 	return records, err
 }
 
 func (s *Stream) free() {
-	if s.received.free(); s.records != nil {
+	s.received.free()
+	if s.records != nil {
 		clear(*s.records)
 		*s.records = (*s.records)[:0]
 		recordLists.Put(s.records)
@@ -155,7 +158,8 @@ func (s *Stream) explain(err error) error {
 		return context.Cause(s.ctx)
 	case status.Code(err) == codes.NotFound && s.session != nil:
 		// A new session is cheap, so the next query gets one whatever the words are.
-		if s.client.session.CompareAndSwap(s.session, nil); aboutSession(err) {
+		s.client.session.CompareAndSwap(s.session, nil)
+		if aboutSession(err) {
 			return errSession
 		}
 	case s.wide && s.session != nil && refusesArgument(err):

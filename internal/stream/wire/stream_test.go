@@ -26,7 +26,9 @@ func ask(t *testing.T, c *Client, q stream.Query) error {
 }
 
 func TestASessionThatIsNotFoundIsReplacedWhateverTheWords(t *testing.T) {
-	described := must(status.New(codes.NotFound, "gone").WithDetails(&errdetails.ResourceInfo{ResourceType: "type.googleapis.com/google.spanner.v1.Session"}))
+	described := must(status.New(codes.NotFound, "gone").WithDetails(&errdetails.ResourceInfo{
+		ResourceType: "type.googleapis.com/google.spanner.v1.Session",
+	}))
 	for refusal, want := range map[error]codes.Code{
 		status.Error(codes.NotFound, "Session not found: 1"):    codes.Unavailable,
 		status.Error(codes.NotFound, "The session has expired"): codes.Unavailable,
@@ -104,7 +106,8 @@ func TestOnlyLostDataIsExpired(t *testing.T) {
 }
 
 func TestSpannersRetryDelayReachesTheCaller(t *testing.T) {
-	busy := must(status.New(codes.ResourceExhausted, "busy").WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(3 * time.Second)}))
+	busy := must(status.New(codes.ResourceExhausted, "busy").
+		WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(3 * time.Second)}))
 	client := serve(t, stream.Form{}, func(*spannerpb.ExecuteSqlRequest, grpc.ServerStream) error { return busy.Err() })
 	require.Equal(t, 3*time.Second, retryDelay(ask(t, client, stream.Query{})))
 	require.Zero(t, retryDelay(io.EOF))
@@ -158,7 +161,8 @@ func TestEmptyWindowsArePassedAndNoRecordIs(t *testing.T) {
 		"strict rule, a busy partition":   {strict: true, after: time.Minute},
 	} {
 		var refused atomic.Int32
-		client := serve(t, stream.Form{Mutable: true}, quietPartition(start.Add(test.after), test.strict, test.earlyCloses, &refused))
+		client := serve(t, stream.Form{Mutable: true},
+			quietPartition(start.Add(test.after), test.strict, test.earlyCloses, &refused))
 		var windows stream.Windows
 		for at, found, queries := start, false, 0; !found; queries++ {
 			require.Less(t, queries, 25, name)

@@ -46,7 +46,8 @@ type structShape struct {
 }
 
 func shapeOf(row *spannerpb.Type) structShape {
-	data, children := fieldType(row, "data_change_record"), fieldType(row, "child_partitions_record")
+	data := fieldType(row, "data_change_record")
+	children := fieldType(row, "child_partitions_record")
 	return structShape{
 		row:       slotsOf(row, "data_change_record", "heartbeat_record", "child_partitions_record"),
 		data:      slotsOf(data, dataFieldNames[:]...),
@@ -101,8 +102,9 @@ func (d *decoder) decodeStructData(data value) error {
 	*last = dataFields{
 		commitTime: w.time(f[slotCommitTime]),
 		transaction: tideline.Transaction{
-			ID: w.repeated(f[slotTransaction], last.transaction.ID), Sequence: w.repeated(f[slotSequence], last.transaction.Sequence),
-			Tag: w.repeated(f[slotTag], last.transaction.Tag), System: w.bool(f[slotSystem]),
+			ID:       w.repeated(f[slotTransaction], last.transaction.ID),
+			Sequence: w.repeated(f[slotSequence], last.transaction.Sequence),
+			Tag:      w.repeated(f[slotTag], last.transaction.Tag), System: w.bool(f[slotSystem]),
 			Records: w.int(f[slotRecords]), Partitions: w.int(f[slotPartitions]), LastInPartition: w.bool(f[slotLast]),
 		},
 		table:       w.repeated(f[slotTable], last.table),
@@ -127,7 +129,11 @@ func (d *decoder) structColumns(list value) ([]rowcodec.Column, error) {
 	for column := range w.items(list) {
 		var f [4]value
 		w.unpack(column, d.shape.column, f[:])
-		c := rowcodec.Column{Column: tideline.Column{Name: w.string(f[0])}, Key: w.bool(f[2]), Ordinal: int64(w.int(f[3]))}
+		c := rowcodec.Column{
+			Column:  tideline.Column{Name: w.string(f[0])},
+			Key:     w.bool(f[2]),
+			Ordinal: int64(w.int(f[3])),
+		}
 		var err error
 		c.Type, err = parseType(w.bytes(f[1]))
 		w.fail(err)

@@ -47,7 +47,8 @@ func nextField(b []byte) (f wireField, rest []byte, err error) {
 		}
 	}
 	var n int
-	if f.number, f.kind, n = protowire.ConsumeTag(b); n < 0 {
+	f.number, f.kind, n = protowire.ConsumeTag(b)
+	if n < 0 {
 		return f, nil, errWire
 	}
 	b = b[n:]
@@ -149,7 +150,8 @@ func (w *walker) items(list value) func(yield func(value) bool) {
 		for rest := w.content(list, kindList); len(rest) > 0 && w.err == nil; {
 			var item value
 			var ok bool
-			if item, rest, ok = cut(rest, fieldItems); !ok {
+			item, rest, ok = cut(rest, fieldItems)
+			if !ok {
 				w.fail(errWire)
 			} else if !yield(item) {
 				return
@@ -165,7 +167,8 @@ func (w *walker) unpack(v value, slotOf []int, slots []value) {
 	for _, slot := range slotOf {
 		var field value
 		var ok bool
-		if field, rest, ok = cut(rest, fieldItems); !ok {
+		field, rest, ok = cut(rest, fieldItems)
+		if !ok {
 			w.fail(errShape)
 			return
 		}
@@ -184,7 +187,8 @@ func (w *walker) fields(message []byte) func(yield func(wireField) bool) {
 		for len(message) > 0 && w.err == nil {
 			var f wireField
 			var err error
-			if f, message, err = nextField(message); err != nil {
+			f, message, err = nextField(message)
+			if err != nil {
 				w.fail(err)
 			} else if !yield(f) {
 				return

@@ -103,7 +103,9 @@ func (c *Committer) addRequest(b *batch, r *request) {
 		e := c.addLedger(b, r.ledger, nil)
 		whole = e != nil && !e.partly
 		if whole {
-			e.Finish, e.Release, e.EndedAt = r.finish, r.release, r.endedAt
+			e.Finish = r.finish
+			e.Release = r.release
+			e.EndedAt = r.endedAt
 		}
 	case r.release:
 		whole = !b.more
@@ -133,7 +135,8 @@ func (c *Committer) addRequest(b *batch, r *request) {
 // addLedger returns nil if the batch has no room for the ledger. A mark that is not nil
 // stands in for the ledger's own.
 func (c *Committer) addLedger(b *batch, l *Ledger, mark *Mark) *entry {
-	if b.entries[l] != nil || len(b.entries) >= maxCheckpoints || b.announced >= metadata.PageSize || b.seen >= maxSeen {
+	if b.entries[l] != nil || len(b.entries) >= maxCheckpoints ||
+		b.announced >= metadata.PageSize || b.seen >= maxSeen {
 		b.more = true
 		return nil
 	}
@@ -166,7 +169,9 @@ func (l *Ledger) entry(ahead *Mark) *entry {
 	}}
 	l.announce = l.announce[n:]
 	if !e.partly { // the position stays until the last page is in
-		e.Position, l.dirty, l.announce = mark.Position, false, nil
+		e.Position = mark.Position
+		l.dirty = false
+		l.announce = nil
 	}
 	return e
 }

@@ -40,7 +40,13 @@ type Shard struct {
 func (s *Shard) open(partitions []metadata.Partition) []Partition {
 	opened := make([]Partition, len(partitions))
 	for i, p := range partitions {
-		l := &Ledger{shard: s, id: p.ID, isTask: p.SnapshotTable != "", mark: Mark{p.Position(), p.Changes}, problem: p.Problem}
+		l := &Ledger{
+			shard:   s,
+			id:      p.ID,
+			isTask:  p.SnapshotTable != "",
+			mark:    Mark{p.Position(), p.Changes},
+			problem: p.Problem,
+		}
 		s.ledgers[l] = true
 		s.committer.Board.Opened(p.ID, p.Position())
 		opened[i] = Partition{p, l}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
@@ -112,11 +113,11 @@ func (r *run) running(ctx context.Context, condition string) (ids []string, err 
 	return ids, err
 }
 
-// endChild ends a workflow of one of two types, as soon as there is one.
-func (r *run) endChild(e event, end ending, oneType, otherType string) bool {
+// endChild ends a workflow of one of the types, as soon as there is one.
+func (r *run) endChild(e event, end ending, types ...string) bool {
 	return within(lieInWait, func() bool {
 		// Temporal may be down
-		ids, _ := r.running(r.T.Context(), fmt.Sprintf("AND WorkflowType IN ('%s', '%s')", oneType, otherType))
+		ids, _ := r.running(r.T.Context(), "AND WorkflowType IN ('"+strings.Join(types, "', '")+"')")
 		for i := range ids {
 			id := ids[(e.pick+i)%len(ids)]
 			if open, _ := r.isOpen(id); open && end(r.T.Context(), r.Client, id) == nil {

@@ -249,7 +249,7 @@ func startsOnce(f *fixture) {
 
 func startsOnlyWhatIsAllowed(f *fixture) {
 	open := func(namespace, queue, workflow string) error {
-		_, err := builtin.Open(f.ctx, f.env,
+		_, err := builtin.Open(f.ctx, f.env, f.temporal,
 			tideline.SinkConfig{Type: "temporal", Namespace: namespace, TaskQueue: queue, Workflow: workflow})
 		return err
 	}

@@ -47,7 +47,7 @@ func TestTheReadmesPipelineCatchesUpFromTwoDaysBehind(t *testing.T) {
 	require.NotNil(t, block, "the README has no pipeline file")
 	settings, err := pipelinefile.Parse(block[1])
 	require.NoError(t, err)
-	require.Equal(t, tideline.SequencingWorkflow, settings.Sequencing)
+	require.Equal(t, tideline.SequencingAuto, settings.Sequencing)
 
 	b := testbed.New(t, settings.Sequencing)
 	b.Metadata = b.Spanner.Instance + "/databases/tideline" // the default

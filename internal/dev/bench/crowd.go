@@ -62,12 +62,16 @@ func (t *trial) countWorkflows(ctx context.Context, condition string) (float64, 
 	return float64(response.GetCount()), err
 }
 
-func (r *rig) liveExpress(ctx context.Context) error { return r.expressCrowd(ctx, 2000, 256) }
+func (r *rig) liveExpress(ctx context.Context) error {
+	return r.keyedCrowd(ctx, tideline.SequencingExpress, 2000, 256)
+}
 
-func (r *rig) liveTenThousand(ctx context.Context) error { return r.expressCrowd(ctx, 10_000, 512) }
+func (r *rig) liveTenThousand(ctx context.Context) error {
+	return r.keyedCrowd(ctx, tideline.SequencingExpress, 10_000, 512)
+}
 
-func (r *rig) expressCrowd(ctx context.Context, partitions int, memoryMiB float64) error {
-	c, err := r.runCrowd(ctx, tideline.SequencingExpress, partitions)
+func (r *rig) keyedCrowd(ctx context.Context, sequencing tideline.Sequencing, partitions int, memoryMiB float64) error {
+	c, err := r.runCrowd(ctx, sequencing, partitions)
 	if err != nil {
 		return err
 	}

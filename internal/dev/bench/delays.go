@@ -19,6 +19,7 @@ func percentile(samples []time.Duration, share float64) float64 {
 }
 
 func (r *rig) latency(ctx context.Context) error {
+	const keys = 100
 	for _, c := range []struct {
 		sequencing    tideline.Sequencing
 		rate, changes int
@@ -27,7 +28,7 @@ func (r *rig) latency(ctx context.Context) error {
 		{tideline.SequencingExpress, 50, 500, 50},
 		{tideline.SequencingWorkflow, 10, 200, 750},
 	} {
-		delays, err := r.commitToWebhook(ctx, c.sequencing, c.rate, r.scaled(c.changes, 20))
+		delays, err := r.commitToWebhook(ctx, c.sequencing, c.rate, r.scaled(c.changes, 20), keys)
 		if err != nil {
 			return err
 		}
@@ -40,13 +41,12 @@ func (r *rig) latency(ctx context.Context) error {
 }
 
 func (r *rig) commitToWebhook(
-	ctx context.Context, sequencing tideline.Sequencing, rate, changes int,
+	ctx context.Context, sequencing tideline.Sequencing, rate, changes, keys int,
 ) (delays []time.Duration, err error) {
 	l, err := r.startLive(ctx, sequencing, 8)
 	if err != nil {
 		return nil, err
 	}
-	const keys = 100
 	delays, err = l.delays(ctx, rate, changes, keys)
 	if err != nil {
 		return nil, err

@@ -40,15 +40,32 @@ const (
 	bareAppends = 4
 )
 
-// intoSink runs a backlog of inserts, and checks that arrived counts them all.
-func (r *rig) intoSink(
-	ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int,
-) (measurement, error) {
+func (r *rig) inserts(ctx context.Context, changes int) (*simulator.Stream, error) {
 	workload := r.standard()
 	workload.Backlog = changes
 	workload.Keys = 0
 	workload.Capture = simulator.NewRow
-	stream, err := r.generate(ctx, workload)
+	return r.generate(ctx, workload)
+}
+
+// againstFile compares a pipeline with one that writes the same stream to a file.
+func (r *rig) againstFile(ctx context.Context, label string, pipeline measurement) error {
+	stream, err := r.inserts(ctx, pipeline.Changes)
+	if err != nil {
+		return err
+	}
+	file, err := r.runTideline(ctx, "express, to a file", stream, tideline.SequencingExpress)
+	if err == nil {
+		r.atLeast(label, pipeline.Rate/file.Rate, 0.6, "x")
+	}
+	return err
+}
+
+// intoSink runs a backlog of inserts, and checks that arrived counts them all.
+func (r *rig) intoSink(
+	ctx context.Context, name string, changes int, config tideline.SinkConfig, env []string, arrived func() int,
+) (measurement, error) {
+	stream, err := r.inserts(ctx, changes)
 	if err != nil {
 		return measurement{}, err
 	}
@@ -104,6 +121,9 @@ func (r *rig) kafka(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.againstFile(ctx, "Kafka: against `jsonl`", pipeline); err != nil {
+		return err
+	}
 	bare, err := kgo.NewClient(kgo.SeedBrokers(config.Brokers...), kgo.ConsumeTopics(config.Topic))
 	if err != nil {
 		return err
@@ -143,6 +163,9 @@ func (r *rig) bigQuery(ctx context.Context) error {
 	}})
 	pipeline, err := r.intoSink(ctx, "express, rows only counted", changes, config, server.Env(), dataset.Count)
 	if err != nil {
+		return err
+	}
+	if err := r.againstFile(ctx, "BigQuery: against `jsonl`, if the fake only counts rows", pipeline); err != nil {
 		return err
 	}
 	bare, err := storage.NewBigQueryWriteClient(ctx,

@@ -39,6 +39,7 @@ var sets = []set{
 			"express", "the standard backlog to a file: speed, memory and Temporal actions",
 			(*rig).express, 2 * time.Minute, ownServers,
 		},
+		{"auto", "the same with the default setting, against express", (*rig).auto, 4 * time.Minute, ownServers},
 		{"transaction", "the same in whole transactions", (*rig).transaction, 2 * time.Minute, sharedServers},
 		{
 			"peers", "the same read by spanner-change-streams-tail, the official client and bare gRPC",
@@ -56,6 +57,14 @@ var sets = []set{
 		{
 			"postgres", "express into PostgreSQL, and plain upserts of the same rows",
 			(*rig).postgres, 4 * time.Minute, sharedServers,
+		},
+		{
+			"wide", "transaction on 4,000 partitions and on 16, to a sink that takes 20 ms a write",
+			(*rig).wideTransactions, 3 * time.Minute, ownServers,
+		},
+		{
+			"autolive", "the default setting at 2,000 changes a second, and on 2,000 live partitions",
+			(*rig).autoLive, 2 * time.Minute, ownServers,
 		},
 		{"live", "2,000 live partitions", (*rig).liveExpress, time.Minute, sharedServers},
 		{
@@ -101,6 +110,10 @@ var sets = []set{
 		{
 			"latency", "from commit to webhook at a low rate, under express and workflow",
 			(*rig).latency, time.Minute, ownServers,
+		},
+		{
+			"roundtrip", "the default setting with 5 ms of round trip to Spanner, Temporal and the sink",
+			(*rig).roundTrips, 3 * time.Minute, ownServers,
 		},
 		{"handover", "from a parent's last record to its child's first", (*rig).handOver, time.Minute, sharedServers},
 		{

@@ -11,6 +11,39 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 )
 
+// delaySink has each write to the file take longer.
+func (t *trial) delaySink(delay time.Duration) {
+	t.command = t.rig.inRole(roleWorker)
+	t.settings.Sink = tideline.SinkConfig{
+		Type:    delayedType,
+		Options: map[string]string{"path": filepath.Base(t.output()), "delay": delay.String()},
+	}
+}
+
+func (r *rig) wideTransactions(ctx context.Context) error {
+	var runs []measurement
+	for _, partitions := range []int{16, r.scaled(4000, 40)} {
+		workload := r.standard()
+		workload.Partitions = partitions
+		stream, err := r.generate(ctx, workload)
+		if err != nil {
+			return err
+		}
+		t, err := r.newTrial(ctx, stream, tideline.SequencingTransaction)
+		if err != nil {
+			return err
+		}
+		t.delaySink(20 * time.Millisecond)
+		m, err := t.run(ctx, fmt.Sprintf("transaction, %d partitions", partitions))
+		if err != nil {
+			return err
+		}
+		runs = append(runs, m)
+	}
+	r.atLeast("`transaction`, a sink of 20 ms: rate on 4,000 partitions against 16", runs[1].Rate/runs[0].Rate, 0.5, "x")
+	return nil
+}
+
 func (r *rig) slowSink(ctx context.Context) error {
 	stream, err := r.serveStandard(ctx)
 	if err != nil {
@@ -22,11 +55,7 @@ func (r *rig) slowSink(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		t.command = r.inRole(roleWorker)
-		t.settings.Sink = tideline.SinkConfig{
-			Type:    delayedType,
-			Options: map[string]string{"path": filepath.Base(t.output()), "delay": delay.String()},
-		}
+		t.delaySink(delay)
 		m, err := t.run(ctx, fmt.Sprintf("own sink, %s a write", delay))
 		if err != nil {
 			return err

@@ -17,10 +17,10 @@ import (
 func TestALaterEndLosesNothingOnThreeWorkers(t *testing.T) {
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{
-		tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+		tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
 	} {
 		t.Run(string(sequencing), func(t *testing.T) {
-			testbed.LongIf(t, sequencing == tideline.SequencingTransaction)
+			testbed.LongIf(t, sequencing != tideline.SequencingAuto)
 			t.Parallel()
 			goOnToALaterEnd(testbed.New(t, sequencing))
 		})

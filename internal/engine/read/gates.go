@@ -68,7 +68,7 @@ func (r *reader) Move(ctx context.Context, record *stream.Record) error {
 // matching move-out. By now every record at that time has been read.
 func (r *reader) Leave(ctx context.Context) error {
 	// A merge can stop between any two commit times, and the position must follow it that far.
-	if r.shard.merged != nil && r.unsent {
+	if r.shard.merged != nil {
 		r.send()
 	}
 	if len(r.movesIn) == 0 {

@@ -35,9 +35,8 @@ type reader struct {
 	ledger *checkpoint.Ledger
 	feed   lane.Feed
 
-	// changes counts those that the position covers. unsent is true if the lane has some with no mark yet.
+	// changes counts those that the position covers.
 	changes int64
-	unsent  bool
 	// movesIn are the sources of the move-ins at the position's time, which still keep
 	// what comes after it waiting.
 	movesIn []string
@@ -170,7 +169,6 @@ func (r *reader) setProblem(hint string) {
 // send lets what was read go. The position holds once that is handed over.
 func (r *reader) send() {
 	r.feed.Send(checkpoint.Mark{Position: r.Position, Changes: r.changes})
-	r.unsent = false
 }
 
 func (r *reader) Reserve(ctx context.Context, size int) error { return r.feed.Reserve(ctx, size) }
@@ -186,7 +184,6 @@ func (r *reader) Data(ctx context.Context, record *stream.Record) (err error) {
 		return err
 	}
 	r.changes += int64(len(record.Changes))
-	r.unsent = true
 	return nil
 }
 

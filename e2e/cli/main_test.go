@@ -41,7 +41,7 @@ type operator struct {
 
 func newOperator(t *testing.T) *operator {
 	t.Parallel()
-	return &operator{Bed: testbed.New(t, tideline.SequencingWorkflow)}
+	return &operator{Bed: testbed.New(t, tideline.SequencingAuto)}
 }
 
 type result struct {

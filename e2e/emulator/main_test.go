@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 const (
 	googleSQL  = schema.GoogleSQL
 	postgreSQL = schema.PostgreSQL
-	workflow   = tideline.SequencingWorkflow
+	auto       = tideline.SequencingAuto
 	express    = tideline.SequencingExpress
 
 	hotKeys = 4
@@ -64,12 +64,13 @@ func newShop(t *testing.T, dialect schema.Dialect, sequencing tideline.Sequencin
 	}
 }
 
-// inBothSettings gives each sequencing setting one of the dialects.
-func inBothSettings(t *testing.T, ofWorkflow, ofExpress schema.Dialect, test func(*testing.T, *shop)) {
+// inBothSettings gives each of two settings one of the dialects. `workflow` cannot keep up with
+// a generation of partitions each second, as each takes a round of the detector.
+func inBothSettings(t *testing.T, ofAuto, ofExpress schema.Dialect, test func(*testing.T, *shop)) {
 	t.Parallel()
 	for sequencing, dialect := range map[tideline.Sequencing]schema.Dialect{
-		workflow: ofWorkflow,
-		express:  ofExpress,
+		auto:    ofAuto,
+		express: ofExpress,
 	} {
 		t.Run(fmt.Sprint(sequencing, " ", dialect), func(t *testing.T) {
 			t.Parallel()

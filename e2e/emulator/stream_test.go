@@ -26,6 +26,7 @@ func TestHotKeysKeepTheirOrderThroughSplitsAndMerges(t *testing.T) {
 
 func TestAStopAndRestartLosesAndRepeatsNothing(t *testing.T) {
 	inBothSettings(t, postgreSQL, googleSQL, func(t *testing.T, s *shop) {
+		testbed.LongIf(t, s.Settings.Sequencing == auto)
 		s.StartWorker()
 		s.Start()
 		s.writeUntil("delivery has begun", func() bool { return len(s.Sink.Changes()) > 0 })
@@ -52,7 +53,7 @@ func TestAStopAndRestartLosesAndRepeatsNothing(t *testing.T) {
 
 func TestAWorkerThatGetsSIGTERMRepeatsNothing(t *testing.T) {
 	inBothSettings(t, googleSQL, postgreSQL, func(t *testing.T, s *shop) {
-		testbed.LongIf(t, s.Settings.Sequencing == tideline.SequencingWorkflow)
+		testbed.LongIf(t, s.Settings.Sequencing == auto)
 		first := s.StartWorker()
 		s.Start()
 		s.writeUntil("delivery has begun", func() bool { return len(s.Sink.Changes()) > 10 })
@@ -66,7 +67,8 @@ func TestAWorkerThatGetsSIGTERMRepeatsNothing(t *testing.T) {
 }
 
 func TestTwoWorkersShareOneFile(t *testing.T) {
-	inBothSettings(t, postgreSQL, googleSQL, func(_ *testing.T, s *shop) {
+	inBothSettings(t, postgreSQL, googleSQL, func(t *testing.T, s *shop) {
+		testbed.LongIf(t, s.Settings.Sequencing == auto)
 		s.Settings.Sink = tideline.SinkConfig{Type: "jsonl", Path: "out.jsonl"}
 		s.StartWorker()
 		s.StartWorker()
@@ -79,7 +81,7 @@ func TestTwoWorkersShareOneFile(t *testing.T) {
 
 func TestACompletedPipelineGoesOnToALaterEnd(t *testing.T) {
 	inBothSettings(t, postgreSQL, googleSQL, func(t *testing.T, s *shop) {
-		testbed.LongIf(t, s.Settings.Sequencing == tideline.SequencingWorkflow)
+		testbed.LongIf(t, s.Settings.Sequencing == auto)
 		s.write()
 		firstEnd, firstCount := s.last, s.count
 		s.write()
@@ -101,7 +103,7 @@ func TestACompletedPipelineGoesOnToALaterEnd(t *testing.T) {
 
 func TestTidelinesOwnTablesAreNeverDelivered(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, googleSQL, workflow)
+	s := newShop(t, googleSQL, auto)
 	s.Settings.Metadata.Database = s.Source
 	s.Metadata = s.Source
 	s.StartWorker()

@@ -66,7 +66,7 @@ func (s *shop) untilQuerySays(texts ...string) {
 
 func TestTemporalsOwnCLIOperatesAPipelineWithNoSetUp(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, googleSQL, workflow)
+	s := newShop(t, googleSQL, auto)
 	s.Name, s.Metadata = "tideline", s.Spanner.Instance+"/databases/tideline" // the defaults
 	s.StartWorker("TIDELINE_TASK_QUEUE=")
 	deliver := func() {
@@ -114,7 +114,7 @@ func requireRefused(t *testing.T, err error, mentions ...string) {
 
 func TestABadPipelineFailsWithoutRetriesAndNamesTheCause(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, googleSQL, workflow)
+	s := newShop(t, googleSQL, auto)
 	s.StartWorker()
 	edited := func(edit func(*tideline.Pipeline)) string {
 		settings := s.Settings
@@ -153,8 +153,8 @@ func TestABadPipelineFailsWithoutRetriesAndNamesTheCause(t *testing.T) {
 			edited(func(p *tideline.Pipeline) { p.Source.End.Time = start.Add(-time.Second) }), []string{"source.end"},
 		},
 		"unknown sink": {
-			edited(func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "kafka"} }),
-			[]string{"sink.type", `"kafka"`},
+			edited(func(p *tideline.Pipeline) { p.Sink = tideline.SinkConfig{Type: "nats"} }),
+			[]string{"sink.type", `"nats"`},
 		},
 		"no such instance": {
 			edited(func(p *tideline.Pipeline) { p.Metadata.Database = elsewhere }),

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAWorkerThatWasToldAnotherTaskQueueStillReads(t *testing.T) {
-	w := newWard(t, tideline.SequencingWorkflow)
+	w := newWard(t, tideline.SequencingAuto)
 	w.startWorker("./e2e/health/strayworker")
 	w.Start()
 	w.UntilWatermarkPasses(w.timeline.Last())

@@ -33,7 +33,7 @@ func TestAPartitionThatFallsSilentIsNamedEverywhere(t *testing.T) {
 }
 
 func TestASinkThatIsDownHasNoRateAndFewLinesInTheLog(t *testing.T) {
-	w := newWard(t, tideline.SequencingWorkflow)
+	w := newWard(t, tideline.SequencingAuto)
 	w.Sink.Refuse(http.StatusServiceUnavailable, func(tideline.Change) bool { return true })
 	w.startWorker("./worker")
 	w.Start()

@@ -53,7 +53,7 @@ func TestProgramsInstalledFromACloneRunAPipeline(t *testing.T) {
 }
 
 func requireProgramsWork(t *testing.T, bin, version string) {
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	worker, cli := filepath.Join(bin, "tideline-worker"), filepath.Join(bin, "tideline")
 	require.Contains(t, run(t, b.Dir, b.Env(), worker, "--version"), version)
 	require.Contains(t, run(t, b.Dir, b.Env(), cli, "version"), version)
@@ -89,7 +89,7 @@ func TestOwnSinkRunsFromAModuleOfItsOwn(t *testing.T) {
 	run(t, module, nil, "go", "work", "init", ".", root)
 	run(t, module, nil, "go", "build", "-ldflags=-w", "-o", "mine", ".")
 
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	tl := shopTimeline()
 	b.Simulate(tl)
 	b.EndAt(tl.Last())

@@ -57,6 +57,12 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	br.untilShows(cause)
 	br.shows("shard", br.page(reader, "timeline"), "Stream the shard's partitions")
 
+	description, err := b.Client.DescribeWorkflowExecution(t.Context(), b.Name, "")
+	require.NoError(t, err)
+	firstRound := "/" + b.Name + "/" + description.GetWorkflowExecutionInfo().GetFirstRunId() + "/user-metadata"
+	br.shows("", firstRound, "This round is over", "its present round")
+	br.shows("", "/"+b.Name, "Running", "DetectPartitions")
+
 	br.showsDetails("", b.Name, "Signal pause")
 	br.signal(protocol.SignalPause)
 	br.showsDetails("", b.Name, "Paused as of", "Signal resume")
@@ -66,7 +72,7 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 
 	br.click("Request Cancellation")
 	br.click("Confirm")
-	_, err := b.Result()
+	_, err = b.Result()
 	require.True(t, temporal.IsCanceledError(err), err)
 }
 

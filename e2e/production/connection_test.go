@@ -43,7 +43,7 @@ func TestAFailedConnectionSaysWhy(t *testing.T) {
 func TestAPipelineOutlastsAnOutageOfTheTokenService(t *testing.T) {
 	testbed.LongIf(t, true)
 	t.Parallel()
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	timeline, stream := simulate(b, simulator.Workload{Backlog: 30, Keys: 4})
 	release := stream.Hold(simulator.AnyPartition, timeline.At(30))
 	b.EndAt(timeline.Last())

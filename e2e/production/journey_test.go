@@ -44,7 +44,7 @@ func TestEveryChangeArrivesInOrderAndMaskedThroughAHeldTableAMaskAndALaterEnd(t 
 	})
 	for _, sequencing := range []tideline.Sequencing{tideline.SequencingExpress, tideline.SequencingWorkflow} {
 		t.Run("a webhook under "+string(sequencing), func(t *testing.T) {
-			testbed.LongIf(t, sequencing == tideline.SequencingWorkflow)
+			testbed.LongIf(t, true)
 			t.Parallel()
 			j := newJourney(t, sequencing)
 			j.Sink.Refuse(http.StatusUnprocessableEntity, func(c tideline.Change) bool {

@@ -1,6 +1,7 @@
 package production_test
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
 // startProbedWorker returns a function that asks the worker's readiness probe.
@@ -62,8 +64,8 @@ func TestNoNewWorkerIsReadyWhileTheOneUpgradeOfTheTablesLasts(t *testing.T) {
 		})
 	}
 	b.Until("status says so", func() bool {
-		output, _ := b.Tideline("status", b.Name) // healthy or not
-		return strings.Contains(string(output), "only workers of the earlier version")
+		output, err := b.Tideline("status", b.Name)
+		return strings.Contains(fmt.Sprint(string(output), err), spannerstore.ErrOutdated.Error())
 	})
 	b.Until("both workers have asked for it", func() bool {
 		return len(front.Requests("UpdateDatabaseDdl")) >= len(probes)

@@ -39,7 +39,7 @@ func TestValuesArriveExactlyInEveryForm(t *testing.T) {
 	for name, config := range forms {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := testbed.New(t, tideline.SequencingWorkflow)
+			b := testbed.New(t, tideline.SequencingAuto)
 			tl := simulator.New(config, "P")
 			var bare any = json.Number("9007199254740993")
 			if config.Mutable { // a proto has no bare number that is not a float

@@ -82,7 +82,7 @@ func TestDebeziumsRecordsHaveTheCaptureTypeOfTheirOwnCommit(t *testing.T) {
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "old.items"))
 	require.NoError(t, err)
 	defer cluster.Close()
-	s := newShop(t, googleSQL, tideline.SequencingWorkflow, 1, "items")
+	s := newShop(t, googleSQL, tideline.SequencingAuto, 1, "items")
 	s.Settings.Sink = tideline.SinkConfig{
 		Type:      "kafka",
 		Brokers:   cluster.ListenAddrs(),

@@ -107,7 +107,7 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 	require.Greater(t, len(rules), len(dashboardRules(t)))
 
 	// Some metrics appear only with a delivery, some with a held key, and some with a problem.
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	tl := counter(1)
 	addr := freeAddr(t)
 	tl.Commit(tl.At(2), items.Insert("P", simulator.Row{"id": 2, "n": 1}))

@@ -20,7 +20,7 @@ import (
 
 func TestADumpWithRolesAndAProtoBundleRunsOnTheEmulator(t *testing.T) {
 	t.Parallel()
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	// As PowerShell saves it.
 	dump, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.Join([]string{
 		"CREATE ROLE reader;",

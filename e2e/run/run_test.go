@@ -87,7 +87,7 @@ func untilDelivered(b *testbed.Bed, n int) {
 
 func TestRunStopsOnCtrlCAndResumesOnItsOwnTemporal(t *testing.T) {
 	t.Parallel()
-	b, tl := testbed.New(t, tideline.SequencingWorkflow), counter(4)
+	b, tl := testbed.New(t, tideline.SequencingAuto), counter(4)
 	goOn := b.Simulate(tl).Hold(simulator.AnyPartition, tl.At(2.5))
 	b.EndAt(tl.Last())
 	file := pipelineFile(b)
@@ -144,7 +144,7 @@ func TestANewcomerGetsFromTheirDDLToAFirstChange(t *testing.T) {
 	} {
 		t.Run(dialect, func(t *testing.T) {
 			t.Parallel()
-			b := testbed.New(t, tideline.SequencingWorkflow)
+			b := testbed.New(t, tideline.SequencingAuto)
 			launch(b, nil, "init", "shop.yaml").exits(0, "tideline run shop.yaml --emulator")
 			require.Contains(t, read(t, filepath.Join(b.Dir, "shop.yaml")), "\nsequencing: workflow\n")
 			c := launch(b, nil, "run", "shop.yaml",
@@ -170,7 +170,7 @@ func TestANewcomerGetsFromTheirDDLToAFirstChange(t *testing.T) {
 
 func TestRunRefusesBadInputAndSaysWhy(t *testing.T) {
 	t.Parallel()
-	b := testbed.New(t, tideline.SequencingWorkflow)
+	b := testbed.New(t, tideline.SequencingAuto)
 	file := pipelineFile(b)
 	for cause, args := range map[string][]string{
 		"missing.sql: no such file":        {"--emulator", "missing.sql"},

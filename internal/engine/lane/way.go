@@ -20,7 +20,7 @@ const (
 	calmPartitionsASecond = 1
 	calmPartitionsAtOnce  = 100
 	// calmLag is how old a change or a new partition may be, and be no backlog.
-	calmLag = time.Minute
+	calmLag = 20 * time.Second
 	// signInterval is how often a sign of pressure is looked for while there are some.
 	signInterval = time.Second
 )
@@ -29,7 +29,7 @@ const (
 const (
 	tooFast   = "changes have come faster than ten a second"
 	tooWide   = "partitions have come faster than one a second"
-	tooLate   = "the pipeline has been more than a minute behind"
+	tooLate   = "the pipeline has been more than 20 s behind"
 	tooQueued = "keys have had to wait for their workflows"
 )
 

@@ -19,7 +19,7 @@ const (
 	// which are billed, can be few.
 	leastShardHeartbeat = time.Minute
 
-	// What an admit signal may hold. Anyone can send one, and a workflow ID or a
+	// What an admit signal may carry. Anyone can send one, and a workflow ID or a
 	// task that the server refuses would fail the workflow's task for ever.
 	maxAdmitted  = 1000
 	maxHashBytes = 64

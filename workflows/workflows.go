@@ -1,4 +1,4 @@
-// Package workflows holds Tideline's workflows. DetectPartitions runs a pipeline.
+// Package workflows has Tideline's workflows. DetectPartitions runs a pipeline.
 // It starts a few ReadShard, which read all partitions, and DrainQueues, which empties
 // queues in bulk. They start a SequenceKey for each row key that is to have one.
 //

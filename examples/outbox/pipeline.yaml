@@ -7,4 +7,3 @@ sink:
   type: temporal
   workflow: SendReceipt
   taskQueue: receipts
-sequencing: express

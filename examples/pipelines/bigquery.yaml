@@ -8,4 +8,3 @@ source:
 sink:
   type: bigquery
   dataset: projects/my-project/datasets/shop
-sequencing: express

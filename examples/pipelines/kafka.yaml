@@ -11,4 +11,3 @@ sink:
   username: tideline@my-project.iam.gserviceaccount.com
   format: debezium
   connector: shop-connector
-sequencing: express

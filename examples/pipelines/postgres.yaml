@@ -12,4 +12,3 @@ sink:
   type: postgres
   url: postgres://tideline@db.example.com:5432/reporting
   passwordSecret: reporting # TIDELINE_SECRET_REPORTING on the worker
-sequencing: express

@@ -8,5 +8,4 @@ sink:
   type: pubsub
   topic: projects/my-project/topics/shop-changes
   endpoint: us-east1-pubsub.googleapis.com:443
-sequencing: express
 onBadChange: deadLetter

@@ -8,4 +8,3 @@ source:
 sink:
   type: spanner
   database: projects/my-project/instances/standby/databases/shop
-sequencing: express

@@ -10,4 +10,3 @@ sink:
   workflow: CustomerLifecycle
   taskQueue: customers
   signal: changed
-sequencing: express

@@ -93,7 +93,7 @@ const (
 	Disordered
 )
 
-// A Diagnosis explains a query's end. It holds no row data.
+// A Diagnosis explains a query's end. It has no row data.
 type Diagnosis struct {
 	Cause Cause
 	Says  string

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// reviewInterval is how often the source's schema is held against the pipeline,
+	// reviewInterval is how often the source's schema is compared with the pipeline,
 	// by whichever worker first finds that due.
 	reviewInterval = 10 * time.Second
 	// A review lists the source's operations, and Spanner allows a project five admin
@@ -48,7 +48,7 @@ func (w *watch) takeReviewTurn(ctx context.Context, store *metadata.Store, surve
 	}
 }
 
-// A Reviewer holds one pipeline against its source's schema, each time that it is asked.
+// A Reviewer compares one pipeline with its source's schema, each time that it is asked.
 type Reviewer interface {
 	Review(ctx context.Context, store *metadata.Store, pipeline string) error
 	Close()

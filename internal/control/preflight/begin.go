@@ -1,4 +1,4 @@
-// Package preflight holds a pipeline's settings against its source and its sink,
+// Package preflight checks a pipeline's settings against its source and its sink,
 // before it starts. The detector and `tideline check` share it.
 package preflight
 

@@ -24,7 +24,7 @@ func (in *Inspection) Recall(ctx context.Context, store *metadata.Store, name st
 	return Explain("metadata.database", in.Settings.Metadata.Database, err)
 }
 
-// CheckFilters holds the names, row filters and masks of the settings against
+// CheckFilters checks the names, row filters and masks of the settings against
 // the source's schema, and sets Baseline and Findings. stored is nil for a new
 // pipeline. [Inspection.Origin] and [Inspection.Resume] call it, unless their
 // caller has.

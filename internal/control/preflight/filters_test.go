@@ -28,7 +28,10 @@ func shop(t *testing.T, id string) string {
 	return database
 }
 
-const webhook, postgres = "{type: webhook, url: 'http://127.0.0.1:1'}", "{type: postgres, url: 'postgres://127.0.0.1:1/d'}"
+const (
+	webhook  = "{type: webhook, url: 'http://127.0.0.1:1'}"
+	postgres = "{type: postgres, url: 'postgres://127.0.0.1:1/d'}"
+)
 
 func inspect(t *testing.T, database, source, sink string) *Inspection {
 	settings, err := pipelinefile.Parse([]byte("source: {database: " + database + ", " + source + "}\nsink: " + sink))

@@ -15,7 +15,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// This file is the part of a start that makes new filters and masks hold for what is stored already.
+// This file is the part of a start that makes new filters and masks apply to what is stored already.
 
 // prepareShape comes before the new term. It returns how long the last term's
 // workers may still deliver in another shape once that has begun.

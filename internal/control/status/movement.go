@@ -26,7 +26,7 @@ const (
 	// A pipeline is behind from this lag on.
 	behind = time.Minute
 	// Queues that need this long to drain at the present rate are a backlog, if
-	// they hold at least backlogChanges.
+	// they have at least backlogChanges.
 	backlogTime    = 30 * time.Second
 	backlogChanges = 200
 )

@@ -261,10 +261,10 @@ func (e *Keyed) handOver(r *run, n int) bool {
 	if n < len(r.Changes) {
 		return false
 	}
-	next, held, err := e.keys.Release(r.Row)
+	next, hasNext, err := e.keys.Release(r.Row)
 	if err != nil {
 		e.Fail(err)
-	} else if held {
+	} else if hasNext {
 		e.route(next, e.seal(next))
 	}
 	*r = run{Run: write.Run{Ticket: r.Ticket}}

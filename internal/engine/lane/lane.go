@@ -42,7 +42,7 @@ type Feed interface {
 	Reserve(ctx context.Context, size int) error
 	// Add takes a data record.
 	Add(*stream.Record) error
-	// Send lets what was added go. The mark holds once that is handed over.
+	// Send lets what was added go. The mark is true once that is handed over.
 	Send(checkpoint.Mark)
 	// Flush waits until other partitions may take over the keys of all that was sent.
 	Flush(context.Context) error
@@ -72,7 +72,7 @@ func NewBuffer(index *queue.Index) *Buffer {
 type segment struct {
 	changes []*rowcodec.Change
 	first   [1]*rowcodec.Change // spares most segments a second allocation
-	// mark holds once this segment and all before it are handed over.
+	// mark is true once this segment and all before it are handed over.
 	mark checkpoint.Mark
 	// own and shared are its shares of the buffers.
 	own, shared int64

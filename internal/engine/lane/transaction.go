@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// mergeBuffer is what partitions that run ahead of the frontier may hold.
+	// mergeBuffer is what partitions that run ahead of the frontier may keep.
 	mergeBuffer = 24 << 20
-	// LargestTransaction bounds the changes of one commit time, which are held
+	// LargestTransaction bounds the changes of one commit time, which are kept
 	// whole. Spanner commits at most 100 MiB, but a change also has its old values.
 	LargestTransaction = 1 << 30
 )
@@ -159,7 +159,7 @@ func (f *transactionFeed) Reserve(ctx context.Context, _ int) error {
 	}
 }
 
-// A Refusal is a lane's reason not to take a partition's next record. It holds no row data.
+// A Refusal is a lane's reason not to take a partition's next record. It has no row data.
 type Refusal struct{ reason string }
 
 func (r *Refusal) Error() string { return r.reason }

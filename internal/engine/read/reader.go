@@ -22,7 +22,7 @@ const (
 	lastRetry  = 15 * time.Second
 )
 
-// A blockage stops a partition until an operator mends its cause. It holds no row data.
+// A blockage stops a partition until an operator mends its cause. It has no row data.
 type blockage string
 
 func (b blockage) Error() string { return string(b) }
@@ -166,7 +166,7 @@ func (r *reader) setProblem(hint string) {
 	}
 }
 
-// send lets what was read go. The position holds once that is handed over.
+// send lets what was read go. The position is true once that is handed over.
 func (r *reader) send() {
 	r.feed.Send(checkpoint.Mark{Position: r.Position, Changes: r.changes})
 }

@@ -29,7 +29,7 @@ const (
 	timeoutWeight = 2
 	// One success is evidence against this many keys. Past that, an outage has begun.
 	blamesPerSuccess = 8
-	// A write that is throttled this often in a row may hold a row that always is.
+	// A write that is throttled this often in a row may have a row that always is.
 	throttlesToSplit = 3
 	// Each step of the search costs a whole timeout, so it takes fewer.
 	timeoutParts = 16

@@ -19,7 +19,7 @@ import (
 // so after the child has ended, but not from later than the child's start.
 const remembered = time.Minute
 
-// A Merge holds the records that cannot be released yet.
+// A Merge keeps the records that cannot be released yet.
 type Merge struct {
 	limit    int
 	bytes    int
@@ -48,7 +48,7 @@ type Partition struct {
 	live, paused, filled entry
 }
 
-// New returns a merge that tries to hold no more than limit bytes. See [Merge.Pause].
+// New returns a merge that tries to keep no more than limit bytes. See [Merge.Pause].
 func New(limit int) *Merge { return &Merge{limit: limit, known: make(map[string]bool)} }
 
 // Add counts a partition from the moment that it is announced, whether or not it

@@ -8,7 +8,7 @@ import "iter"
 // Half of the limit goes to whoever comes first, so that one busy partition among
 // thousands of quiet ones is not starved. The rest is shared out evenly, so that
 // those far ahead cannot reduce the others to a record at a time. And whatever is
-// held, a partition that stands at the frontier reads on while there is nothing to
+// kept, a partition that stands at the frontier reads on while there is nothing to
 // take. So the merge cannot block itself, and it exceeds its limit only by the
 // records of one commit time and by what each reader appends between two calls.
 func (m *Merge) Pause(p *Partition) bool {

@@ -11,7 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
-// recordBytes is what holding a record costs apart from its changes.
+// recordBytes is what keeping a record costs apart from its changes.
 const recordBytes = 192
 
 type record struct {

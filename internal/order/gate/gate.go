@@ -1,4 +1,4 @@
-// Package gate holds the one rule that orders a key's changes across
+// Package gate has the one rule that orders a key's changes across
 // partitions: do not deliver past T until the partitions that had the key
 // before T have handed over what came before.
 package gate

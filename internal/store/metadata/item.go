@@ -14,7 +14,7 @@ const (
 	// pieceSize keeps a change of any size under Spanner's 10 MiB a cell.
 	pieceSize = 1 << 20
 
-	// What one item of a table's queue holds, unless a single change is larger.
+	// What one item of a table's queue has, unless a single change is larger.
 	pageChanges = 250
 	pageBytes   = 512 << 10
 )

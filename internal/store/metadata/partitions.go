@@ -90,7 +90,7 @@ func updatePartition(pipeline, id string, changed cells) rowstore.Mutation {
 
 // A Problem is why something makes no progress. The zero Problem is none.
 type Problem struct {
-	// Hint holds no row data. Error may, and never leaves this database but
+	// Hint has no row data. Error may, and never leaves this database but
 	// for an operator's terminal.
 	Hint  string
 	Error string

@@ -9,7 +9,7 @@ import (
 )
 
 // A finished partition's row is needed until no reader can announce it again or
-// wait for it, which holds once the read position has passed its end. A held key
+// wait for it, which is so once the read position has passed its end. A held key
 // has no say in that. The margin keeps recent lineage for operators.
 const keepFinished = 10 * time.Minute
 

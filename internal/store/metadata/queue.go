@@ -20,10 +20,10 @@ const (
 	// ToKey is the key's own queue.
 	ToKey Route = iota
 	// ToKeyBehindTable is the table's queue while there is one, since that may
-	// hold earlier changes of the key, and otherwise the key's.
+	// have earlier changes of the key, and otherwise the key's.
 	ToKeyBehindTable
 	// ToTable is the table's queue. The entry needs no Hash or KeyJSON, and may
-	// hold changes of many keys.
+	// have changes of many keys.
 	ToTable
 )
 

@@ -56,7 +56,7 @@ func (s *Store) relyingOn(
 // A Rewriter returns an item's new Data, which must have as many changes.
 type Rewriter func(context.Context, Item) ([]byte, error)
 
-// RewriteQueues passes what the keys' queues hold through rewrite.
+// RewriteQueues passes what the keys' queues have through rewrite.
 func (s *Store) RewriteQueues(ctx context.Context, term Term, basis Fact, keys []Key, rewrite Rewriter) error {
 	for some := range slices.Chunk(keys, rewriteRows) {
 		var rest []Peek
@@ -171,7 +171,7 @@ func replaceItems(ctx context.Context, txn rowstore.Txn, pipeline string, items 
 	return txn.Write(mutations...)
 }
 
-// ForgetErrors leaves of each queue's error only the hint, which holds no row data.
+// ForgetErrors leaves of each queue's error only the hint, which has no row data.
 func (s *Store) ForgetErrors(ctx context.Context, term Term, basis Fact, keys []Key) error {
 	keys = slices.DeleteFunc(slices.Clone(keys), func(key Key) bool { return key.Error == key.Hint })
 	for some := range slices.Chunk(keys, rewriteRows) {

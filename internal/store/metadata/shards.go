@@ -18,7 +18,7 @@ import (
 // it is unassigned, and this once it is finished and counted in the pipeline's totals.
 const retired = -1
 
-// DrainerShard is the number of the row that holds the drainer's lease.
+// DrainerShard is the number of the row that has the drainer's lease.
 const DrainerShard = protocol.DrainerShard
 
 // IsTransactional reports whether the pipeline delivers whole transactions.

@@ -74,8 +74,8 @@ func Run(ctx context.Context, o Options) error {
 }
 
 // follow starts to read a partition, unless that is done already. It needs no
-// gate: the merge holds its records back until its parents have ended.
-// The caller holds the lock.
+// gate: the merge keeps its records back until its parents have ended.
+// The caller has the lock.
 func (t *tail) follow(ctx context.Context, token string, start time.Time, emulated bool) {
 	partition := t.merge.Add(token, start)
 	if partition == nil {
@@ -97,7 +97,7 @@ func (t *tail) follow(ctx context.Context, token string, start time.Time, emulat
 	})
 }
 
-// wake tells those who wait what has changed in the merge. The caller holds the lock.
+// wake tells those who wait what has changed in the merge. The caller has the lock.
 func (t *tail) wake() {
 	for partition := range t.merge.Resume() {
 		t.followers[partition].resumed <- struct{}{}

@@ -74,7 +74,7 @@ func (s *Shard) drop(l *Ledger) {
 func (s *Shard) Take(ids []string) error { return s.submit(&request{take: ids}) }
 
 // Append adds entries to queues and, in the same commit, moves ledgers to the marks
-// that hold once those are stored.
+// that are true once those are stored.
 func (s *Shard) Append(entries []metadata.Entry, marks map[*Ledger]Mark) (metadata.Touched, error) {
 	r := &request{entries: entries, marks: marks}
 	err := s.submit(r)

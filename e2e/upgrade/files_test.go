@@ -1,15 +1,18 @@
 package upgrade_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 )
 
@@ -69,6 +72,12 @@ func TestTheReleasesPipelineFilesMeanTheSame(t *testing.T) {
 		require.NoError(t, err)
 		p, err := pipelinefile.Expand(text, func(name string) (string, bool) { return strings.ToLower(name), true })
 		require.NoError(t, err, file)
+		if p.Sequencing == tideline.SequencingAuto { // the changelog has this change of the default
+			p.Sequencing = tideline.SequencingWorkflow
+			if !bytes.Contains(text, []byte("failoverTimeout")) {
+				p.FailoverTimeout = tideline.Duration(20 * time.Second)
+			}
+		}
 		encoded, err := json.Marshal(p)
 		require.NoError(t, err)
 		now := leaves(t, string(encoded))

@@ -154,11 +154,18 @@ func latest(a, b time.Time) time.Time {
 // RetryDelay is the one schedule of probes: how long a stored queue whose head has failed
 // so often in a row waits before it is tried again.
 func RetryDelay(class tideline.ErrorClass, failures int) time.Duration {
-	if class == tideline.NeedsOperator || class == metadata.TableRefused {
+	switch class {
+	case tideline.NeedsOperator, metadata.TableRefused:
 		return wait.Backoff(failures, lastProbe, LongestRetryDelay)
+	case tideline.BadChange:
+		return wait.Backoff(failures, firstRefusedRetry, LongestRetryDelay)
+	default:
+		return wait.Backoff(failures, firstProbe, LongestRetryDelay)
 	}
-	return wait.Backoff(failures, firstProbe, LongestRetryDelay)
 }
+
+// firstRefusedRetry spares Temporal the tries that come before anyone can have mended the cause.
+const firstRefusedRetry = 2 * time.Second
 
 // LongestRetryDelay lets a key's workflow notice within 30 s that its detector was terminated.
 const LongestRetryDelay = 20 * time.Second

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/store/rowstore"
@@ -22,6 +23,8 @@ type table struct {
 	indexes  map[string][]int
 	// entries are in the order of their keys. Their rows are never changed.
 	entries []entry
+	// byIndex has the entries in the order of each index that has been read.
+	byIndex sync.Map
 }
 
 type entry struct {
@@ -30,9 +33,10 @@ type entry struct {
 }
 
 func (t *table) clone() *table {
-	clone := *t
-	clone.entries = slices.Clone(t.entries)
-	return &clone
+	return &table{
+		name: t.name, columns: t.columns, required: t.required, key: t.key, indexes: t.indexes,
+		entries: slices.Clone(t.entries),
+	}
 }
 
 func seek(entries []entry, key string) (i int, found bool) {
@@ -58,7 +62,7 @@ func (ts tables) read(read rowstore.Read) (rows []row, err error) {
 	entries, readable := t.entries, []int(nil)
 	if read.Index != "" {
 		readable = slices.Concat(t.indexes[read.Index], t.key)
-		entries = t.orderedBy(readable)
+		entries = t.orderedBy(read.Index, readable)
 	}
 	columns := make([]int, len(read.Columns))
 	for i, name := range read.Columns {
@@ -77,12 +81,16 @@ func (ts tables) read(read rowstore.Read) (rows []row, err error) {
 	return rows, nil
 }
 
-func (t *table) orderedBy(columns []int) []entry {
+func (t *table) orderedBy(index string, columns []int) []entry {
+	if known, ok := t.byIndex.Load(index); ok {
+		return known.([]entry)
+	}
 	entries := make([]entry, len(t.entries))
 	for i, e := range t.entries {
 		entries[i] = entry{encode(e.row.pick(columns)), e.row}
 	}
 	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.key, b.key) })
+	t.byIndex.Store(index, entries)
 	return entries
 }
 

@@ -19,7 +19,7 @@ ROOMY = GOGC=400
 # Slowest first, so that no long package is left to run alone at the end.
 SLOW = ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
 
-.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint sim sim-bugs chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -80,14 +80,21 @@ lint: ## Run golangci-lint, go vet and Temporal's determinism check
 	$(ROOMY) go build -C tools/workflowcheck -o ../../.tools/workflowcheck go.temporal.io/sdk/contrib/tools/workflowcheck
 	$(ROOMY) .tools/workflowcheck -test=false ./workflows/...
 
+SIMULATE = $(ROOMY) go test ./internal/engine/simulation -vet=off -count=1
+
 sim: SEEDS ?= 1000
-sim: ## Run the engine through simulated bad days (SEEDS=1000 runs, from SEED=1; RACE=1 adds -race)
-	$(ROOMY) go test ./internal/engine/simulation -v -vet=off -count=1 -timeout 0 $(if $(RACE),-race) \
-		-run TestThePromisesHold -sim.seeds=$(SEEDS) -sim.first=$(SEED)
+sim: DAY ?= 10m
+sim: ## Run the engine through simulated bad days (SEEDS=1000 runs, from SEED=1)
+	$(SIMULATE) -v -timeout 0 -run TestThePromisesHold -sim.first=$(SEED) -sim.seeds=$(SEEDS) -sim.day=$(DAY)
+
+sim-race: SEEDS ?= 100
+sim-race: DAY ?= 40s
+sim-race: ## Run SEEDS=100 short bad days under the race detector
+	$(SIMULATE) -race -timeout 18m -run TestThePromisesHold -sim.first=$(SEED) -sim.seeds=$(SEEDS) -sim.day=$(DAY)
 
 sim-bugs: SEEDS ?= 500
 sim-bugs: ## Plant each known bug, and require that the simulation catches it within SEEDS=500
-	$(ROOMY) go test ./internal/engine/simulation -v -vet=off -count=1 -timeout 0 -run PlantedBug -sim.bugs=$(SEEDS)
+	$(SIMULATE) -v -timeout 0 -run PlantedBug -sim.first=$(SEED) -sim.bugs=$(SEEDS)
 
 chaos: SEEDS ?= 5
 chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)

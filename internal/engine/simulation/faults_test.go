@@ -3,36 +3,53 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// longestFault outlasts every timeout of the engine's but a sink's search.
-const longestFault = 150 * time.Second
+const (
+	// faultsADay sets the longest fault. In a day of ten minutes it outlasts every timeout of
+	// the engine's but a sink's search.
+	faultsADay = 4
+	// In a stalling run, a stall is no longer than this, and the next is no sooner.
+	longestStall = 10 * time.Second
+	leastRespite = 2 * time.Second
+)
 
 // A fault begins, and returns what it is and the function that ends it.
 type fault func(w *world, d *dice) (what string, end func())
 
 var faults = []fault{
 	killWorker, stopWorker, freezeWorker, freezeWorker, cutOffWorker, cutOffWorker, cutOffAll,
-	badCommits, badCommits, loseResults, terminateChild, upsetStream, holdPartition,
+	badCommits, badCommits, loseResults, terminateChild, upsetStream, stillPartition,
 	sickSink, sickSink, sickSink, sickSink,
 }
 
 // strike begins faults until ctx ends, which also ends those that still last.
 func (w *world) strike(ctx context.Context) {
-	d := newDice(w.plan.seed, 1)
-	for wait.Sleep(ctx, time.Duration(d.below(int(2*w.plan.pause)))) == nil {
-		begin, lasts := pick(d, faults...), longestFault>>d.below(8)
-		if w.plan.calm {
+	d := newDice(w.plan.seed, forFaults)
+	if w.plan.climate == stalling {
+		w.keepStalling(ctx, d)
+		return
+	}
+	if w.outcast != nil {
+		time.AfterFunc(d.upTo(w.plan.day), func() {
+			w.outcast.link.refuse()
+			w.trace.note(w.outcast.name, workerRefused)
+		})
+	}
+	for wait.Sleep(ctx, d.within(2*w.plan.pause)) == nil {
+		begin := pick(d, faults...)
+		lasts := w.plan.day / faultsADay >> d.below(8)
+		if w.plan.climate == calm {
 			begin = stopWorker
 		}
 		// A fault has dice of its own, so what it draws does not shift the schedule.
-		what, end := begin(w, newDice(w.plan.seed, uint64(d.below(1<<30))))
+		what, end := begin(w, d.fork())
 		w.trace.add("fault", "%s, for %s", what, lasts.Round(time.Millisecond))
 		w.faults.Go(func() {
 			_ = wait.Sleep(ctx, lasts)
@@ -42,9 +59,20 @@ func (w *world) strike(ctx context.Context) {
 	}
 }
 
-// onWorker spares the last worker that polls.
+func (w *world) keepStalling(ctx context.Context, d *dice) {
+	for wait.Sleep(ctx, leastRespite+d.within(2*w.plan.pause)) == nil {
+		lasts := pick(d, longestStall, d.within(longestStall))
+		mend := w.cutOffAll(toStore)
+		w.trace.count(storeStalled)
+		w.trace.add("fault", "the metadata database stalls, for %s", lasts.Round(time.Millisecond))
+		time.Sleep(lasts)
+		mend()
+	}
+}
+
+// onWorker spares the last worker that polls, and the outcast, which would come back mended.
 func onWorker(w *world, d *dice, what string, begin func(*worker) (end func())) (string, func()) {
-	workers := w.temporal.polling()
+	workers := slices.DeleteFunc(w.temporal.polling(), func(other *worker) bool { return other == w.outcast })
 	if len(workers) < 2 {
 		return "nothing", func() {}
 	}
@@ -55,14 +83,14 @@ func onWorker(w *world, d *dice, what string, begin func(*worker) (end func())) 
 func killWorker(w *world, d *dice) (string, func()) {
 	return onWorker(w, d, "is killed", func(victim *worker) func() {
 		victim.kill()
-		return w.startWorker
+		return func() { w.startWorker() }
 	})
 }
 
 func stopWorker(w *world, d *dice) (string, func()) {
 	return onWorker(w, d, "is stopped", func(victim *worker) func() {
 		victim.stop()
-		return w.startWorker
+		return func() { w.startWorker() }
 	})
 }
 
@@ -72,16 +100,21 @@ func freezeWorker(w *world, d *dice) (string, func()) {
 
 func cutOffWorker(w *world, d *dice) (string, func()) {
 	from := pick(d, services...)
-	return onWorker(w, d, "is cut off from "+string(from), func(victim *worker) func() { return victim.link.cutOff(from) })
+	cutOff := func(victim *worker) func() { return victim.link.cutOff(from) }
+	return onWorker(w, d, "is cut off from "+string(from), cutOff)
 }
 
 func cutOffAll(w *world, d *dice) (string, func()) {
 	from := pick(d, services...)
+	return "all are cut off from " + string(from), w.cutOffAll(from)
+}
+
+func (w *world) cutOffAll(from service) (mend func()) {
 	var mends []func()
 	for _, victim := range w.temporal.polling() {
 		mends = append(mends, victim.link.cutOff(from))
 	}
-	return "all are cut off from " + string(from), func() {
+	return func() {
 		for _, mend := range mends {
 			mend()
 		}
@@ -104,7 +137,8 @@ func loseResults(w *world, _ *dice) (string, func()) {
 func terminateChild(w *world, d *dice) (string, func()) {
 	var terminated []string
 	for _, id := range w.temporal.running() {
-		if r := w.temporal.find(id); r != nil && id != pipelineName && d.oneIn(3) {
+		r := w.temporal.find(id)
+		if r != nil && id != pipelineName && d.oneIn(3) {
 			r.terminate()
 			terminated = append(terminated, id)
 		}
@@ -113,27 +147,21 @@ func terminateChild(w *world, d *dice) (string, func()) {
 }
 
 func upsetStream(w *world, d *dice) (string, func()) {
-	kind := pick(d, simulator.Cut, simulator.CloseCancelled, simulator.Silent)
-	w.stream.Interrupt(simulator.AnyPartition, kind)
-	w.stream.SetChaos(simulator.Chaos{
-		Seed: uint64(d.below(1 << 30)), Cut: 0.2, CloseOK: 0.2, CloseCancelled: 0.1, Silent: 0.05, Slow: 0.2, Chunk: 0.2,
-	})
-	return fmt.Sprintf("queries end (%s), and later ones too", kind), func() { w.stream.SetChaos(simulator.Chaos{}) }
+	by := pick(d, errCut, errCancelled, errSilent)
+	return fmt.Sprintf("queries end (%v), and later ones too", by), w.stream.upset(by)
 }
 
-func holdPartition(w *world, d *dice) (string, func()) {
-	var live []string
-	for _, p := range w.stream.Timeline.Partitions() {
-		if now := time.Now(); !p.Start.After(now) && (p.End.IsZero() || p.End.After(now)) {
-			live = append(live, p.Token)
-		}
-	}
-	token := pick(d, live...)
-	return "partition " + token + " stands still", w.stream.Hold(token, simulator.Now)
+func stillPartition(w *world, d *dice) (string, func()) {
+	live := slices.DeleteFunc(slices.Clone(w.stream.partitions), func(p *partition) bool {
+		return !p.isLiveAt(time.Now())
+	})
+	token := pick(d, live...).token
+	return "partition " + token + " stands still", w.stream.standStill(token)
 }
 
 func sickSink(w *world, d *dice) (string, func()) {
-	switch table := pick(d, tables...).Name; d.below(8) {
+	table := pick(d, tables...).Name
+	switch d.below(8) {
 	case 0:
 		return "the sink is down", w.sink.infect(down)
 	case 1:

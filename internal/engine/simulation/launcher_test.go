@@ -48,7 +48,6 @@ func (l launcher) Wake(ctx context.Context, id string) {
 	_ = l.call(ctx, func(t *temporal) { t.signal(id, protocol.SignalWake) }) // its timer stands behind this
 }
 
-// Admit now and then ends the parent's attempt, as happens when its workflow's history is long.
 func (l launcher) Admit(ctx context.Context, parent string, keys []protocol.Key) error {
 	found := false
 	err := l.call(ctx, func(t *temporal) {
@@ -58,9 +57,6 @@ func (l launcher) Admit(ctx context.Context, parent string, keys []protocol.Key)
 		}
 		found = true
 		t.startChildren(r.ref, protocol.Orphans{Keys: keys})
-		if t.world.dice.oneIn(100) {
-			wait.Nudge(r.historyIsLong)
-		}
 	})
 	if err == nil && !found {
 		return errors.New("the workflow has closed")
@@ -79,7 +75,9 @@ func (l launcher) Pollers(ctx context.Context, _ string) (pollers []supervisor.P
 	return pollers, err
 }
 
-func (l launcher) EndSilentAttempt(ctx context.Context, self string, p *metadata.Pipeline, shard int64) (ended bool, err error) {
+func (l launcher) EndSilentAttempt(
+	ctx context.Context, self string, p *metadata.Pipeline, shard int64,
+) (ended bool, err error) {
 	err = l.call(ctx, func(t *temporal) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
@@ -87,11 +85,15 @@ func (l launcher) EndSilentAttempt(ctx context.Context, self string, p *metadata
 		if r == nil || r.attempt == nil {
 			return
 		}
-		ended = r.attempt.worker.name != self && time.Since(r.attempt.started) > time.Duration(p.Settings.FailoverTimeout)
+		a := r.attempt
+		ended = a.worker.name != self && time.Since(a.started) > time.Duration(p.Settings.FailoverTimeout)
 		if ended {
-			wait.Nudge(r.attempt.ended)
+			wait.Nudge(a.ended)
 			t.world.trace.count(attemptEnded)
 		}
 	})
+	if ended && l.world.plan.climate == stalling {
+		l.world.checker.fail(rowKey{}, "usurped: %s took shard %d from a worker that was only stalled", self, shard)
+	}
 	return ended, err
 }

@@ -21,7 +21,10 @@ const (
 
 var services = []service{toStore, toTemporal, toSource, toSink}
 
-var errKilled = errors.New("the worker was killed")
+var (
+	errKilled  = errors.New("the worker was killed")
+	errRefused = errors.New("the worker may not use the metadata database")
+)
 
 // roundTrip is the most that a healthy call takes each way.
 const roundTrip = 20 * time.Millisecond
@@ -30,8 +33,9 @@ const roundTrip = 20 * time.Millisecond
 type link struct {
 	dice *dice
 
-	mu     sync.Mutex
-	killed bool
+	mu sync.Mutex
+	// Neither of these ends. refused is by the metadata database.
+	killed, refused bool
 	// frozen and cut count the faults that last. changed is closed when any begins or ends.
 	frozen  int
 	cut     map[service]int
@@ -52,13 +56,19 @@ func (l *link) pass(ctx context.Context, to service) error {
 	}
 	for {
 		l.mu.Lock()
-		killed, frozen, cut, changed := l.killed, l.frozen > 0, l.cut[to] > 0, l.changed
+		killed := l.killed
+		refused := l.refused && to == toStore
+		frozen := l.frozen > 0
+		cut := l.cut[to] > 0
+		changed := l.changed
 		l.mu.Unlock()
 		switch {
 		case killed:
 			return errKilled
 		case frozen:
 			<-changed
+		case refused:
+			return errRefused
 		case !cut || ctx.Err() != nil:
 			return ctx.Err()
 		default:
@@ -84,6 +94,14 @@ func (l *link) change(do func()) {
 }
 
 func (l *link) kill() { l.change(func() { l.killed = true }) }
+
+func (l *link) refuse() { l.change(func() { l.refused = true }) }
+
+func (l *link) isFrozen() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.frozen > 0
+}
 
 func (l *link) freeze() (thaw func()) {
 	l.change(func() { l.frozen++ })

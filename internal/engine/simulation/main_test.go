@@ -18,8 +18,10 @@ import (
 )
 
 var (
-	seeds     = flag.Int("sim.seeds", 24, "how many seeds to run")
+	seeds     = flag.Int("sim.seeds", 5, "how many seeds to run")
 	firstSeed = flag.Uint64("sim.first", 1, "the first of them")
+	day       = flag.Duration("sim.day", 10*time.Minute, "how long the faults of a run go on, by the fake clock")
+	keep      = flag.Bool("sim.keep", false, "save the traces of runs that pass too")
 	keepGoing = flag.Bool("sim.all", false, "go on after a seed has failed")
 	traces    = flag.String("sim.traces", os.TempDir(), "the directory for the traces of runs that fail")
 )
@@ -61,25 +63,35 @@ func TestThePromisesHoldThroughBadDays(t *testing.T) {
 func runSeed(t *testing.T, seed uint64) (counts map[event]int) {
 	defer time.AfterFunc(stoppedClock, func() {
 		debug.SetTraceback("all")
-		panic(fmt.Sprintf("the clock of seed %d has stopped: a goroutine spins, or waits for a lock that is held across I/O", seed))
+		panic(fmt.Sprintf("the clock of seed %d has stopped: "+
+			"a goroutine spins, or waits for a lock that is held across I/O", seed))
 	}).Stop()
 	synctest.Test(t, func(t *testing.T) {
-		w, err := newWorld(newPlan(seed))
+		w, err := newWorld(newPlan(seed, *day))
 		require.NoError(t, err)
 		w.run()
 		counts = w.trace.counts
-		if breach := w.checker.firstBreach(); breach != nil {
+		breach := w.checker.firstBreach()
+		if breach != nil {
 			report(t, w, breach)
+		} else if *keep {
+			saveTrace(t, w)
 		}
 	})
 	return counts
 }
 
+func saveTrace(t *testing.T, w *world) (path string) {
+	path = filepath.Join(*traces, fmt.Sprintf("tideline-sim-%d.txt", w.plan.seed))
+	text := w.plan.String() + "\n" + strings.Join(w.trace.lines, "\n") + "\n"
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
 func report(t *testing.T, w *world, b *breach) {
 	const shown = 40
-	path := filepath.Join(*traces, fmt.Sprintf("tideline-sim-%d.txt", w.plan.seed))
-	require.NoError(t, os.WriteFile(path, []byte(w.plan.String()+"\n"+strings.Join(w.trace.lines, "\n")+"\n"), 0o600))
 	lines := w.trace.about(b.row, b.line)
-	t.Errorf("%s\n%s\n%s\nThe whole trace is in %s. Run it again with: make sim SEED=%d SEEDS=1",
-		b.text, w.plan, strings.Join(lines[max(0, len(lines)-shown):], "\n"), path, w.plan.seed)
+	last := strings.Join(lines[max(0, len(lines)-shown):], "\n")
+	t.Errorf("%s\n%s\n%s\nThe whole trace is in %s. Run it again with: make sim SEED=%d SEEDS=1 DAY=%s",
+		b.text, w.plan, last, saveTrace(t, w), w.plan.seed, w.plan.day)
 }

@@ -2,16 +2,13 @@ package simulation
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/control/supervisor"
-	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/engine/queue"
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -21,8 +18,11 @@ import (
 )
 
 const (
-	// orderInterval is the mean time between two orders.
-	orderInterval = 50 * time.Second
+	// ordersADay is a mean.
+	ordersADay = 12
+	// mostStarts is how often an operator tries a start that fails, once all has healed.
+	mostStarts = 3
+	retention  = 7 * 24 * time.Hour
 	// stopPatience is how long an operator waits for a stop before forcing it.
 	stopPatience = time.Minute
 )
@@ -37,7 +37,7 @@ type operator struct {
 }
 
 func newOperator(w *world) *operator {
-	o := &operator{world: w, dice: newDice(w.plan.seed, 2), settings: w.plan.settings}
+	o := &operator{world: w, dice: newDice(w.plan.seed, forOperator), settings: w.plan.settings}
 	if w.plan.firstEnd > 0 {
 		o.end = time.Now().Add(w.plan.firstEnd)
 	}
@@ -46,9 +46,18 @@ func newOperator(w *world) *operator {
 
 // work gives orders until ctx ends.
 func (o *operator) work(ctx context.Context) {
-	orders := []func(){o.applySettings, o.moveEnd, o.moveEnd, o.pauseAWhile, o.rewind, o.retryAll, o.skipKey, o.redrive}
 	o.start()
-	for wait.Sleep(ctx, time.Duration(o.dice.below(int(2*orderInterval)))) == nil {
+	orders := []func(){o.applySettings, o.moveEnd, o.moveEnd, o.pauseAWhile, o.retryAll, o.skipKey, o.redrive}
+	switch o.plan.climate {
+	case stalling:
+		return
+	case stormy: // a rewind repeats changes
+		orders = append(orders, o.rewind)
+	}
+	if o.plan.deletes {
+		orders = append(orders, o.deleteAndStart)
+	}
+	for wait.Sleep(ctx, o.dice.within(2*o.plan.day/ordersADay)) == nil {
 		order := pick(o.dice, orders...)
 		if o.temporal.find(pipelineName) == nil { // it has completed, or could not begin
 			order = o.moveEnd
@@ -57,30 +66,37 @@ func (o *operator) work(ctx context.Context) {
 	}
 }
 
-func (o *operator) definition() (metadata.Definition, error) {
-	file, err := json.Marshal(o.settings)
+// start returns the detector, or nil if the settings are not valid.
+func (o *operator) start() *run {
+	settings, err := withDefaults(o.settings)
 	if err != nil {
-		return metadata.Definition{}, err
+		o.checker.fail(rowKey{}, "the plan's settings are not valid: %v", err)
+		return nil
 	}
-	settings, err := pipelinefile.Parse(file)
-	form := stream.Form{Dialect: schema.GoogleSQL, Mutable: o.plan.workload.Mutable}
-	if o.plan.workload.Dialect == simulator.PostgreSQL {
-		form.Dialect = schema.PostgreSQL
-	}
-	return metadata.Definition{Settings: settings, Form: form, End: o.end.UTC(), Retention: tideline.Duration(7 * 24 * time.Hour)}, err
-}
-
-func (o *operator) start() {
-	definition, err := o.definition()
-	if err != nil {
-		o.checker.fail("", "the plan's settings are not valid: %v", err)
-		return
+	definition := metadata.Definition{
+		Settings: settings, Form: stream.Form{Dialect: schema.GoogleSQL, Mutable: o.stream.mutable},
+		End: o.end.UTC(), Retention: tideline.Duration(retention),
 	}
 	o.starts++
 	owner := fmt.Sprint("start", o.starts)
-	o.trace.add("operator", "%s: %s, %d shards, end %s", owner, o.settings.Sequencing, o.settings.Shards, o.when(o.end))
+	o.trace.add("operator", "%s: %s, %d shards, end %s", owner, settings.Sequencing, settings.Shards, o.when(o.end))
 	begin := func(ctx context.Context, w *worker) (protocol.Began, error) { return w.begin(ctx, owner, definition) }
-	o.temporal.ensure(pipelineName, owner, protocol.Ref{}, func(r *run) { o.temporal.detectPartitions(r, begin) })
+	return o.temporal.ensure(pipelineName, owner, protocol.Ref{}, func(r *run) { o.temporal.detectPartitions(r, begin) })
+}
+
+// insistOnStart starts again if the outcast has had every attempt, which the command would report.
+func (o *operator) insistOnStart() {
+	for range mostStarts {
+		r := o.start()
+		if r == nil || o.outcast == nil {
+			return
+		}
+		select {
+		case <-r.began:
+			return
+		case <-r.closed:
+		}
+	}
 }
 
 // begin is what is left of a start once the source and the sink have been checked.
@@ -115,11 +131,11 @@ func (o *operator) stop() {
 		return
 	}
 	patience := stopPatience
-	if !o.plan.calm && o.dice.oneIn(4) {
+	if o.plan.climate == stormy && o.dice.oneIn(4) {
 		patience = 0
 	}
 	o.trace.add("operator", "stops the pipeline, by force after %s", patience)
-	o.temporal.signal(pipelineName, signalStop)
+	r.cancel()
 	defer time.AfterFunc(patience, r.terminate).Stop()
 	<-r.closed
 }
@@ -136,7 +152,8 @@ func (o *operator) applySettings() {
 // moveEnd makes the end later, or removes it.
 func (o *operator) moveEnd() {
 	o.stop()
-	if later := pick(o.dice, 0, 20*time.Second, 2*time.Minute); later == 0 {
+	later := pick(o.dice, 0, o.plan.day/30, o.plan.day/5)
+	if later == 0 {
 		o.end = time.Time{}
 	} else if !o.end.IsZero() {
 		o.end = o.end.Add(later)
@@ -147,7 +164,7 @@ func (o *operator) moveEnd() {
 func (o *operator) pauseAWhile() {
 	o.trace.add("operator", "pauses")
 	o.temporal.signal(pipelineName, protocol.SignalPause)
-	time.Sleep(o.dice.upTo(2 * time.Minute))
+	time.Sleep(o.dice.upTo(o.plan.day / 5))
 	o.trace.add("operator", "resumes")
 	o.temporal.signal(pipelineName, protocol.SignalResume)
 }
@@ -163,12 +180,24 @@ func (o *operator) rewind() {
 	if !to.After(o.world.start) {
 		return
 	}
-	o.checker.expectRewind(survey.Pipeline.Epoch)
+	o.checker.forgetWatermark(survey.Pipeline.Epoch + 1)
 	err = o.store.Rewind(o.ctx, survey.Pipeline.Term, to)
 	o.trace.add("operator", "rewinds to %s: %v", o.when(to), err)
 	if err == nil {
 		o.trace.count(rewound)
 	}
+}
+
+// deleteAndStart has the pipeline begin again where it first did, so it owes all that was queued.
+func (o *operator) deleteAndStart() {
+	o.stop()
+	o.checker.noteLetters()
+	if err := o.store.Delete(o.ctx, pipelineName); err != nil {
+		o.checker.fail(rowKey{}, "the pipeline cannot be deleted: %v", err)
+	}
+	o.checker.forgetWatermark(0)
+	o.trace.note("operator", deleted)
+	o.start()
 }
 
 func (o *operator) retryAll() {
@@ -192,7 +221,9 @@ func (o *operator) skipKey() {
 		o.trace.add("operator", "skips a change of %s %s", key.Table, key.KeyJSON)
 		if p.HasWorkflow(key.KeyStatus) {
 			o.temporal.signal(supervisor.KeyWorkflowID(pipelineName, key.KeyStatus), protocol.SignalSkip)
-		} else if err := queue.Skip(o.ctx, o.store, p, key); err != nil {
+			continue
+		}
+		if err := queue.Skip(o.ctx, o.store, p, key); err != nil {
 			o.trace.add("operator", "cannot: %v", err)
 		}
 	}
@@ -201,13 +232,14 @@ func (o *operator) skipKey() {
 // redrive leaves the letters of a pipeline of whole transactions, as they would go out alone.
 func (o *operator) redrive() {
 	p, err := o.store.Pipeline(o.ctx, pipelineName)
-	if err != nil || o.plan.steady && p.IsTransactional() {
+	if err != nil || o.plan.keepsTransactions() {
 		return
 	}
 	letters, _ := o.store.DeadLetters(o.ctx, pipelineName) // the checker reports a failure
 	o.checker.noteLetters()
 	for _, letter := range letters {
-		if o.store.Redrive(o.ctx, p, letter.ID, false) == nil {
+		err := o.store.Redrive(o.ctx, p, letter.ID, false)
+		if err == nil {
 			o.trace.note("operator", letterRedriven)
 		}
 	}

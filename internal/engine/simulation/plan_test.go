@@ -1,45 +1,34 @@
 package simulation
 
 import (
+	_ "embed"
+	"encoding/json"
+	"errors"
 	"fmt"
-	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 )
+
+const pipelineName = "orders"
+
+// A shaped plan leaves out the rows of the first table whose ID is 1 modulo this, and masks a column of the others.
+const (
+	filterModulus = 5
+	maskedColumn  = "a"
+)
+
+// A climate says which faults a run has.
+type climate string
 
 const (
-	// badDay is how long the faults and the source's commits go on.
-	badDay = 10 * time.Minute
-
-	sourceDatabase = "projects/p/instances/i/databases/source"
-	pipelineName   = "orders"
+	// A stormy run has all of them. Only there may a change be repeated.
+	stormy climate = "stormy"
+	// A calm run has operators, and workers that stop in good order.
+	calm climate = "calm"
+	// A stalling run has the default settings, no operator, and a metadata database that stalls for all workers.
+	stalling climate = "stalling"
 )
-
-// dice is a source of chance that goroutines can share.
-type dice struct {
-	mu     sync.Mutex
-	random *rand.Rand
-}
-
-func newDice(seed, stream uint64) *dice { return &dice{random: rand.New(rand.NewPCG(seed, stream))} }
-
-func (d *dice) below(n int) int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.random.IntN(n)
-}
-
-func (d *dice) oneIn(n int) bool { return d.below(n) == 0 }
-
-// upTo is as likely to be within a tenth of most as within a hundredth or a thousandth.
-func (d *dice) upTo(most time.Duration) time.Duration {
-	return time.Duration(1 + d.below(int(most>>d.below(10))))
-}
-
-func pick[T any](d *dice, among ...T) T { return among[d.below(len(among))] }
 
 var sequencings = []tideline.Sequencing{
 	tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
@@ -47,42 +36,62 @@ var sequencings = []tideline.Sequencing{
 
 // A plan is all that a seed decides before its run.
 type plan struct {
-	seed     uint64
-	workers  int
-	slots    int
+	seed    uint64
+	climate climate
+	// day is how long the faults and the source's commits go on. pause is the mean time between two faults.
+	day, pause     time.Duration
+	workers, slots int
+	// settings has only what the pipeline's file would: see [withDefaults].
 	settings tideline.Pipeline
-	workload simulator.Workload
+	workload workload
 	// firstEnd is how long after the run's start the pipeline ends at first. Zero is never.
 	firstEnd time.Duration
-	// calm has no fault, only operators and workers that stop in good order. Nothing may repeat then.
-	calm bool
 	// steady keeps the sequencing that it begins with.
 	steady bool
-	// pause is the mean time between two faults.
-	pause time.Duration
+	// deletes lets the operator delete the pipeline, and start it afresh.
+	deletes bool
+	// hasOutcast adds a worker that the metadata database comes to refuse for good.
+	hasOutcast bool
+	// sinkLatency is the most that a healthy sink takes over a write.
+	sinkLatency time.Duration
 }
 
 // newPlan makes keys few and limits tiny, so that rare paths are common. A third of
 // the plans keep the default timers and limits.
-func newPlan(seed uint64) *plan {
-	d := newDice(seed, 0)
+func newPlan(seed uint64, day time.Duration) *plan {
+	d := newDice(seed, forPlan)
 	p := &plan{
-		seed: seed, workers: 3 + d.below(2), calm: d.oneIn(8), steady: !d.oneIn(3),
-		firstEnd: pick(d, 0, badDay/5, badDay/2), pause: pick(d, 4*time.Second, 15*time.Second, 40*time.Second),
-		workload: newWorkload(d, seed),
+		seed: seed, climate: pick(d, calm, stalling, stormy, stormy, stormy, stormy, stormy, stormy),
+		day: day, pause: pick(d, 4*time.Second, 15*time.Second, 40*time.Second),
+		workers: 3 + d.below(2), workload: newWorkload(d, day),
+		firstEnd: pick(d, 0, day/5, day/2), steady: !d.oneIn(3),
 	}
-	p.settings = tideline.Pipeline{
-		Source:     tideline.Source{Database: sourceDatabase, Stream: "changes", Snapshot: d.oneIn(4)},
-		Sink:       tideline.SinkConfig{Type: "webhook", URL: "https://sink.invalid"},
-		Sequencing: pick(d, sequencings...),
-	}
+	p.settings.Sequencing = pick(d, sequencings...)
+	p.settings.Source.Snapshot = d.oneIn(4)
 	if d.oneIn(3) {
-		p.settings.Source.Where = map[string]string{"items": fmt.Sprintf("row.id %% %d != 1", filterModulus)}
-		p.settings.Source.Mask = map[string]map[string]tideline.Mask{"items": {maskedColumn: tideline.MaskRedact}}
+		table := tables[0].Name
+		p.settings.Source.Where = map[string]string{table: fmt.Sprintf("row.id %% %d != 1", filterModulus)}
+		p.settings.Source.Mask = map[string]map[string]tideline.Mask{table: {maskedColumn: tideline.MaskRedact}}
 	}
-	if d.oneIn(3) {
+	switch p.climate {
+	case stalling:
+		p.firstEnd = 0
+		p.steady = true
 		return p
+	case stormy:
+		p.deletes = d.oneIn(5)
+		p.hasOutcast = d.oneIn(6)
+		if p.keepsTransactions() { // two writers can meet only if a write takes time
+			p.sinkLatency = time.Second
+		}
 	}
+	if !d.oneIn(3) {
+		p.tighten(d)
+	}
+	return p
+}
+
+func (p *plan) tighten(d *dice) {
 	p.slots = pick(d, 0, 0, 0, 2)
 	p.settings.Shards = pick(d, 1, 3, 8)
 	p.settings.Source.HeartbeatInterval = tideline.Duration(pick(d, 2*time.Second, 10*time.Second))
@@ -90,28 +99,55 @@ func newPlan(seed uint64) *plan {
 	p.settings.Limits = tideline.Limits{
 		KeysInFlight: pick(d, 1, 4, 20), HeldKeys: pick(d, 2, 100), QueuedBytes: pick[int64](d, 1<<14, 1<<30),
 	}
-	if p.steady && p.settings.Sequencing != tideline.SequencingTransaction && d.oneIn(3) {
+	if p.steady && !p.keepsTransactions() && d.oneIn(3) {
 		p.settings.OnBadChange = tideline.DeadLetter
 	}
-	return p
 }
 
-func newWorkload(d *dice, seed uint64) simulator.Workload {
-	live := pick(d, 300, 1200)
-	return simulator.Workload{
-		Config: simulator.Config{
-			Dialect: pick(d, simulator.GoogleSQL, simulator.PostgreSQL), Mutable: d.oneIn(2), GroupChildren: d.oneIn(2),
-		},
-		Seed: seed, Partitions: pick(d, 1, 4, 9), TableCount: 2, Keys: pick(d, 4, 12, 150), HotShare: 0.2,
-		Backlog: pick(d, 20, 600), Span: pick(d, time.Minute, time.Hour), Live: live, Rate: float64(live) / badDay.Seconds(),
-		MaxTransaction: pick(d, 1, 4), Ties: 0.2, Reshapes: pick(d, 0, 10, 40),
+// keepsTransactions reports whether the promises of `sequencing: transaction` hold for the whole run.
+func (p *plan) keepsTransactions() bool {
+	return p.steady && p.settings.Sequencing == tideline.SequencingTransaction
+}
+
+func (p *plan) isShaped() bool { return p.settings.Source.Mask != nil }
+
+func newWorkload(d *dice, day time.Duration) workload {
+	return workload{
+		mutable: d.oneIn(2), groupsChildren: d.oneIn(2), partitions: pick(d, 1, 4, 9), reshapes: pick(d, 0, 10, 40),
+		keys: pick(d, 4, 12, 150), largestTransaction: pick(d, 1, 4),
+		backlog: pick(d, 20, 600), span: pick(d, time.Minute, time.Hour),
+		live: int(day / pick(d, 2*time.Second, time.Second/2)), day: day,
 	}
+}
+
+// defaults has the settings of a file that says only what it must, for each sequencing.
+// The parser would bring in every sink's client, so a test of package pipelinefile holds this copy to it.
+//
+//go:embed testdata/defaults.json
+var defaults []byte
+
+func withDefaults(given tideline.Pipeline) (tideline.Pipeline, error) {
+	var bySequencing map[tideline.Sequencing]tideline.Pipeline
+	if err := json.Unmarshal(defaults, &bySequencing); err != nil {
+		return given, err
+	}
+	settings := bySequencing[given.Sequencing]
+	// These are encoded even when they are empty.
+	given.Source.Database = settings.Source.Database
+	given.Source.Stream = settings.Source.Stream
+	given.Sink.Type = settings.Sink.Type
+	file, err := json.Marshal(given)
+	err = errors.Join(err, json.Unmarshal(file, &settings))
+	return settings, err
 }
 
 func (p *plan) String() string {
-	s, w := p.settings, p.workload
-	return fmt.Sprintf("seed %d: %s (steady %t), %d workers with %d slots, %d shards, limits %+v, onBadChange %q, "+
-		"snapshot %t, shaped %t, first end %s, calm %t; %d partitions (mutable %t), %d reshapes, %d keys, %d+%d changes",
-		p.seed, s.Sequencing, p.steady, p.workers, p.slots, s.Shards, s.Limits, s.OnBadChange,
-		s.Source.Snapshot, s.Source.Mask != nil, p.firstEnd, p.calm, w.Partitions, w.Mutable, w.Reshapes, w.Keys, w.Backlog, w.Live)
+	s := p.settings
+	w := p.workload
+	return fmt.Sprintf("seed %d: %s, %s (steady %t), %d workers with %d slots (outcast %t), %d shards, limits %+v, "+
+		"onBadChange %q, snapshot %t, shaped %t, first end %s; "+
+		"%d partitions (mutable %t), %d reshapes, %d keys, %d changes in %s and %d live",
+		p.seed, p.climate, s.Sequencing, p.steady, p.workers, p.slots, p.hasOutcast, s.Shards, s.Limits,
+		s.OnBadChange, s.Source.Snapshot, p.isShaped(), p.firstEnd,
+		w.partitions, w.mutable, w.reshapes, w.keys, w.backlog, w.span, w.live)
 }

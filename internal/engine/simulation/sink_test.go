@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -58,7 +59,9 @@ func (s distantSink) Write(ctx context.Context, changes []tideline.Change) error
 		return err
 	}
 	write := w.checker.identify(changes)
-	err := w.sink.answer(ctx, changes)
+	leave := w.checker.enter(s.worker, write)
+	err := s.answer(ctx, changes)
+	leave()
 	switch {
 	case err == nil, errors.Is(err, errTaken):
 		w.checker.take(s.name, write)
@@ -71,10 +74,17 @@ func (s distantSink) Write(ctx context.Context, changes []tideline.Change) error
 	default:
 		w.trace.add(s.name, sinkLine+"fails (%v):%s", err, write)
 	}
-	if lost := s.link.pass(ctx, toSink); lost != nil {
-		return lost
+	return cmp.Or(s.link.pass(ctx, toSink), err)
+}
+
+func (s distantSink) answer(ctx context.Context, changes []tideline.Change) error {
+	w := s.world
+	if w.plan.sinkLatency > 0 {
+		if err := wait.Sleep(ctx, w.dice.within(w.plan.sinkLatency)); err != nil {
+			return err
+		}
 	}
-	return err
+	return w.sink.answer(ctx, changes)
 }
 
 func down(context.Context, []tideline.Change) error { return errors.New("the sink is down") }
@@ -106,9 +116,11 @@ func flaky(d *dice) illness {
 // refusingRows refuses a share of the rows, in one of the ways that sinks have.
 func refusingRows(d *dice) illness {
 	modulus := pick(d, 2, 5, 20)
-	remainder, way := d.below(modulus), d.below(4)
+	remainder := d.below(modulus)
+	way := d.below(4)
+	isRefused := func(c tideline.Change) bool { return rowKeyOf(&c).id%modulus == remainder }
 	return func(ctx context.Context, changes []tideline.Change) error {
-		i := slices.IndexFunc(changes, func(c tideline.Change) bool { return idOf(c.Key)%modulus == remainder })
+		i := slices.IndexFunc(changes, isRefused)
 		switch {
 		case i < 0:
 			return nil

@@ -31,7 +31,8 @@ func (s distantStore) Transact(ctx context.Context, fn func(context.Context, row
 		if err := s.link.pass(ctx, toStore); err != nil {
 			return err
 		}
-		if err := s.commit(ctx, txn); !errors.Is(err, memory.ErrAborted) {
+		err := s.commit(ctx, txn)
+		if !errors.Is(err, memory.ErrAborted) {
 			return err
 		}
 		s.world.trace.count(commitAborted)
@@ -49,7 +50,8 @@ func (s distantStore) commit(ctx context.Context, txn *memory.Txn) error {
 	case 1:
 		return memory.ErrAborted
 	case 2:
-		if txn.Commit() == nil {
+		err := txn.Commit()
+		if err == nil {
 			w.trace.note(s.name, replyLost)
 		}
 		return errCommit

@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -12,14 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// This file stands in for Temporal's server: it keeps one run for each workflow ID,
-// and gives activities to workers, times them out and loses their results.
-
-// longPoll is how long a poll that a silent worker has left open can swallow a task.
-const longPoll = time.Minute
-
-var errTimeout = errors.New("the activity timed out")
-
+// temporal stands in for Temporal's server. It keeps one run for each workflow ID, and their signals.
 type temporal struct {
 	world *world
 
@@ -41,20 +33,15 @@ type run struct {
 	closed    chan struct{}
 	// signalled has a value after any signal.
 	signalled chan struct{}
-	// historyIsLong has a value once the run should continue as new.
-	historyIsLong chan struct{}
+	// Only a detector has use for these. uncancelled ends with ctx, or on a request to cancel.
+	// began is closed once it has its epoch.
+	uncancelled context.Context
+	cancel      context.CancelFunc
+	began       chan struct{}
 
 	// The server's lock guards the rest.
 	signals map[string]bool
 	attempt *attempt
-}
-
-// An attempt is an activity that a worker has taken.
-type attempt struct {
-	worker  *worker
-	started time.Time
-	// ended has a value if another worker has completed it.
-	ended chan struct{}
 }
 
 func (t *temporal) join(w *worker) {
@@ -92,19 +79,20 @@ func (t *temporal) running() []string {
 
 // ensure starts a workflow, or wakes the one that has the ID. body returns once it
 // would close, and runs again if a wake-up has come meanwhile.
-func (t *temporal) ensure(id, owner string, ref protocol.Ref, body func(*run)) {
+func (t *temporal) ensure(id, owner string, ref protocol.Ref, body func(*run)) *run {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r := t.runs[id]; r != nil {
 		r.signals[protocol.SignalWake] = true
 		wait.Nudge(r.signalled)
-		return
+		return r
 	}
 	r := &run{
 		id: id, owner: owner, ref: ref, signals: make(map[string]bool),
-		closed: make(chan struct{}), signalled: make(chan struct{}, 1), historyIsLong: make(chan struct{}, 1),
+		closed: make(chan struct{}), signalled: make(chan struct{}, 1), began: make(chan struct{}),
 	}
 	r.ctx, r.terminate = context.WithCancel(t.world.ctx)
+	r.uncancelled, r.cancel = context.WithCancel(r.ctx)
 	t.runs[id] = r
 	t.world.background.Go(func() {
 		defer close(r.closed)
@@ -114,6 +102,7 @@ func (t *temporal) ensure(id, owner string, ref protocol.Ref, body func(*run)) {
 			body(r)
 		}
 	})
+	return r
 }
 
 func (t *temporal) close(r *run) bool {
@@ -144,102 +133,22 @@ func (t *temporal) receive(r *run, name string) bool {
 	return came
 }
 
-// sleep is a timer that any signal cuts short.
-func (r *run) sleep(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-r.signalled:
-	case <-r.ctx.Done():
-	}
+func (t *temporal) isPending(r *run, names []string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(names, func(name string) bool { return r.signals[name] })
 }
 
-// An activity is given the context of its attempt, which ends some time after the server has given it up.
-type activity[Out any] func(context.Context, *worker) (Out, error)
-
-func (t *temporal) assign(r *run) (*attempt, error) {
-	for pause := roundTrip; wait.Sleep(r.ctx, t.world.dice.upTo(pause)) == nil; pause = 5 * time.Second {
-		t.mu.Lock()
-		if len(t.workers) > 0 {
-			w := pick(t.world.dice, t.workers...)
-			silence := w.link.silence()
-			polls := silence == 0 || silence < longPoll && t.world.dice.oneIn(4)
-			if polls {
-				a := &attempt{worker: w, started: time.Now(), ended: make(chan struct{}, 1)}
-				r.attempt = a
-				w.activities.Add(1)
-				t.mu.Unlock()
-				return a, nil
-			}
-		}
-		t.mu.Unlock()
-	}
-	return nil, r.ctx.Err()
-}
-
-type outcome[Out any] struct {
-	out Out
-	err error
-}
-
-// execute makes one attempt at an activity.
-func execute[Out any](t *temporal, r *run, heartbeatTimeout time.Duration, do activity[Out]) (out Out, err error) {
-	a, err := t.assign(r)
-	if err != nil {
-		return out, err
-	}
-	ctx, abandon := context.WithCancel(t.world.ctx)
-	done := make(chan outcome[Out], 1)
-	go perform(ctx, a.worker, do, done)
-	defer func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		r.attempt = nil
-	}()
-	// The worker learns from its next heartbeat that the server has given the attempt up.
-	abandonSoon := func() {
-		t.world.background.Go(func() {
-			defer abandon()
-			_ = wait.Sleep(ctx, t.world.dice.upTo(heartbeatTimeout))
-			_ = a.worker.link.pass(ctx, toTemporal)
-		})
-	}
-	var unheard <-chan time.Time
-	for look := time.NewTicker(heartbeatTimeout / 2); ; {
+// sleep is a timer that any of some signals cuts short.
+func (t *temporal) sleep(ctx context.Context, r *run, d time.Duration, signals ...string) {
+	fired := time.After(d)
+	for !t.isPending(r, signals) {
 		select {
-		case o := <-done:
-			abandon()
-			if !errors.Is(o.err, errTimeout) {
-				return o.out, o.err
-			}
-			unheard = time.After(heartbeatTimeout)
-			continue
-		case <-unheard:
-		case <-look.C:
-			if a.worker.link.silence() < heartbeatTimeout {
-				continue
-			}
-		case <-a.ended:
-		case <-r.ctx.Done():
-			abandonSoon()
-			return out, r.ctx.Err()
+		case <-r.signalled:
+		case <-fired:
+			return
+		case <-ctx.Done():
+			return
 		}
-		abandonSoon()
-		t.world.trace.count(attemptTimeout)
-		t.world.trace.add("Temporal", "gives up %s's attempt for %s", a.worker.name, r.id)
-		return out, errTimeout
 	}
-}
-
-// perform is the worker's side of an attempt. A result that is lost is errTimeout.
-func perform[Out any](ctx context.Context, w *worker, do activity[Out], done chan<- outcome[Out]) {
-	defer w.activities.Done()
-	o := outcome[Out]{err: errTimeout}
-	if w.link.pass(ctx, toTemporal) == nil {
-		o.out, o.err = do(ctx, w)
-	}
-	lost := w.world.lostResults.Load() > 0 && w.world.dice.oneIn(10)
-	if w.link.pass(ctx, toTemporal) != nil || lost {
-		o = outcome[Out]{err: errTimeout}
-	}
-	done <- o
 }

@@ -26,11 +26,17 @@ const (
 	rewound        event = "the pipeline was rewound"
 	rowsPruned     event = "finished partitions were pruned"
 	changeRepeated event = "a change was repeated"
+	deleted        event = "the pipeline was deleted"
+	storeStalled   event = "the metadata database stalled for all"
+	workerRefused  event = "the metadata database refused a worker for good"
+	wentInBulk     event = "`auto` went in bulk"
+	turnedCalm     event = "`auto` turned calm again"
 )
 
 var rareEvents = []event{
 	commitAborted, replyLost, commitLate, writeLate, attemptTimeout, attemptEnded, keyHeld, tableHeld,
 	limitReached, letterSeen, letterRedriven, spanBegun, rewound, rowsPruned, changeRepeated,
+	deleted, storeStalled, workerRefused, wentInBulk, turnedCalm,
 }
 
 // A trace is what happened in a run, a line each, by the fake clock.
@@ -68,9 +74,9 @@ func (t *trace) note(who string, e event) {
 const sinkLine = "sink: "
 
 // about returns the first n lines, without the writes that do not have the row.
-func (t *trace) about(row string, n int) (lines []string) {
+func (t *trace) about(row rowKey, n int) (lines []string) {
 	for _, line := range t.lines[:n] {
-		if !strings.Contains(line, sinkLine) || strings.Contains(line, " "+row+"#") {
+		if !strings.Contains(line, sinkLine) || strings.Contains(line, " "+row.String()+"#") {
 			lines = append(lines, line)
 		}
 	}

@@ -27,9 +27,10 @@ type worker struct {
 	activities sync.WaitGroup
 }
 
-func (w *world) startWorker() {
+func (w *world) startWorker() *worker {
 	running, end := context.WithCancel(context.Background())
-	n := &worker{world: w, name: fmt.Sprint("worker", w.lives.Add(1)), link: newLink(w.dice), running: running, end: end}
+	name := fmt.Sprint("worker", w.lives.Add(1))
+	n := &worker{world: w, name: name, link: newLink(w.dice), running: running, end: end}
 	openStore := func(context.Context, string, func()) (*metadata.Store, error) {
 		return metadata.New(distantStore{n}), nil
 	}
@@ -40,12 +41,13 @@ func (w *world) startWorker() {
 	})
 	w.trace.add(n.name, "starts")
 	w.temporal.join(n)
+	return n
 }
 
 func (w *worker) connect(_ context.Context, call engine.Call) (engine.Connection, error) {
 	s := shape.New(call.Pipeline.Settings.Source, nil)
 	return engine.Connection{
-		Source: modelSource{w, s}, Stream: w.openStream(call.Pipeline, s), Close: func() {},
+		Source: modelSource{w, s}, Stream: distantStream{w}, Close: func() {},
 		Shape: func(_ context.Context, changes []rowcodec.Change) ([]rowcodec.Change, error) {
 			return s.Apply(changes, false)
 		},
@@ -55,7 +57,8 @@ func (w *worker) connect(_ context.Context, call engine.Call) (engine.Connection
 
 // stop is SIGTERM: the worker takes no more tasks, and finishes those that it has.
 func (w *worker) stop() {
-	if !w.world.temporal.leave(w) {
+	polled := w.world.temporal.leave(w)
+	if !polled {
 		return
 	}
 	w.end()

@@ -5,222 +5,133 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/engine"
 	"github.com/tideline-cdc/tideline/internal/protocol"
-	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
-// This file has the loops of package workflows, without histories. Their own tests
-// and the replay test hold the real ones.
+// This file has the loops of the detector's descendants, as package workflows has them, without
+// histories. Their own tests and the replay test hold the real ones.
 
 const (
-	longestSleep   = 20 * time.Second
-	shardHeartbeat = time.Minute
-	// childBudget is small, so that supervision has work.
-	childBudget = 10
-	// signalStop stands for a request to cancel the detector.
-	signalStop = "stop"
+	longestSleep        = 20 * time.Second
+	leastShardHeartbeat = time.Minute
+	firstWait           = 500 * time.Millisecond
+	lastWait            = 5 * time.Second
+	firstRetry          = 250 * time.Millisecond
 )
 
 func (t *temporal) startChildren(ref protocol.Ref, work protocol.Orphans) {
 	for _, key := range work.Keys {
-		t.ensure(protocol.KeyWorkflowID(ref.Pipeline, key), "", ref, func(r *run) { t.sequenceKey(r, ref, key) })
+		k := &keyWorkflow{temporal: t, key: key}
+		t.ensure(protocol.KeyWorkflowID(ref.Pipeline, key), "", ref, k.sequence)
 	}
 	for _, shard := range work.Shards {
-		t.ensure(protocol.ShardWorkflowID(ref.Pipeline, shard), "", ref, func(r *run) { t.readShard(r, ref, shard) })
+		t.ensure(protocol.ShardWorkflowID(ref.Pipeline, shard), "", ref, func(r *run) { t.readShard(r, shard) })
 	}
 }
 
-func (t *temporal) readShard(r *run, ref protocol.Ref, shard int64) {
+// readShard is ReadShard, and for the drainer's shard DrainQueues.
+func (t *temporal) readShard(r *run, shard int64) {
 	read := func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
-		go func() {
-			defer stop()
-			select {
-			case <-w.running.Done():
-			case <-r.historyIsLong:
-			case <-ctx.Done():
-			}
-		}()
-		return w.engine.RunShard(ctx, protocol.ShardInput{Ref: ref, Shard: shard})
+		defer context.AfterFunc(w.running, stop)()
+		return w.engine.RunShard(ctx, protocol.ShardInput{Ref: r.ref, Shard: shard})
 	}
-	for setbacks := 1; r.ctx.Err() == nil; setbacks++ {
+	heartbeatTimeout := max(time.Duration(r.ref.Failover), leastShardHeartbeat)
+	var before protocol.Outcome
+	for setbacks := 0; r.ctx.Err() == nil; {
 		t.receive(r, protocol.SignalWake)
 		began := time.Now()
-		result, err := execute(t, r, shardHeartbeat, read)
-		if time.Since(began) > longestSleep {
+		result, err := execute(r.ctx, t, r, heartbeatTimeout, read)
+		switch {
+		case errors.Is(err, errTimeout), r.ctx.Err() != nil: // another worker takes over at once
+			result.Outcome = protocol.Again
+		case err != nil:
+			result = protocol.PartitionResult{Outcome: protocol.Blocked, Detail: err.Error()}
+		}
+		setbacks++
+		if time.Since(began) > longestSleep || result.Outcome != before {
 			setbacks = 1
 		}
-		switch {
-		case errors.Is(err, errTimeout), r.ctx.Err() != nil:
-		case err != nil, result.Outcome == protocol.Blocked:
-			t.world.trace.add("Temporal", "%s is blocked: %v %s", r.id, err, result.Detail)
-			r.sleep(wait.Backoff(setbacks, time.Second, longestSleep))
-		case result.Outcome == protocol.Waiting:
-			r.sleep(wait.Backoff(setbacks, 500*time.Millisecond, 5*time.Second))
-		case result.Outcome == protocol.Again:
-			setbacks = 0
-		default:
+		before = result.Outcome
+		switch result.Outcome {
+		case protocol.Finished, protocol.Halted:
 			return
+		case protocol.Waiting:
+			t.sleep(r.ctx, r, wait.Backoff(setbacks, firstWait, lastWait), protocol.SignalWake)
+		case protocol.Blocked:
+			t.world.trace.add("Temporal", "%s is blocked: %s", r.id, result.Detail)
+			t.sleep(r.ctx, r, wait.Backoff(setbacks, time.Second, longestSleep), protocol.SignalWake)
 		}
 	}
 }
 
-func (t *temporal) sequenceKey(r *run, ref protocol.Ref, key protocol.Key) {
-	var last protocol.KeyResult
-	for failures := 0; r.ctx.Err() == nil; {
-		t.receive(r, protocol.SignalWake)
-		in := protocol.ApplyInput{Ref: ref, Key: key, Ordered: t.receive(r, protocol.SignalRetry)}
-		if t.receive(r, protocol.SignalSkip) {
-			in.Skip, in.Ordered = last.Head, true
-		}
-		result, err := execute(t, r, time.Duration(ref.Failover),
-			func(ctx context.Context, w *worker) (protocol.KeyResult, error) { return w.engine.ApplyQueue(ctx, in) })
-		switch {
-		case err != nil:
-			failures++
-			r.sleep(wait.Backoff(failures, 250*time.Millisecond, longestSleep))
-		case result.Outcome == protocol.Blocked:
-			last, failures = result, 0
-			r.sleep(time.Duration(max(result.Pause, result.RetryAfter)))
-		case result.Outcome != protocol.Again:
-			return
-		}
-	}
-}
-
-// A detector is one execution of DetectPartitions.
-type detector struct {
+// A keyWorkflow is one execution of SequenceKey.
+type keyWorkflow struct {
 	*temporal
-	protocol.Began
-	run            *run
-	pause, recheck bool
+	key       protocol.Key
+	last      protocol.KeyResult
+	notBefore time.Time
+	skipping  bool
+	failures  int
 }
 
-// step makes two attempts, as the detector's retry policy does.
-func step[In, Out any](d *detector, in In, method func(*engine.Engine, context.Context, In) (Out, error)) (out Out, err error) {
-	for range 2 {
-		out, err = execute(d.temporal, d.run, time.Duration(d.Term.Failover),
-			func(ctx context.Context, w *worker) (Out, error) { return method(w.engine, ctx, in) })
-		if err == nil || errors.Is(err, metadata.ErrSuperseded) {
-			break
+func (k *keyWorkflow) sequence(r *run) {
+	for r.ctx.Err() == nil {
+		pause := k.apply(r)
+		if k.last.Outcome == protocol.Finished || k.last.Outcome == protocol.Halted {
+			return
+		}
+		if pause > 0 {
+			k.sleep(r.ctx, r, pause, protocol.SignalWake, protocol.SignalRetry, protocol.SignalSkip)
 		}
 	}
-	return out, err
 }
 
-func (t *temporal) detectPartitions(r *run, begin activity[protocol.Began]) {
-	defer r.terminate() // no wake-up keeps it open
-	d := &detector{temporal: t, run: r, recheck: true}
-	var err error
-	for range 4 {
-		d.Began, err = execute(t, r, longestSleep, begin)
-		if err == nil {
-			break
-		}
+func (k *keyWorkflow) receiveOrders(r *run) protocol.ApplyInput {
+	k.receive(r, protocol.SignalWake)
+	retry := k.receive(r, protocol.SignalRetry)
+	if retry {
+		k.notBefore = time.Time{}
 	}
-	for err == nil && r.ctx.Err() == nil {
-		if t.receive(r, signalStop) {
-			err = d.setState(protocol.Stopped)
-			break
-		}
-		completed, failure := d.pass()
-		if completed || errors.Is(failure, metadata.ErrSuperseded) {
-			err = failure
-			break
-		}
-		r.sleep(time.Duration(d.ResumeDuration))
+	k.skipping = k.receive(r, protocol.SignalSkip) || k.skipping
+	in := protocol.ApplyInput{
+		Ref: r.ref, Key: k.key, Idle: !k.skipping && time.Now().Before(k.notBefore), Ordered: retry || k.skipping,
 	}
-	t.world.trace.add("Temporal", "the detector %s ends: %v", r.owner, err)
+	if k.skipping {
+		in.Skip = k.last.Head
+	}
+	return in
 }
 
-func (d *detector) setState(state protocol.State) error {
-	_, err := step(d, protocol.StateInput{Term: d.Term, State: state}, (*engine.Engine).SetPipelineState)
-	return err
-}
-
-func (d *detector) pass() (completed bool, err error) {
-	survey, err := step(d, d.Term, (*engine.Engine).FetchWatermark)
+// apply runs the activity once, and returns how long to wait before the next.
+func (k *keyWorkflow) apply(r *run) (pause time.Duration) {
+	in := k.receiveOrders(r)
+	apply := func(ctx context.Context, w *worker) (protocol.KeyResult, error) { return w.engine.ApplyQueue(ctx, in) }
+	result, err := execute(r.ctx, k.temporal, r, time.Duration(r.ref.Failover), apply)
 	if err != nil {
-		return false, err
+		k.failures++
+		k.last.Outcome = protocol.Blocked
+		return wait.Backoff(k.failures, firstRetry, longestSleep)
 	}
-	if err := d.obeyOrders(survey.Status.State == protocol.Paused); err != nil {
-		return false, err
+	if result.Outcome == protocol.Waiting {
+		return min(time.Until(k.notBefore), longestSleep)
 	}
-	if survey.Done {
-		summary, err := step(d, d.Term, (*engine.Engine).CompletePipeline)
-		if err != nil || summary != nil {
-			return err == nil, err
+	k.last = result
+	k.failures = 0
+	k.notBefore = time.Now().Add(time.Duration(result.RetryAfter))
+	if result.Outcome != protocol.Blocked {
+		k.skipping = false
+		if in.Skip != 0 { // a second signal for the same change must not take the next
+			k.receive(r, protocol.SignalSkip)
 		}
-		d.world.trace.note("Temporal", spanBegun)
+		return 0
 	}
-	if survey.Publish || survey.Prune {
-		in := protocol.PublishInput{Term: d.Term, Watermark: survey.Status.Watermark, Prune: survey.Prune}
-		if _, err := step(d, in, (*engine.Engine).PublishWatermark); err != nil {
-			return false, err
-		}
+	// A skip that came before this run knew the failing change can name it now.
+	k.skipping = k.skipping && in.Skip == 0
+	if k.skipping {
+		return 0
 	}
-	if survey.Prune {
-		d.world.trace.count(rowsPruned)
-	}
-	if d.pause {
-		return false, nil
-	}
-	if d.recheck || survey.Suspects {
-		err = d.supervise()
-	}
-	if survey.AllClaimed && !survey.Done {
-		return false, err
-	}
-	return false, errors.Join(d.scheduleNew(), err)
-}
-
-func (d *detector) obeyOrders(paused bool) error {
-	d.pause = d.receive(d.run, protocol.SignalPause) || d.pause
-	d.pause = !d.receive(d.run, protocol.SignalResume) && d.pause
-	switch {
-	case d.pause && !paused:
-		return d.setState(protocol.Paused)
-	case !d.pause && paused:
-		d.recheck = true
-		return d.setState(protocol.Running)
-	default:
-		return nil
-	}
-}
-
-func (d *detector) supervise() error {
-	in := protocol.OrphanInput{Term: d.Term, Budget: childBudget, All: d.recheck}
-	orphans, err := step(d, in, (*engine.Engine).FindOrphans)
-	if err == nil {
-		d.recheck = false
-		d.startChildren(d.Term.Ref, orphans)
-	}
-	return err
-}
-
-func (d *detector) scheduleNew() error {
-	fetch := protocol.FetchInput{Term: d.Term, After: d.Cursor, Budget: childBudget}
-	groups, err := step(d, fetch, (*engine.Engine).FetchPartitions)
-	if err != nil {
-		return err
-	}
-	for _, group := range groups {
-		in := protocol.GroupInput{Term: d.Term, Group: group}
-		if _, err := step(d, in, (*engine.Engine).MarkScheduled); err != nil {
-			return err
-		}
-		claimed, err := step(d, in, (*engine.Engine).ClaimGroup)
-		if err != nil {
-			return err
-		}
-		if !claimed {
-			return metadata.ErrSuperseded
-		}
-		d.Cursor = group.CreatedAt
-		d.startChildren(d.Term.Ref, protocol.Orphans{Shards: group.Shards})
-	}
-	return nil
+	return min(max(time.Duration(result.Pause), time.Duration(result.RetryAfter), firstRetry), longestSleep)
 }

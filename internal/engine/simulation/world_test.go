@@ -10,10 +10,9 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/metric/noop"
-	"google.golang.org/grpc/test/bufconn"
 
+	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/control/status"
-	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/store/memory"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
@@ -28,7 +27,6 @@ const (
 	windDown = 2 * time.Minute
 	// lookInterval is how often the checker surveys the pipeline.
 	lookInterval = 2 * time.Second
-	pipeBytes    = 32 << 10
 )
 
 // A world is one run: the outside services, the workers and the checker.
@@ -39,18 +37,19 @@ type world struct {
 	checker *checker
 	metrics *telemetry.Metrics
 
-	// changes are the source's, and start is where the pipeline begins among them.
-	changes    []simulator.Change
-	start      time.Time
-	pipe       *bufconn.Listener
-	stream     *simulator.Stream
-	stopStream func()
+	stream *modelStream
+	// start is where the pipeline begins in the stream.
+	start time.Time
 
 	db *memory.DB
 	// store is reached with no delay and no fault.
 	store    *metadata.Store
 	sink     modelSink
 	temporal *temporal
+	// outcast is nil unless the plan has one.
+	outcast *worker
+	// inBulk is what the last survey under `sequencing: auto` showed.
+	inBulk bool
 
 	// badCommits and lostResults count the faults of those kinds that last.
 	badCommits, lostResults atomic.Int64
@@ -63,20 +62,20 @@ type world struct {
 }
 
 func newWorld(p *plan) (*world, error) {
-	w := &world{plan: p, dice: newDice(p.seed, 3), trace: newTrace(), pipe: bufconn.Listen(pipeBytes)}
-	timeline, generateErr := simulator.Generate(p.workload)
 	db, dbErr := memory.New(metadata.DDL())
 	metrics, metricsErr := telemetry.New(noop.NewMeterProvider())
-	if err := errors.Join(generateErr, dbErr, metricsErr); err != nil {
+	if err := errors.Join(dbErr, metricsErr); err != nil {
 		return nil, err
 	}
-	w.db, w.store, w.metrics = db, metadata.New(db), metrics
-	w.changes, w.start = timeline.Changes(), timeline.Config().Start
-	if p.settings.Source.Snapshot {
-		w.start = w.changes[p.workload.Backlog/2].Commit
+	timeline := newTimeline(p.workload, newDice(p.seed, forTimeline))
+	w := &world{
+		plan: p, dice: newDice(p.seed, forWorld), trace: newTrace(), metrics: metrics,
+		stream: newModelStream(timeline), start: timeline.start, db: db, store: metadata.New(db),
 	}
-	w.checker = newChecker(p, w.trace, w.store, w.changes, w.start)
-	w.stream, w.stopStream = simulator.ServeAlone(w.pipe, sourceDatabase, timeline)
+	if p.settings.Source.Snapshot {
+		w.start = timeline.mods[p.workload.backlog/2].at
+	}
+	w.checker = newChecker(p, w.trace, w.store, owedFrom(p, timeline, w.start))
 	w.temporal = &temporal{world: w, runs: make(map[string]*run)}
 	w.ctx, w.finish = context.WithCancel(context.Background())
 	return w, nil
@@ -95,14 +94,16 @@ func (w *world) run() {
 	for range w.plan.workers {
 		w.startWorker()
 	}
+	if w.plan.hasOutcast {
+		w.outcast = w.startWorker()
+	}
 	day, endDay := context.WithCancel(w.ctx)
 	o := newOperator(w)
 	w.faults.Go(func() { w.strike(day) })
 	w.faults.Go(func() { o.work(day) })
-	w.watchUntil(badDay, func(*metadata.Survey) bool { return false })
+	w.watchUntil(w.plan.day, func(*metadata.Survey) bool { return false })
 	endDay()
 	w.faults.Wait()
-	w.stream.Heal()
 	w.trace.add("fault", "all is healed")
 	if w.checker.firstBreach() == nil {
 		w.requireRecovery(o)
@@ -111,7 +112,7 @@ func (w *world) run() {
 
 func (w *world) requireRecovery(o *operator) {
 	// A pipeline that has a later end, or none, needs no restart to go on. It gets its end once it has caught up.
-	last := w.stream.Timeline.Last()
+	last := w.stream.last
 	if w.temporal.find(pipelineName) != nil && (o.end.IsZero() || o.end.After(last)) {
 		w.requireWithin(recovery, "catch up", func(s *metadata.Survey) bool {
 			return s.Watermark().After(last) || w.temporal.find(pipelineName) == nil
@@ -119,25 +120,31 @@ func (w *world) requireRecovery(o *operator) {
 	}
 	o.stop()
 	o.end = slices.MaxFunc([]time.Time{o.end, last}, time.Time.Compare)
-	o.start()
+	o.insistOnStart()
 	w.requireWithin(recovery, "complete", func(s *metadata.Survey) bool {
-		return w.temporal.find(pipelineName) == nil && s.Pipeline.State == metadata.Completed && s.Watermark().After(o.end)
+		closed := w.temporal.find(pipelineName) == nil
+		return closed && s.Pipeline.State == metadata.Completed && s.Watermark().After(o.end)
 	})
 	w.checker.requireSettledBefore(last.Add(time.Nanosecond), "the end")
-	w.requireWithin(windDown, "close its workflows", func(*metadata.Survey) bool { return len(w.temporal.running()) == 0 })
+	w.requireWithin(windDown, "close its workflows", func(*metadata.Survey) bool {
+		return len(w.temporal.running()) == 0
+	})
 }
 
 func (w *world) requireWithin(patience time.Duration, what string, done func(*metadata.Survey) bool) {
-	if w.watchUntil(patience, done) || w.checker.firstBreach() != nil {
+	inTime := w.watchUntil(patience, done)
+	if inTime || w.checker.firstBreach() != nil {
 		return
 	}
 	state := "nothing is stored"
-	if survey, err := w.store.Survey(w.ctx, pipelineName); err == nil {
+	survey, err := w.store.Survey(w.ctx, pipelineName)
+	if err == nil {
 		s := status.Of(survey)
 		state = fmt.Sprintf("%s at %s, partitions %+v, %d changes and %d keys queued, %d held, problems %q",
 			s.State, w.when(s.Watermark), s.Partitions, s.QueuedChanges, s.QueuedKeys, s.HeldKeys, s.Problems)
 	}
-	w.checker.fail("", "stuck: the pipeline did not %s within %s. Running: %v. Status: %s", what, patience, w.temporal.running(), state)
+	w.checker.fail(rowKey{}, "stuck: the pipeline did not %s within %s. Running: %v. Status: %s",
+		what, patience, w.temporal.running(), state)
 }
 
 // watchUntil has the checker judge the pipeline until it is done, a promise is broken or patience ends.
@@ -151,6 +158,7 @@ func (w *world) watchUntil(patience time.Duration, done func(*metadata.Survey) b
 		}
 		w.checker.judge(survey)
 		w.countEvents(status.Of(survey))
+		w.countWay(survey)
 		if done(survey) {
 			return true
 		}
@@ -170,6 +178,22 @@ func (w *world) countEvents(s protocol.Status) {
 	}
 }
 
+// countWay counts the turns of a pipeline that runs under `sequencing: auto`.
+func (w *world) countWay(s *metadata.Survey) {
+	if s.Pipeline.Settings.Sequencing != tideline.SequencingAuto || s.Pipeline.State != metadata.Running {
+		w.inBulk = false
+		return
+	}
+	inBulk := s.Notes.Bulk.Lasts(s.At)
+	switch {
+	case inBulk && !w.inBulk:
+		w.trace.note("status", wentInBulk)
+	case !inBulk && w.inBulk:
+		w.trace.note("status", turnedCalm)
+	}
+	w.inBulk = inBulk
+}
+
 // close returns once every goroutine has ended. The bubble fails a run that leaves one.
 func (w *world) close() {
 	for _, last := range w.temporal.polling() {
@@ -177,7 +201,6 @@ func (w *world) close() {
 	}
 	w.finish()
 	w.background.Wait()
-	w.stopStream()
 	// Some goroutines end only after a timer of their own.
 	time.Sleep(time.Minute)
 }

@@ -10,7 +10,6 @@ import (
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/api/option"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/tideline-cdc/tideline"
@@ -58,13 +57,6 @@ func NewClient(source tideline.Source, form stream.Form) *Client {
 		source: source, form: form, slack: silenceSlack, bursts: semaphore.NewWeighted(mostBursts),
 		workspaces: newWorkspaces(schema.Select(source)), creating: make(chan struct{}, 1),
 	}
-}
-
-// NewClientOn is NewClient for a server that the options lead to.
-func NewClientOn(source tideline.Source, form stream.Form, options ...option.ClientOption) *Client {
-	c := NewClient(source, form)
-	c.connections.options = options
-	return c
 }
 
 // Close closes the client's connections.

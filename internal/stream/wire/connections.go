@@ -34,9 +34,6 @@ const (
 
 // connections spreads queries over as many connections as they need.
 type connections struct {
-	// options, if not nil, say where the server is, in place of the environment.
-	options []option.ClientOption
-
 	mu  sync.Mutex
 	all []*connection
 }
@@ -95,11 +92,8 @@ func (c *connections) dial(ctx context.Context, conn *connection, window int32) 
 	}
 }
 
-func (c *connections) newAPIClient(ctx context.Context, window int32) (_ *api.Client, err error) {
-	options := slices.Clip(c.options)
-	if options == nil {
-		options, err = spannerdb.ClientOptions()
-	}
+func (c *connections) newAPIClient(ctx context.Context, window int32) (*api.Client, error) {
+	options, err := spannerdb.ClientOptions()
 	if err != nil {
 		return nil, err
 	}

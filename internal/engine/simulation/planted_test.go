@@ -1,0 +1,74 @@
+package simulation
+
+// An edit replaces the one place in a file under internal/ that has some text.
+type edit struct{ file, right, wrong string }
+
+// A bug is a fault that the product once had, or could have.
+type bug struct {
+	name  string
+	edits []edit
+}
+
+var bugs = []bug{
+	{"past: a child waits for a quiet parent whose row was pruned", []edit{
+		{"engine/read/reader.go", "r.ledger.Finish(r.EndedAt())", "r.ledger.Finish(r.Position.Time)"},
+		{"order/gate/gate.go", "return !g.At.After(readPosition)", "return false"},
+	}},
+	{"past: a reader keeps the span before", []edit{{
+		"store/metadata/pipelines.go",
+		"!current.StartTimestamp.Equal(p.ReadSpan.Start), !current.EndTimestamp.Time.Equal(p.ReadSpan.End):", "false:",
+	}}},
+	{"past: a worker does not learn of a queue that it appended to", []edit{{
+		"engine/queue/index.go", "slices.Concat(touched.Begun, touched.Extended)", "slices.Clone(touched.Begun)",
+	}}},
+	{"past: a worker that cannot renew its lease writes on", []edit{{
+		"engine/read/checkpoint/committer.go", "renewedAt.Add(c.leaseTime())", "renewedAt.Add(time.Hour)",
+	}}},
+	{"past: workers take each other's shards when the store stalls", []edit{
+		{"control/monitor/takeover.go", "context.WithTimeout(ctx, failover/2)", "context.WithTimeout(ctx, time.Minute)"},
+		{"control/monitor/takeover.go", "if err == nil && len(silent) > 0 {", "if false {"},
+	}},
+	{"a new attempt does not wait out the lease before", []edit{{
+		"engine/read/attempt.go", "wait.Sleep(a.leased, a.Overlap)", "wait.Sleep(a.leased, 0)",
+	}}},
+	{"a child does not wait for its parents", []edit{{
+		"engine/read/gates.go", "On: metadata.PartitionIDs(row.ParentTokens)", "On: nil",
+	}}},
+	{"a move-in does not wait for its source", []edit{{
+		"engine/read/gates.go", "metadata.PartitionIDs(record.MoveIn)", "metadata.PartitionIDs(nil)",
+	}}},
+	{"the stream does not wait for the snapshot", []edit{{
+		"engine/read/gates.go", "row.ID == metadata.RootID && p.SnapshotAt.IsZero():", "row.ID == metadata.RootID:",
+	}}},
+	{"a position passes a write that is still out", []edit{{
+		"engine/lane/keyed.go", "n < len(f.segments) && f.segments[n].pending == 0", "n < len(f.segments)",
+	}}},
+	{"a query that closes cleanly ends its partition", []edit{{
+		"stream/follower.go", "if f.lastRecords {", "if true {",
+	}}},
+	{"a resumed query skips the rest of a tie", []edit{{
+		"order/position/position.go", "t.Equal(p.Time) && seen[id]", "t.Equal(p.Time) && len(seen) > 0",
+	}}},
+	{"the watermark ignores what is queued", []edit{{
+		"store/metadata/survey.go", "least = earliest(least, key.Oldest)", "_ = key",
+	}}},
+	{"a late settlement removes what it did not apply", []edit{{
+		"store/metadata/settle.go", "queues[s.Key.Hash].Head != s.Key.Head", `queues[s.Key.Hash].Hash == ""`,
+	}}},
+	{"a shard that moves does not learn of the queues", []edit{{
+		"engine/read/shard.go",
+		"if _, err := sh.Queues.Recount(sh.ctx); err != nil {\n\t\treturn err\n\t}\n\tstart :=", "start :=",
+	}}},
+	{"a key passes its table's queue", []edit{{
+		"store/metadata/queue.go", "ToKeyBehindTable && !queued", "ToKeyBehindTable && (!queued || true)",
+	}}},
+	{"nobody tries the drainer's failing keys again", []edit{{
+		"engine/queue/drainer.go", "if len(failing) > 0 {", "if false {",
+	}}},
+	{"transactions do not wait for what is queued", []edit{{
+		"engine/lane/transaction_line.go", "case l.queues.Any():", "case false:",
+	}}},
+	{"a restart writes part of a transaction again", []edit{{
+		"engine/lane/transaction.go", "if !tx.CommitTime.Before(t.applied) {", "if true {",
+	}}},
+}

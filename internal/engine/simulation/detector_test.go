@@ -58,12 +58,13 @@ func step[In, Out any](d *detector, in In, method engineStep[In, Out]) (out Out,
 
 // quickStep first makes one brief attempt while all is quiet, as a local activity does.
 func quickStep[In, Out any](d *detector, in In, method engineStep[In, Out]) (Out, error) {
+	do := func(ctx context.Context, w *worker) (Out, error) {
+		ctx, cancel := context.WithTimeout(ctx, quickStepTimeout)
+		defer cancel()
+		return method(w.engine, ctx, in)
+	}
 	if d.quiet {
-		out, err := execute(d.ctx, d.temporal, d.run, quickStepTimeout, func(ctx context.Context, w *worker) (Out, error) {
-			ctx, cancel := context.WithTimeout(ctx, quickStepTimeout)
-			defer cancel()
-			return method(w.engine, ctx, in)
-		})
+		out, err := execute(d.ctx, d.temporal, d.run, quickStepTimeout, do)
 		if err == nil {
 			return out, nil
 		}

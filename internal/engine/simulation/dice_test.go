@@ -15,6 +15,7 @@ const (
 	forOperator
 	forWorld
 	forTimeline
+	forFlicker
 )
 
 // dice is a source of chance that goroutines can share.

@@ -18,6 +18,9 @@ const (
 	// In a stalling run, a stall is no longer than this, and the next is no sooner.
 	longestStall = 10 * time.Second
 	leastRespite = 2 * time.Second
+	// A flicker is over before workers have recounted the queues, and the next mostly comes once those are empty.
+	longestFlicker    = 3 * time.Second
+	longestSteadiness = 15 * time.Second
 )
 
 // A fault begins, and returns what it is and the function that ends it.
@@ -35,6 +38,9 @@ func (w *world) strike(ctx context.Context) {
 	if w.plan.climate == stalling {
 		w.keepStalling(ctx, d)
 		return
+	}
+	if w.plan.flickers {
+		w.faults.Go(func() { w.keepFlickering(ctx) })
 	}
 	if w.outcast != nil {
 		time.AfterFunc(d.upTo(w.plan.day), func() {
@@ -67,6 +73,18 @@ func (w *world) keepStalling(ctx context.Context, d *dice) {
 		w.trace.add("fault", "the metadata database stalls, for %s", lasts.Round(time.Millisecond))
 		time.Sleep(lasts)
 		mend()
+	}
+}
+
+func (w *world) keepFlickering(ctx context.Context) {
+	d := newDice(w.plan.seed, forFlicker)
+	table := tables[0].Name
+	for wait.Sleep(ctx, d.within(longestSteadiness)) == nil {
+		lasts := d.within(longestFlicker)
+		cure := w.sink.infect(refusingTable(table))
+		w.trace.add("fault", "the sink refuses table %s, for %s", table, lasts.Round(time.Millisecond))
+		time.Sleep(lasts)
+		cure()
 	}
 }
 

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	// ordersADay is a mean.
-	ordersADay = 12
+	// These are means. In a short day, restarts would otherwise leave no time for faults.
+	ordersADay         = 12
+	leastOrderInterval = 15 * time.Second
 	// mostStarts is how often an operator tries a start that fails, once all has healed.
 	mostStarts = 3
 	retention  = 7 * 24 * time.Hour
@@ -57,7 +58,8 @@ func (o *operator) work(ctx context.Context) {
 	if o.plan.deletes {
 		orders = append(orders, o.deleteAndStart)
 	}
-	for wait.Sleep(ctx, o.dice.within(2*o.plan.day/ordersADay)) == nil {
+	interval := max(o.plan.day/ordersADay, leastOrderInterval)
+	for wait.Sleep(ctx, o.dice.within(2*interval)) == nil {
 		order := pick(o.dice, orders...)
 		if o.temporal.find(pipelineName) == nil { // it has completed, or could not begin
 			order = o.moveEnd
@@ -81,7 +83,8 @@ func (o *operator) start() *run {
 	owner := fmt.Sprint("start", o.starts)
 	o.trace.add("operator", "%s: %s, %d shards, end %s", owner, settings.Sequencing, settings.Shards, o.when(o.end))
 	begin := func(ctx context.Context, w *worker) (protocol.Began, error) { return w.begin(ctx, owner, definition) }
-	return o.temporal.ensure(pipelineName, owner, protocol.Ref{}, func(r *run) { o.temporal.detectPartitions(r, begin) })
+	detect := func(r *run) { o.temporal.detectPartitions(r, begin) }
+	return o.temporal.ensure(pipelineName, owner, protocol.Ref{}, detect)
 }
 
 // insistOnStart starts again if the outcast has had every attempt, which the command would report.

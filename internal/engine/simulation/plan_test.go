@@ -52,6 +52,8 @@ type plan struct {
 	deletes bool
 	// hasOutcast adds a worker that the metadata database comes to refuse for good.
 	hasOutcast bool
+	// flickers has the sink refuse a table for a moment, again and again, beside the other faults.
+	flickers bool
 	// sinkLatency is the most that a healthy sink takes over a write.
 	sinkLatency time.Duration
 }
@@ -62,7 +64,7 @@ func newPlan(seed uint64, day time.Duration) *plan {
 	d := newDice(seed, forPlan)
 	p := &plan{
 		seed: seed, climate: pick(d, calm, stalling, stormy, stormy, stormy, stormy, stormy, stormy),
-		day: day, pause: pick(d, 4*time.Second, 15*time.Second, 40*time.Second),
+		day: day, pause: pick(d, day/150, day/40, day/15),
 		workers: 3 + d.below(2), workload: newWorkload(d, day),
 		firstEnd: pick(d, 0, day/5, day/2), steady: !d.oneIn(3),
 	}
@@ -88,7 +90,23 @@ func newPlan(seed uint64, day time.Duration) *plan {
 	if !d.oneIn(3) {
 		p.tighten(d)
 	}
+	if p.climate == stormy && !p.keepsTransactions() && d.oneIn(4) {
+		p.addFlicker()
+	}
 	return p
+}
+
+// addFlicker has few rows change often, on several workers at once, and with little else going wrong.
+// Only then does a row change again before its worker has recounted the queues.
+func (p *plan) addFlicker() {
+	p.flickers = true
+	p.pause = p.day / 15
+	p.settings.Sequencing = tideline.SequencingExpress
+	p.settings.Shards = 0
+	p.workload.keys = 4
+	p.workload.partitions = 4
+	p.workload.largestTransaction = 4
+	p.workload.live = int(p.day / (time.Second / 4))
 }
 
 func (p *plan) tighten(d *dice) {
@@ -145,9 +163,9 @@ func (p *plan) String() string {
 	s := p.settings
 	w := p.workload
 	return fmt.Sprintf("seed %d: %s, %s (steady %t), %d workers with %d slots (outcast %t), %d shards, limits %+v, "+
-		"onBadChange %q, snapshot %t, shaped %t, first end %s; "+
+		"onBadChange %q, snapshot %t, shaped %t, flickers %t, first end %s; "+
 		"%d partitions (mutable %t), %d reshapes, %d keys, %d changes in %s and %d live",
 		p.seed, p.climate, s.Sequencing, p.steady, p.workers, p.slots, p.hasOutcast, s.Shards, s.Limits,
-		s.OnBadChange, s.Source.Snapshot, p.isShaped(), p.firstEnd,
+		s.OnBadChange, s.Source.Snapshot, p.isShaped(), p.flickers, p.firstEnd,
 		w.partitions, w.mutable, w.reshapes, w.keys, w.backlog, w.span, w.live)
 }

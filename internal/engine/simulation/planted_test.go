@@ -25,7 +25,7 @@ var bugs = []bug{
 		"engine/read/checkpoint/committer.go", "renewedAt.Add(c.leaseTime())", "renewedAt.Add(time.Hour)",
 	}}},
 	{"past: workers take each other's shards when the store stalls", []edit{
-		{"control/monitor/takeover.go", "context.WithTimeout(ctx, failover/2)", "context.WithTimeout(ctx, time.Minute)"},
+		{"control/monitor/takeover.go", "WithTimeout(ctx, failover/2)", "WithTimeout(ctx, time.Minute)"},
 		{"control/monitor/takeover.go", "if err == nil && len(silent) > 0 {", "if false {"},
 	}},
 	{"a new attempt does not wait out the lease before", []edit{{

@@ -17,7 +17,7 @@ var (
 	errCancelled  = errors.New("the server cancelled the query")
 	errSilent     = errors.New("the query sent nothing, not even heartbeats")
 	errOutOfRange = errors.New("the start is outside the partition's life")
-	errNoSuchPart = errors.New("the partition token is not valid")
+	errBadToken   = errors.New("the partition token is not valid")
 )
 
 // The weather is the faults of the stream at one moment. It is replaced, and never changed.
@@ -77,10 +77,9 @@ func (s *modelStream) upset(by error) (settle func()) {
 func (s *modelStream) standStill(token string) (goOn func()) {
 	still := standstill{token, time.Now().UTC().Truncate(tick)}
 	s.change(func(w *weather) { w.standstills = append(slices.Clip(w.standstills), still) })
+	isThis := func(other standstill) bool { return other == still }
 	return func() {
-		s.change(func(w *weather) {
-			w.standstills = slices.DeleteFunc(slices.Clone(w.standstills), func(o standstill) bool { return o == still })
-		})
+		s.change(func(w *weather) { w.standstills = slices.DeleteFunc(slices.Clone(w.standstills), isThis) })
 	}
 }
 
@@ -92,7 +91,7 @@ func (s distantStream) Open(ctx context.Context, q stream.Query) (stream.Cursor,
 	p := model.find(q.Token, q.Start)
 	switch {
 	case p == nil:
-		return nil, errNoSuchPart
+		return nil, errBadToken
 	case q.Start.Before(p.start), !p.end.IsZero() && q.Start.After(p.end):
 		return nil, errOutOfRange
 	}
@@ -109,7 +108,7 @@ func (distantStream) Diagnose(err error) stream.Diagnosis {
 		d.Cause = stream.Silent
 	case errors.Is(err, errOutOfRange):
 		d.Cause = stream.OutOfRange
-	case errors.Is(err, errNoSuchPart):
+	case errors.Is(err, errBadToken):
 		d.Cause = stream.Refused
 	}
 	return d
@@ -127,7 +126,8 @@ type fate struct {
 }
 
 func drawFate(d *dice) fate {
-	f := fate{ending: pick(d, errCut, errCut, io.EOF, io.EOF, errCancelled, errSilent, nil, nil, nil), after: d.below(8)}
+	ending := pick(d, errCut, errCut, io.EOF, io.EOF, errCancelled, errSilent, nil, nil, nil)
+	f := fate{ending: ending, after: d.below(8)}
 	if d.oneIn(5) {
 		f.delay = d.upTo(2 * time.Second)
 	}

@@ -28,6 +28,9 @@ var bugs = []bug{
 		{"control/monitor/takeover.go", "WithTimeout(ctx, failover/2)", "WithTimeout(ctx, time.Minute)"},
 		{"control/monitor/takeover.go", "if err == nil && len(silent) > 0 {", "if false {"},
 	}},
+	{"past: a lost attempt records under the lease of its successor", []edit{{
+		"store/metadata/checkpoint.go", "checkpoint.Lease == shard.Lease", "true",
+	}}},
 	{"a new attempt does not wait out the lease before", []edit{{
 		"engine/read/attempt.go", "wait.Sleep(a.leased, a.Overlap)", "wait.Sleep(a.leased, 0)",
 	}}},

@@ -26,6 +26,9 @@ type Checkpoint struct {
 	PartitionID string
 	// Shard is the number of the one that has the partition. It must be in the same commit.
 	Shard int64
+	// Lease, if not zero, is the one under which the partition was read. A worker that has lost
+	// a shard and taken it again can have both attempts in one commit, and only one may record.
+	Lease int64
 	// A zero Position leaves the stored one.
 	Position position.Position
 	// Changes counts all that the partition has handed over up to Position.
@@ -142,7 +145,8 @@ func (c *commit) apply(
 		return nil, err
 	}
 	for _, checkpoint := range partitions {
-		if shard := c.shards[checkpoint.Shard]; shard != nil {
+		shard := c.shards[checkpoint.Shard]
+		if shard != nil && (checkpoint.Lease == 0 || checkpoint.Lease == shard.Lease) {
 			c.addPartition(shard, checkpoint)
 		}
 	}

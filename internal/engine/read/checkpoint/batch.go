@@ -161,7 +161,7 @@ func (l *Ledger) entry(ahead *Mark) *entry {
 	}
 	n := min(len(l.announce), metadata.PageSize)
 	e := &entry{partly: n < len(l.announce), Checkpoint: metadata.Checkpoint{
-		PartitionID: l.id, Shard: l.shard.lease.Number, IsTask: l.isTask,
+		PartitionID: l.id, Shard: l.shard.lease.Number, Lease: l.shard.lease.Lease, IsTask: l.isTask,
 		Changes: mark.Changes, Problem: l.problem, Announce: l.announce[:n:n],
 	}}
 	l.announce = l.announce[n:]

@@ -122,6 +122,12 @@ var sets = []set{
 			(*rig).idleWorkflow, 2 * time.Minute, ownServers,
 		},
 		{"long", "memory with ten times the standard backlog", (*rig).longBacklog, 6 * time.Minute, sharedServers},
+		{"tables", "memory with 2,000 tables of 500 columns", (*rig).manyTables, 3 * time.Minute, sharedServers},
+		{"widebacklog", "memory with a backlog on 4,000 partitions", (*rig).wideBacklog, 6 * time.Minute, ownServers},
+		{
+			"hugetransaction", "memory with transactions of 500,000 small rows",
+			(*rig).hugeTransactions, 3 * time.Minute, sharedServers,
+		},
 	}},
 }
 

@@ -25,47 +25,72 @@ func (d *Database) Tables(ctx context.Context) ([]schema.Table, error) {
 // TablesAt returns the tables that the pipeline delivers at a time, or now if
 // that is zero. If only is set, it returns that table or none.
 func (d *Database) TablesAt(ctx context.Context, at time.Time, only string) ([]schema.Table, error) {
-	c, err := d.readCatalog(ctx, at)
-	if err != nil {
-		return nil, err
-	}
-	references, err := c.references(ctx)
+	c, err := d.catalogFor(ctx, at, only)
 	if err != nil {
 		return nil, err
 	}
 	selection := schema.Select(d.config)
-	var tables []schema.Table
-	for _, name := range slices.Sorted(maps.Keys(c.watched)) {
-		if !selection.Table(name) || only != "" && name != only {
-			continue
+	var names []string
+	for name := range c.watched {
+		if (only == "" || name == only) && selection.Table(name) {
+			names = append(names, name)
 		}
-		table := schema.Table{Name: name, PrimaryKey: c.keys[name], Descending: c.descending[name]}
-		for _, other := range slices.Compact(slices.Sorted(slices.Values(references[name]))) {
-			if _, watched := c.watched[other]; watched && other != name && selection.Table(other) {
-				table.References = append(table.References, other)
-			}
-		}
-		for _, column := range c.filling[name] {
-			if selection.Column(name, column) {
-				table.Filling = append(table.Filling, column)
-			}
-		}
-		inputs := d.shape.Inputs(name)
-		columns, err := c.typed(ctx, name, slices.DeleteFunc(c.watched[name], func(column string) bool {
-			return !table.IsKey(column) && !selection.Column(name, column) && !schema.Among(inputs, column)
-		}))
-		if err != nil {
-			return nil, fmt.Errorf("table %q: %w", name, err)
-		}
-		for _, column := range columns {
-			if schema.Among(inputs, column.Name) {
-				table.Reads = append(table.Reads, column)
-			}
-		}
-		table.Columns = d.shape.Columns(name, columns, table.IsKey)
-		tables = append(tables, table)
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	slices.Sort(names)
+	tables := make([]schema.Table, len(names))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(typeQueries)
+	for i, name := range names {
+		group.Go(func() (err error) {
+			tables[i], err = d.describe(ctx, c, selection, name)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
 	}
 	return tables, nil
+}
+
+// typeQueries is how many tables are asked for their types at once. One at a time,
+// a few thousand round trips would outlast the checks of a pipeline's start.
+const typeQueries = 8
+
+func (d *Database) describe(
+	ctx context.Context, c catalog, selection schema.Selection, name string,
+) (schema.Table, error) {
+	table := schema.Table{
+		Name:       name,
+		PrimaryKey: slices.Clone(c.keys[name]),
+		Descending: slices.Clone(c.descending[name]),
+	}
+	for _, other := range slices.Compact(slices.Sorted(slices.Values(c.references[name]))) {
+		if _, watched := c.whole[other]; watched && other != name && selection.Table(other) {
+			table.References = append(table.References, other)
+		}
+	}
+	for _, column := range c.filling[name] {
+		if selection.Column(name, column) {
+			table.Filling = append(table.Filling, column)
+		}
+	}
+	inputs := d.shape.Inputs(name)
+	columns, err := c.typed(ctx, name, slices.DeleteFunc(slices.Clone(c.watched[name]), func(column string) bool {
+		return !table.IsKey(column) && !selection.Column(name, column) && !schema.Among(inputs, column)
+	}))
+	if err != nil {
+		return table, fmt.Errorf("table %q: %w", name, err)
+	}
+	for _, column := range columns {
+		if schema.Among(inputs, column.Name) {
+			table.Reads = append(table.Reads, column)
+		}
+	}
+	table.Columns = d.shape.Columns(name, columns, table.IsKey)
+	return table, nil
 }
 
 // An Outline is the names in a database at one time, whatever the pipeline's filters.
@@ -91,7 +116,7 @@ type TableOutline struct {
 
 // Outline returns the database's names as they are now.
 func (d *Database) Outline(ctx context.Context) (Outline, error) {
-	c, err := d.readCatalog(ctx, time.Time{})
+	c, err := d.readCatalog(ctx, time.Time{}, "")
 	if err != nil {
 		return Outline{}, err
 	}
@@ -109,7 +134,7 @@ func (d *Database) Outline(ctx context.Context) (Outline, error) {
 // ShapedTables returns the delivered tables that have a row filter or a mask,
 // with all the columns that the stream watches, unshaped.
 func (d *Database) ShapedTables(ctx context.Context) (tables []schema.Table, err error) {
-	c, err := d.readCatalog(ctx, time.Time{})
+	c, err := d.readCatalog(ctx, time.Time{}, "")
 	if err != nil {
 		return nil, err
 	}
@@ -135,10 +160,12 @@ type catalog struct {
 	// These list columns by table: in table order, and in key order.
 	columns, watched, defaulted map[string][]string
 	keys, descending, filling   map[string][]string
+	// references has, by table, its parent and the tables of its foreign keys. Only
+	// [Database.catalogFor] reads them.
+	references map[string][]string
 }
 
-// references lists, by table, its parent and the tables of its foreign keys.
-func (c catalog) references(ctx context.Context) (map[string][]string, error) {
+func (c catalog) readReferences(ctx context.Context) (map[string][]string, error) {
 	rows, err := texts(c.snapshot.Query(ctx, spanner.NewStatement(
 		"SELECT table_schema, table_name, table_schema, "+
 			"parent_table_name FROM information_schema.tables WHERE parent_table_name != ''"+
@@ -158,7 +185,8 @@ func (c catalog) references(ctx context.Context) (map[string][]string, error) {
 	return references, err
 }
 
-func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, err error) {
+// readCatalog may leave out the columns of other tables than only, if that is set.
+func (d *Database) readCatalog(ctx context.Context, at time.Time, only string) (c catalog, err error) {
 	c.snapshot = d.db.Snapshot(at)
 	c.dialect, err = d.getDialect(ctx)
 	if err != nil {
@@ -190,12 +218,17 @@ func (d *Database) readCatalog(ctx context.Context, at time.Time) (c catalog, er
 		"SELECT table_schema, table_name, all_columns FROM information_schema.change_stream_tables"+ofStream, stream)
 	ask(&streamColumns,
 		"SELECT table_schema, table_name, column_name FROM information_schema.change_stream_columns"+ofStream, stream)
+	ofTables, names := userSchemas, []string(nil)
+	if only != "" {
+		ofTables += " AND table_name = @p1"
+		names = []string{only[strings.LastIndexByte(only, '.')+1:]}
+	}
 	ask(&keys, "SELECT table_schema, table_name, column_name, "+
 		"column_ordering FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY'"+
-		" AND "+userSchemas+" ORDER BY ordinal_position")
+		" AND "+ofTables+" ORDER BY ordinal_position", names...)
 	ask(&columns,
 		"SELECT table_schema, table_name, column_name, is_generated, column_default IS NOT NULL, spanner_state"+
-			" FROM information_schema.columns WHERE "+userSchemas+" ORDER BY ordinal_position")
+			" FROM information_schema.columns WHERE "+ofTables+" ORDER BY ordinal_position", names...)
 	if err := group.Wait(); err != nil {
 		return c, err
 	}

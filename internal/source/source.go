@@ -14,6 +14,7 @@ import (
 
 	"cloud.google.com/go/spanner"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -56,6 +57,7 @@ type Database struct {
 	shape   *shape.Shape
 	screens []Screen
 	log     schemaLog
+	shared  sharedCatalog
 
 	mu      sync.Mutex
 	dialect schema.Dialect
@@ -73,6 +75,7 @@ func Open(ctx context.Context, config tideline.Source) (*Database, error) {
 		db:     db,
 		config: config,
 		shape:  shape.New(config, maskKey),
+		shared: sharedCatalog{lock: semaphore.NewWeighted(1)},
 		tables: make(map[string]cachedTable),
 	}, nil
 }

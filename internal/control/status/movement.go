@@ -164,6 +164,12 @@ func (j *judgement) addBacklog() {
 // waitsFor says which partition stands at the read position, and on what.
 func (j *judgement) waitsFor(position time.Time) string {
 	p := j.survey.Pipeline
+	copies := func(row metadata.PartitionStatus) bool {
+		return row.IsUnfinishedSnapshot() && row.Watermark.Equal(position)
+	}
+	if slices.Contains(j.Notices, metadata.MakingTables) && slices.ContainsFunc(j.survey.Partitions, copies) {
+		return "the snapshot waits for the sink to make its tables"
+	}
 	for _, shard := range j.survey.Shards {
 		if !shard.Floor.Time.Equal(position) {
 			continue

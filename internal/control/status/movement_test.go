@@ -170,3 +170,16 @@ func TestATransactionalSinkIsConsistentOnlyOnceTheStreamHasPassedWhatWasReadAhea
 		metadata.PartitionStatus{SnapshotTable: "T", StartTimestamp: surveyedAt})
 	require.Contains(t, Of(survey).Notices[0], "while tables are being copied")
 }
+
+func TestASnapshotThatWaitsForTheSinksTablesBlamesNoReader(t *testing.T) {
+	task := reading("task", ago(time.Hour))
+	task.SnapshotTable = "items"
+	survey := surveyOf([]metadata.PartitionStatus{task})
+	status := live(survey, time.Minute, func() {
+		making := metadata.Trouble{Problem: metadata.Problem{Hint: metadata.MakingTables}, Slowed: true, At: survey.At}
+		survey.Notes.Sinks = map[string]metadata.Trouble{"worker": making}
+	})
+	require.Contains(t, status.Notices, metadata.MakingTables)
+	require.Equal(t, []protocol.Kind{protocol.KindStalled}, kinds(status))
+	require.Contains(t, status.Causes[0].Text, "the snapshot waits for the sink to make its tables")
+}

@@ -40,6 +40,8 @@ type Sink struct {
 	// preparing guards prepared.
 	preparing *semaphore.Weighted
 	prepared  bool
+	// makingTables is true during the sink's Prepare.
+	makingTables atomic.Bool
 
 	mu sync.Mutex
 	// calls has the start of each call that has not returned.
@@ -123,6 +125,8 @@ func (s *Sink) Prepare(ctx context.Context) error {
 	defer cancel()
 	err := s.guard(ctx, func(ctx context.Context, opened tideline.Sink) error {
 		if preparer, ok := opened.(sink.Preparer); ok {
+			s.makingTables.Store(true)
+			defer s.makingTables.Store(false)
 			return preparer.Prepare(ctx)
 		}
 		return nil

@@ -322,6 +322,8 @@ func (w *Writer) Trouble() metadata.Trouble {
 			Problem: Describe("the sink limits the rate, so writes are fewer and larger", w.slowed),
 			Slowed:  true,
 		}
+	case w.makingTables.Load():
+		return metadata.Trouble{Problem: metadata.Problem{Hint: metadata.MakingTables}, Slowed: true}
 	default:
 		return metadata.Trouble{}
 	}

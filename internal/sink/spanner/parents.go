@@ -18,9 +18,15 @@ import (
 // refer to, where the target lacks those. No order of copying can spare this for
 // a table that refers to itself, or for two that refer to each other.
 func (s *Sink) applyWithParents(ctx context.Context, changes []tideline.Change) error {
-	tables, err := s.env.Source.Tables(ctx)
+	var needed []schema.Table
+	for i := range changes {
+		if i == 0 || changes[i].Table != changes[i-1].Table {
+			needed = append(needed, schema.Table{Name: changes[i].Table, Columns: changes[i].Columns})
+		}
+	}
+	tables, err := s.catalog.RecentTables(ctx, needed...)
 	if err != nil {
-		return sink.Transient(err, "cannot read the source's schema")
+		return err
 	}
 	finder := &ancestorFinder{sink: s, tables: tables, links: make(map[string][]link)}
 	return s.database.Classify(finder.apply(ctx, changes))

@@ -96,6 +96,9 @@ type Trouble struct {
 	At time.Time `json:"at"`
 }
 
+// MakingTables is the hint of a slowed [Trouble] while a snapshot waits for that.
+const MakingTables = "the sink is making the tables that it lacks; the snapshot begins once it has them"
+
 // A Finding is one way in which the source has moved.
 type Finding struct {
 	// Backfill names the table that needs one, if that is the cure.

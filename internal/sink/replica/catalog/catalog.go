@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
@@ -60,6 +62,9 @@ type Catalog struct {
 	transactional bool
 	// relations is the latest answer of [Catalog.sourceRelations].
 	relations atomic.Pointer[relations]
+	// reading guards recent.
+	reading *semaphore.Weighted
+	recent  sourceRead
 
 	// life outlasts any one write, so that a timeout does not undo a schema change.
 	life    context.Context
@@ -77,7 +82,7 @@ type Catalog struct {
 func New(database Database, env sink.Env, config tideline.SinkConfig) *Catalog {
 	c := &Catalog{
 		database: database, source: env.Source, config: config, transactional: env.Transactional,
-		tables: make(map[string]*Table), changes: make(map[string]chan struct{}),
+		tables: make(map[string]*Table), changes: make(map[string]chan struct{}), reading: semaphore.NewWeighted(1),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	return c
@@ -137,7 +142,7 @@ func (c *Catalog) Prepare(ctx context.Context) error {
 	if _, err := c.ready(ctx, schema.VersionsTable, nil); err != nil {
 		return err
 	}
-	tables, err := c.sourceTables(ctx)
+	tables, err := c.presentTables(ctx)
 	if err != nil {
 		return err
 	}

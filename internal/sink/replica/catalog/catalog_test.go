@@ -102,3 +102,89 @@ func TestManyTablesAreMadeInOneBatch(t *testing.T) {
 	require.Len(t, target.made, 200)
 	require.Equal(t, 1, target.batches)
 }
+
+// oneByOne is a target that makes a table at a time, and a source that counts the reads of its schema.
+type oneByOne struct {
+	existing
+	sink.Source
+	tables []schema.Table
+	made   map[string]schema.Table
+	reads  int
+}
+
+var id = tideline.Column{Name: "Id", Type: tideline.TypeInt64}
+
+func newOneByOne(tables int) *oneByOne {
+	o := &oneByOne{made: map[string]schema.Table{schema.VersionsTable: {}}}
+	for i := range tables {
+		o.tables = append(o.tables,
+			schema.Table{Name: fmt.Sprint("T", i), Columns: []tideline.Column{id}, PrimaryKey: []string{id.Name}})
+	}
+	return o
+}
+
+func (o *oneByOne) Tables(context.Context) ([]schema.Table, error) {
+	o.reads++
+	return slices.Clone(o.tables), nil
+}
+
+func (o *oneByOne) Describe(ctx context.Context, name string) (*Table, error) {
+	if _, made := o.made[name]; !made {
+		return nil, nil
+	}
+	return o.existing.Describe(ctx, name)
+}
+
+func (o *oneByOne) Create(_ context.Context, table schema.Table) error {
+	o.made[table.Name] = table
+	return nil
+}
+
+func deleteFrom(t *testing.T, tables *Catalog, name string) {
+	key := tideline.Key{{Column: id, Value: json.RawMessage(`"1"`)}}
+	rows, err := replica.Rules{}.Group([]tideline.Change{{Table: name, Op: tideline.Delete, Key: key}})
+	require.NoError(t, err)
+	_, err = tables.Ready(t.Context(), rows)
+	require.NoError(t, err)
+}
+
+func TestManyTablesAreMadeFromOneReadOfTheSourcesSchema(t *testing.T) {
+	for name, makeAll := range map[string]func(*testing.T, *Catalog, *oneByOne){
+		"for a snapshot": func(t *testing.T, tables *Catalog, _ *oneByOne) {
+			require.NoError(t, tables.Prepare(t.Context()))
+		},
+		"as their changes come": func(t *testing.T, tables *Catalog, target *oneByOne) {
+			for _, table := range target.tables {
+				deleteFrom(t, tables, table.Name)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			target := newOneByOne(200)
+			tables := New(target, sink.Env{Source: target}, tideline.SinkConfig{})
+			defer tables.Close()
+			makeAll(t, tables, target)
+			require.Len(t, target.made, 1+200)
+			require.Equal(t, 1, target.reads)
+		})
+	}
+}
+
+func TestATableIsNotMadeFromAReadOfTheSchemaThatLacksItOrIsOld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		target := newOneByOne(2)
+		tables := New(target, sink.Env{Source: target}, tideline.SinkConfig{})
+		defer tables.Close()
+		deleteFrom(t, tables, "T0")
+		wider := []tideline.Column{id, {Name: "Added", Type: tideline.TypeString}}
+
+		target.tables = append(target.tables, schema.Table{Name: "New", Columns: wider, PrimaryKey: []string{id.Name}})
+		deleteFrom(t, tables, "New")
+		require.Equal(t, wider, target.made["New"].Columns)
+
+		target.tables[1].Columns = wider
+		time.Sleep(maxAge)
+		deleteFrom(t, tables, "T1")
+		require.Equal(t, wider, target.made["T1"].Columns)
+	})
+}

@@ -47,7 +47,12 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 	case table != nil && len(table.missing(need.Columns))+len(table.mistypedColumns(need.Columns)) == 0:
 		return table, sink.InTable(need.Name, c.judge(name, table, need))
 	}
-	tables, err := c.sourceTables(ctx)
+	var tables []schema.Table
+	if table != nil && len(table.mistypedColumns(need.Columns)) > 0 {
+		tables, err = c.presentTables(ctx) // which tell whether the change is out of date, or the target
+	} else {
+		tables, err = c.RecentTables(ctx, *need)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -62,10 +67,7 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 func (c *Catalog) mend(
 	ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table,
 ) (*Table, error) {
-	var source schema.Table
-	if i := slices.IndexFunc(tables, func(t schema.Table) bool { return t.Name == need.Name }); i >= 0 {
-		source = tables[i]
-	}
+	source := find(tables, need.Name)
 	if table != nil {
 		table.findOutdated(need, source)
 	}
@@ -162,19 +164,4 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 		return err
 	}
 	return c.database.Create(ctx, table)
-}
-
-// sourceTables returns the pipeline's tables, with the columns that the sink adds.
-func (c *Catalog) sourceTables(ctx context.Context) ([]schema.Table, error) {
-	tables, err := c.source.Tables(ctx)
-	if _, classed := errors.AsType[*tideline.SinkError](err); err != nil && !classed {
-		return nil, sink.Transient(err, "cannot read the source's schema")
-	}
-	if c.config.SoftDelete {
-		tables = slices.Clone(tables)
-		for i := range tables {
-			tables[i].Columns = withColumn(slices.Clip(tables[i].Columns), replica.DeletedAt)
-		}
-	}
-	return tables, err
 }

@@ -3,6 +3,7 @@ package lane
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -17,9 +18,13 @@ import (
 const (
 	// mergeBuffer is what partitions that run ahead of the frontier may hold.
 	mergeBuffer = 24 << 20
-	// LargestTransaction bounds the changes of one commit time, which are held
-	// whole. Spanner commits at most 100 MiB, but a change also has its old values.
+	// LargestTransaction bounds the memory of the changes of one commit time, which are
+	// held whole. Spanner commits at most 100 MiB, but a change also has its old values,
+	// and the smallest takes more than a KiB on its way to the sink.
 	LargestTransaction = 1 << 30
+	// hugeWrite is the memory from which a write has the worker to itself: nothing is
+	// read beside it, and its garbage is collected before anything is.
+	hugeWrite = LargestTransaction / 4
 )
 
 // Transaction is `sequencing: transaction`. It merges all of a pipeline's
@@ -39,6 +44,10 @@ type Transaction struct {
 	busy map[*transactionFeed]bool
 	// next has left the merge, for the next write.
 	next batch
+	// unwritten is the memory of next and of the write that is out. While it is
+	// huge, roomy is a channel that is closed once it no longer is, and otherwise nil.
+	unwritten int
+	roomy     chan struct{}
 	// Every transaction before applied is in the sink. Positions are stored one
 	// partition at a time, so after a restart it is this that keeps a transaction
 	// from being written again in part.
@@ -48,8 +57,8 @@ type Transaction struct {
 
 // A batch is the transactions of one write.
 type batch struct {
-	transactions   []frontier.Transaction
-	changes, bytes int
+	transactions         []frontier.Transaction
+	changes, bytes, held int
 }
 
 // isFull leaves room for the last transaction, which would otherwise take a write of its own.
@@ -145,15 +154,21 @@ func (f *transactionFeed) Reserve(ctx context.Context, _ int) error {
 	t := f.lane
 	for {
 		t.mu.Lock()
-		paused, bytes := t.merge.Pause(f.partition), t.merge.Bytes()
+		paused, held, roomy := t.merge.Pause(f.partition), t.merge.Held(), t.roomy
 		t.mu.Unlock()
-		if !paused && bytes > LargestTransaction+mergeBuffer {
+		var room <-chan struct{}
+		switch {
+		case paused:
+			room = f.resumed
+		case roomy != nil:
+			room = roomy
+		case held > LargestTransaction:
 			return &Refusal{fmt.Sprintf("the transactions of one commit time take more than %d MiB, which is the most "+
 				"that `sequencing: transaction` keeps; pass them under `sequencing: auto`", LargestTransaction>>20)}
-		} else if !paused {
+		default:
 			return nil
 		}
-		if err := await(ctx, f.resumed); err != nil {
+		if err := await(ctx, room); err != nil {
 			return err
 		}
 	}
@@ -238,18 +253,43 @@ func (t *Transaction) fillNext() {
 			t.next.transactions = append(t.next.transactions, tx)
 			t.next.changes += max(len(tx.Changes), 1)
 			t.next.bytes += tx.Size
+			t.next.held += tx.Held
+			t.addUnwritten(tx.Held)
 		}
 	}
 }
 
+func (t *Transaction) addUnwritten(bytes int) {
+	t.unwritten += bytes
+	switch huge := t.unwritten >= hugeWrite; {
+	case huge && t.roomy == nil:
+		t.roomy = make(chan struct{})
+	case !huge && t.roomy != nil:
+		close(t.roomy)
+		t.roomy = nil
+	}
+}
+
+// release gives back the memory of a write that is done.
+func (t *Transaction) release(held int) {
+	if held >= hugeWrite {
+		runtime.GC() // which would otherwise wait until the heap is twice what the write needed
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.addUnwritten(-held)
+}
+
 func (t *Transaction) keepWriting(ctx context.Context) error {
 	for {
-		transactions, through := t.take()
-		if err := t.line.write(ctx, transactions); err != nil {
+		taken, through := t.take()
+		if err := t.line.write(ctx, taken.transactions); err != nil {
 			return err
 		}
 		t.advance(through)
-		if len(transactions) > 0 {
+		if len(taken.transactions) > 0 {
+			clear(taken.transactions)
+			t.release(taken.held)
 			continue
 		}
 		select {
@@ -261,17 +301,17 @@ func (t *Transaction) keepWriting(ctx context.Context) error {
 }
 
 // take returns the next transactions, and the time before which they leave none.
-func (t *Transaction) take() (transactions []frontier.Transaction, through time.Time) {
+func (t *Transaction) take() (taken batch, through time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.started {
-		return nil, time.Time{}
+		return batch{}, time.Time{}
 	}
 	t.fillNext()
-	transactions, through = t.next.transactions, t.merge.Taken()
+	taken, through = t.next, t.merge.Taken()
 	t.next = batch{}
 	t.moved()
-	return transactions, through
+	return taken, through
 }
 
 // advance records that every transaction before a time is in the sink.

@@ -225,8 +225,10 @@ func (w *Writer) perform(next *write) {
 		go w.whileLeased(ctx, cancel)
 	}
 	f := w.call(ctx, *batch)
-	clear(*batch)
-	batches.Put(batch)
+	if len(*batch) <= MaxChanges { // only a transaction has more, and its list may be huge
+		clear(*batch)
+		batches.Put(batch)
+	}
 	giveBack(w.step(func(now time.Time) {
 		before := w.policy.failure
 		w.policy.finish(next, f, now)

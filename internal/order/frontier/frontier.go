@@ -23,6 +23,7 @@ const remembered = time.Minute
 type Merge struct {
 	limit    int
 	bytes    int
+	held     int
 	frontier time.Time
 	// latest is the time of the latest record.
 	latest time.Time
@@ -89,9 +90,10 @@ func (m *Merge) Append(p *Partition, at time.Time, origin tideline.Transaction, 
 	if at.After(m.latest) {
 		m.latest = at
 	}
-	r := record{from: p, at: at, origin: origin, changes: changes}
+	r := record{from: p, at: at, origin: origin, changes: changes, held: recordBytes}
 	for i := range changes {
 		r.size += changes[i].Size()
+		r.held += heldBytes(&changes[i])
 	}
 	if len(p.records) == 0 {
 		m.filled.add(&p.filled, p, at)
@@ -99,6 +101,7 @@ func (m *Merge) Append(p *Partition, at time.Time, origin tideline.Transaction, 
 	p.records = append(p.records, r)
 	p.bytes += r.size + recordBytes
 	m.bytes += r.size + recordBytes
+	m.held += r.held
 	return nil
 }
 
@@ -118,6 +121,9 @@ func (m *Merge) Partitions() int { return len(m.live) }
 
 // Bytes returns the size of what is appended and not taken.
 func (m *Merge) Bytes() int { return m.bytes }
+
+// Held is [Transaction.Held] for all that is appended and not taken.
+func (m *Merge) Held() int { return m.held }
 
 // Frontier returns the time before which every record has been appended. Once no
 // partition is left, it is past every record.
@@ -181,6 +187,7 @@ func (m *Merge) Take() (Transaction, bool) {
 		m.ready = m.ready[1:]
 	}
 	m.bytes -= next.Size + next.found.records*recordBytes
+	m.held -= next.Held
 	return next, true
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
@@ -14,12 +15,21 @@ import (
 // recordBytes is what holding a record costs apart from its changes.
 const recordBytes = 192
 
+// heldBytes is the memory that a change takes until it is written. Its struct is in its
+// record, its transaction and its write. Its values are there once, and again in the request.
+func heldBytes(c *rowcodec.Change) int {
+	const structs, keyPart = 3 * int(unsafe.Sizeof(*c)), int(unsafe.Sizeof(c.Key[0]))
+	// The key's values are in the row's ID too.
+	return structs + keyPart*len(c.Key) + len(c.ID) + 2*len(c.Row) + len(c.New) + len(c.Old) + c.Size()
+}
+
 type record struct {
 	from    *Partition
 	at      time.Time
 	origin  tideline.Transaction
 	changes []rowcodec.Change
 	size    int
+	held    int
 }
 
 // A Transaction is all that the stream has of one transaction.
@@ -31,6 +41,8 @@ type Transaction struct {
 	Changes []rowcodec.Change
 	// Size is the sum of the changes' sizes.
 	Size int
+	// Held is the memory that the transaction takes until it is written.
+	Held int
 
 	found, declared counts
 }
@@ -124,6 +136,7 @@ func join(records []record) Transaction {
 			t.found.partitions++
 		}
 		t.Size += records[i].size
+		t.Held += records[i].held
 		changes += len(records[i].changes)
 	}
 	if len(records) > 1 {

@@ -1,14 +1,15 @@
 package tideline
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"iter"
+	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // A Type is a Spanner type, such as INT64 or ARRAY<STRING>. A type that
@@ -88,33 +89,14 @@ func (k Key) appendJSON(b []byte) []byte {
 // A column that is absent was not reported; one that is null is NULL.
 type Values []byte
 
-// Table sinks walk every change's values, and a new decoder costs more than the walk.
-var (
-	decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
-	lenient  = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
-)
-
 // All yields each column with its value.
 func (v Values) All() iter.Seq2[string, json.RawMessage] {
 	return func(yield func(string, json.RawMessage) bool) {
-		dec := decoders.Get().(*jsontext.Decoder)
-		defer decoders.Put(dec)
-		dec.Reset(bytes.NewBuffer(v), lenient...)
-		if open, err := dec.ReadToken(); err != nil || open.Kind() != '{' {
-			return
-		}
-		for dec.PeekKind() == '"' {
-			token, err := dec.ReadToken()
-			if err != nil {
-				return
-			}
-			name := token.String()
-			value, err := dec.ReadValue()
-			if err != nil {
-				return
-			}
-			end := int(dec.InputOffset())
-			if !yield(name, json.RawMessage(v[end-len(value):end:end])) {
+		var s jsonscan.Scanner
+		s.Reset(v)
+		for more := len(v) > 0 && s.Open('{', '}'); more; more = s.Next('}') {
+			name, value := s.Name(), s.Value()
+			if value == nil || !yield(string(name), json.RawMessage(slices.Clip(value))) {
 				return
 			}
 		}

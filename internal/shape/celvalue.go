@@ -13,6 +13,7 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // celType is what an expression takes a column for. DATE, UUID and the types
@@ -59,8 +60,8 @@ func celValue(t tideline.Type, value []byte) ref.Val {
 	}
 	if element, isArray := t.Element(); isArray {
 		var elements []ref.Val
-		for m := walk(value); m.next(); {
-			elements = append(elements, celValue(element, m.value))
+		for _, text := range jsonscan.Members(value) {
+			elements = append(elements, celValue(element, text))
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, elements)
 	}

@@ -16,6 +16,7 @@ import (
 	"cel.dev/cel-go/interpreter"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // maxCost bounds one evaluation, in CEL's units: about one for an operation or
@@ -179,14 +180,16 @@ func sameName(a, b string) bool { return len(a) == len(b) && (a == b || strings.
 
 // load takes the inputs that are among the values, and returns their number.
 func (f *filter) load(w *work, values tideline.Values) (loaded int) {
-	for m := walk(values); loaded < len(f.inputs) && m.next(); {
-		name := m.name()
+	for name, value := range jsonscan.Members(values) {
 		for i, input := range f.inputs {
 			if len(name) == len(input.name) &&
 				(string(name) == input.name || bytes.EqualFold(name, []byte(input.name))) {
-				w.values[i] = m.value
+				w.values[i] = value
 				loaded++
 			}
+		}
+		if loaded >= len(f.inputs) {
+			break
 		}
 	}
 	return loaded

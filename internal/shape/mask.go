@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
@@ -127,25 +128,26 @@ func (s *Shape) maskValues(
 	w *work, t *table, columns []tideline.Column, values tideline.Values, masked []string,
 ) (tideline.Values, error) {
 	var out []byte
-	copied := 0
-	for m := walk(values); m.next(); {
-		mask := t.maskOf(m.name())
-		if mask == "" || mask == tideline.MaskHash && len(masked) > 0 && schema.Among(masked, string(m.name())) {
+	copied, end := 0, 0
+	for name, value := range jsonscan.Members(values) {
+		previousEnd := end
+		var start int
+		start, end = jsonscan.Span(values, value)
+		mask := t.maskOf(name)
+		if mask == "" || mask == tideline.MaskHash && len(masked) > 0 && schema.Among(masked, string(name)) {
 			continue
 		}
 		if out == nil {
 			out = make([]byte, 0, len(values)+len(t.rules)*hashBytes)
 		}
-		end := len(values) - len(m.rest)
-		start := end - len(m.value)
 		switch mask {
 		case omit: // with the bracket or comma before it
-			out = append(out, values[copied:start-len(m.quoted)-len(",:")]...)
+			out = append(out, values[copied:previousEnd]...)
 		case tideline.MaskHash:
 			if err := s.loadKey(w); err != nil {
 				return nil, err
 			}
-			out = w.appendHash(append(out, values[copied:start]...), m.value, isDecimal(columns, m.name()))
+			out = w.appendHash(append(out, values[copied:start]...), value, isDecimal(columns, name))
 		default:
 			out = append(append(out, values[copied:start]...), "null"...)
 		}
@@ -206,11 +208,12 @@ func (w *work) appendHash(b, value []byte, decimal bool) []byte {
 	}
 	if value[0] == '[' {
 		b = append(b, '[')
-		for m, first := walk(value), true; m.next(); first = false {
-			if !first {
+		start := len(b)
+		for _, element := range jsonscan.Members(value) {
+			if len(b) > start {
 				b = append(b, ',')
 			}
-			b = w.appendHash(b, m.value, decimal)
+			b = w.appendHash(b, element, decimal)
 		}
 		return append(b, ']')
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
@@ -319,7 +320,7 @@ func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 	require.ErrorContains(t, check(shapeOf("", masks{"Doc": "hash"})), "use redact")
 }
 
-func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
+func FuzzMasksChangeOnlyTheirColumns(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, `{"a":1}`, `{"a\\":"\\\"","\u0062":[[],{"c":"]}"}],"":null}`,
 		`{"a":1,"A":2,"c":3}`, `{"c":1,"a":2,"b":3}`, `{"a":"`, `{"`,
@@ -327,16 +328,13 @@ func FuzzTheCursorAgreesWithTheJSONLibrary(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		for m := walk(text); m.next(); { // whatever it is given, it ends
-			m.name()
-		}
 		var values tideline.Values
 		if values.UnmarshalJSON(text) != nil {
 			return
 		}
 		got := map[string]json.RawMessage{}
-		for m := walk(values); m.next(); {
-			got[string(m.name())] = m.value
+		for name, value := range jsonscan.Members(values) {
+			got[string(name)] = value
 		}
 		require.Equal(t, maps.Collect(values.All()), got)
 

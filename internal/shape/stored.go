@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
@@ -143,9 +144,9 @@ func (s *Shape) Proven(
 
 // valueOf returns nil for a NULL too.
 func valueOf(values tideline.Values, name string) []byte {
-	for m := walk(values); m.next(); {
-		if strings.EqualFold(string(m.name()), name) && !isNull(m.value) {
-			return m.value
+	for column, value := range jsonscan.Members(values) {
+		if strings.EqualFold(string(column), name) && !isNull(value) {
+			return value
 		}
 	}
 	return nil

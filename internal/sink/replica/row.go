@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
 // A Row is one key's share of a write.
@@ -77,7 +77,7 @@ const slabCells = 4096
 type parser struct {
 	soft    bool
 	slab    []Cell
-	scanner rowcodec.Scanner
+	scanner jsonscan.Scanner
 }
 
 // parse is told how many changes are left, this one included.

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // A RowID names a row: its table and its key. It is row data.
@@ -51,7 +52,7 @@ type Mod struct{ Keys, New, Old []byte }
 // Each change has memory of its own, of the size that it needs. Cutting changes
 // from shared slabs is hardly faster, and lets one that waits pin its neighbours.
 type Encoder struct {
-	scanner Scanner
+	scanner jsonscan.Scanner
 	scratch []byte
 	// parts are where the values of the key's parts lie in the change's bytes.
 	parts []span
@@ -103,7 +104,7 @@ func (e *Encoder) Append(changes []Change, l *Layout, h *Header, mod Mod) ([]Cha
 	}})
 	c := &changes[len(changes)-1]
 	for i, part := range e.parts {
-		c.Key[i] = tideline.KeyPart{Column: l.keys[i].Column, Value: part.of(b)}
+		c.Key[i] = tideline.KeyPart{Column: *l.keys[i].Column, Value: part.of(b)}
 	}
 	e.identify(l, c)
 	return changes, nil
@@ -133,7 +134,7 @@ func (e *Encoder) identify(l *Layout, c *Change) {
 func (e *Encoder) appendKey(b []byte, l *Layout, text []byte) ([]byte, error) {
 	e.parts = slices.Grow(e.parts[:0], len(l.keys))[:len(l.keys)]
 	clear(e.parts)
-	err := e.members(l, text, l.firstKey, func(f *field, value jsontext.Value) (ok bool) {
+	err := e.members(l, text, 0, func(f *field, value jsontext.Value) (ok bool) {
 		if f.keyPart < 0 {
 			return false
 		}
@@ -155,7 +156,7 @@ func (e *Encoder) appendKey(b []byte, l *Layout, text []byte) ([]byte, error) {
 // are none. It reports whether any column was left out.
 func (e *Encoder) appendValues(b []byte, l *Layout, text []byte) (_ []byte, dropped bool, err error) {
 	start := len(b)
-	err = e.members(l, text, l.firstValue, func(f *field, value jsontext.Value) (ok bool) {
+	err = e.members(l, text, len(l.keys), func(f *field, value jsontext.Value) (ok bool) {
 		if !f.keep {
 			dropped = true
 			return true
@@ -179,26 +180,27 @@ var errNotObject = errors.New("not a JSON object")
 
 // members calls visit for each member of a JSON object, which returns false for a
 // value that does not fit its column. Null and no text at all have no members:
-// the keys of a table without key columns are one or the other.
-func (e *Encoder) members(l *Layout, text []byte, expected *field, visit func(*field, jsontext.Value) bool) error {
+// the keys of a table without key columns are one or the other. next is the
+// index of the field that is likely to come first.
+func (e *Encoder) members(l *Layout, text []byte, next int, visit func(*field, jsontext.Value) bool) error {
 	if len(text) == 0 || string(text) == "{}" {
 		return nil
 	}
 	s := &e.scanner
 	s.Reset(text)
 	for more := s.Open('{', '}'); more; more = s.Next('}') {
-		// Spanner sorts an object's members, so the map is seldom needed.
-		f := expected
-		if f == nil || !s.SkipKnown(f.label) {
-			f = l.byName[string(s.Name())]
+		// Spanner sorts an object's members, so a search is seldom needed.
+		if next == len(l.fields) || !s.SkipKnown(l.fields[next].label) {
+			next = l.find(s.Name())
 		}
 		value := s.Value()
 		if value == nil {
 			break
-		} else if f == nil {
+		} else if next < 0 {
 			return errors.New("a column is not in the record's column list")
 		}
-		expected = f.next
+		f := &l.fields[next]
+		next++
 		if !visit(f, value) {
 			return fmt.Errorf("column %q holds something that is not %s", f.Name, f.Type)
 		}

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // A Cell is a column's value as Spanner's API gives it.
@@ -43,7 +45,7 @@ func AppendValue(b, encoded []byte) (_ []byte, ok bool) {
 	// Most types are sent as strings, which need no message to be built.
 	if len(encoded) > 0 && encoded[0] == stringTag {
 		if text, size := protowire.ConsumeBytes(encoded[1:]); size == len(encoded)-1 {
-			if plainPrefix(text) == len(text) {
+			if jsonscan.PlainPrefix(text) == len(text) {
 				return append(append(append(b, '"'), text...), '"'), true
 			}
 			b, err := jsontext.AppendQuote(b, text)

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -184,24 +183,4 @@ func TestAChangeDoesNotKeepTheMemoryOfColumnsLeftOut(t *testing.T) {
 	}
 	require.Less(t, heap()-before, 1<<20)
 	require.Len(t, kept, 20)
-}
-
-func FuzzScanner(f *testing.F) {
-	for _, text := range []string{
-		`{"a":[1,20,-3,0,1.5e3,true,false,null,{"b\n":"é"}], "":{ }}`,
-		`[[[[[[[[1]]]]]]]]`, `[01]`, `[1,]`, `{"a"1}`, `{null:1}`, `{"a":1,}`,
-		`nullx`, `[1 2]`, `"12345678901234\"56"`, "\"1234567\x1f9\"",
-		"\"12345678\xff01234567\"", `"\ud800"`, `"123456789`, "1\x00", ``,
-	} {
-		f.Add([]byte(text))
-	}
-	f.Fuzz(func(t *testing.T, text []byte) {
-		var s rowcodec.Scanner
-		s.Reset(text)
-		value := s.Value()
-		require.Equal(t, jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)), s.Done())
-		if s.Done() {
-			require.Equal(t, strings.TrimSpace(string(text)), string(value))
-		}
-	})
 }

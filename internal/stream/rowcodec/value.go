@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 )
 
 // A form is the way that values of a type are spelled.
@@ -141,17 +142,15 @@ func appendArray(b []byte, f form, value jsontext.Value) ([]byte, bool) {
 	if value.Kind() != '[' {
 		return append(b, value...), value.Kind() == 'n'
 	}
-	var s Scanner
-	s.Reset(value)
 	b = append(b, '[')
-	for more, first := s.Open('[', ']'), true; more; more, first = s.Next(']'), false {
-		element := s.Value() // the array is valid, so this is
+	start := len(b)
+	for _, element := range jsonscan.Members(value) {
 		// Google's emulator writes a NULL element as "NULL". That can be
 		// undone wherever the text is no value of the type.
 		if f != formText && f != formUnknown && string(element) == `"NULL"` {
 			element = jsontext.Value("null")
 		}
-		if !first {
+		if len(b) > start {
 			b = append(b, ',')
 		}
 		var ok bool

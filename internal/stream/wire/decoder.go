@@ -27,13 +27,8 @@ const (
 	fieldResumeToken = 4
 )
 
-const (
-	// maxLayouts bounds a cache of column lists. An update lists only the columns
-	// that it wrote, so a wide table can have very many.
-	maxLayouts = 1024
-	// A workspace that has seen a larger message is dropped, with its buffers.
-	maxPooledMessage = 2 << 20
-)
+// A workspace that has seen a larger message is dropped, with its buffers.
+const maxPooledMessage = 2 << 20
 
 // A decoder turns the messages of one query into records. It holds only what
 // must last from one message to the next, since most queries are idle.
@@ -49,13 +44,12 @@ type decoder struct {
 	resumeToken string
 }
 
-// A workspace is the buffers and caches for decoding one message. A client has
+// A workspace is the buffers for decoding one message. A client has
 // about as many as there are processors.
 type workspace struct {
-	selection schema.Selection
-	encoder   rowcodec.Encoder
-	layouts   map[string]*rowcodec.Layout
-	lookup    []byte
+	// layouts is shared by all of them.
+	layouts *layouts
+	encoder rowcodec.Encoder
 	// fields are the last data record's, whose strings the next one mostly repeats.
 	fields  dataFields
 	mods    []rowcodec.Mod
@@ -67,7 +61,8 @@ type workspace struct {
 }
 
 func newWorkspaces(selection schema.Selection) *sync.Pool {
-	return &sync.Pool{New: func() any { return &workspace{selection: selection} }}
+	shared := newLayouts(selection)
+	return &sync.Pool{New: func() any { return &workspace{layouts: shared} }}
 }
 
 // decodeAll appends the records that PartialResultSets complete. With an error it
@@ -196,7 +191,7 @@ func (d *decoder) changes(encodedColumns []byte, columns func() ([]rowcodec.Colu
 	if len(d.mods) == 0 {
 		return nil, errors.New("it has no mods")
 	}
-	layout, err := d.layout(d.fields.table, encodedColumns, columns)
+	layout, err := d.layouts.get(d.fields.table, encodedColumns, columns)
 	if err != nil || layout == nil {
 		return nil, err
 	}
@@ -208,32 +203,6 @@ func (d *decoder) changes(encodedColumns []byte, columns func() ([]rowcodec.Colu
 		}
 	}
 	return changes, nil
-}
-
-// layout returns nil for a table that is not delivered.
-func (d *decoder) layout(
-	table string, encoded []byte, columns func() ([]rowcodec.Column, error),
-) (*rowcodec.Layout, error) {
-	d.lookup = append(append(append(d.lookup[:0], table...), 0), encoded...)
-	layout, ok := d.layouts[string(d.lookup)]
-	if ok {
-		return layout, nil
-	}
-	if d.selection.Table(table) {
-		list, err := columns()
-		if err != nil {
-			return nil, fmt.Errorf("column list: %w", err)
-		}
-		layout, err = rowcodec.NewLayout(table, list, d.selection)
-		if err != nil {
-			return nil, err
-		}
-	}
-	if d.layouts == nil || len(d.layouts) >= maxLayouts {
-		d.layouts = make(map[string]*rowcodec.Layout)
-	}
-	d.layouts[string(d.lookup)] = layout
-	return layout, nil
 }
 
 // jsonType is a column's type as the struct and JSON forms spell it.

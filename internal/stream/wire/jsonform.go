@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/stream"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
@@ -17,7 +18,7 @@ import (
 // This file reads the form of PostgreSQL-dialect streams: one JSONB value a row.
 
 type jsonWorkspace struct {
-	scanner rowcodec.Scanner
+	scanner jsonscan.Scanner
 	// columns is the last record's column list, which is half of a small record.
 	columns []byte
 }
@@ -88,7 +89,7 @@ func (d *decoder) decodeJSONChildren(text []byte) error {
 }
 
 // scanJSONData fills in d.fields, d.mods and d.json.columns, and reports whether there was a record.
-func (d *decoder) scanJSONData(s *rowcodec.Scanner) (present bool) {
+func (d *decoder) scanJSONData(s *jsonscan.Scanner) (present bool) {
 	last, f, hasColumns := d.fields, &d.fields, false
 	*f, d.mods = dataFields{}, d.mods[:0]
 	for more := s.Open('{', '}'); more; more = s.Next('}') {
@@ -138,7 +139,7 @@ func (d *decoder) scanJSONData(s *rowcodec.Scanner) (present bool) {
 	return present
 }
 
-func scanMod(s *rowcodec.Scanner) (mod rowcodec.Mod) {
+func scanMod(s *jsonscan.Scanner) (mod rowcodec.Mod) {
 	for more := s.Open('{', '}'); more; more = s.Next('}') {
 		switch name, value := s.Name(), s.Value(); string(name) {
 		case "keys":
@@ -152,7 +153,7 @@ func scanMod(s *rowcodec.Scanner) (mod rowcodec.Mod) {
 	return mod
 }
 
-func scanBool(s *rowcodec.Scanner) bool {
+func scanBool(s *jsonscan.Scanner) bool {
 	kind := s.Value().Kind()
 	if kind != 't' && kind != 'f' && kind != 'n' {
 		s.Fail()
@@ -161,7 +162,7 @@ func scanBool(s *rowcodec.Scanner) bool {
 }
 
 // scanCount takes a string too, which is how Spanner spells an INT64 elsewhere.
-func scanCount(s *rowcodec.Scanner) int {
+func scanCount(s *jsonscan.Scanner) int {
 	value := s.Value()
 	n, err := strconv.Atoi(string(bytes.Trim(value, `"`)))
 	if err != nil && value.Kind() != 'n' {

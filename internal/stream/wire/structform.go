@@ -126,6 +126,7 @@ func (d *decoder) decodeStructData(data value) error {
 func (d *decoder) structColumns(list value) ([]rowcodec.Column, error) {
 	var w walker
 	var columns []rowcodec.Column
+	types := make(map[string]tideline.Type) // a wide table has few, and parsing one is dear
 	for column := range w.items(list) {
 		var f [4]value
 		w.unpack(column, d.shape.column, f[:])
@@ -134,9 +135,14 @@ func (d *decoder) structColumns(list value) ([]rowcodec.Column, error) {
 			Key:     w.bool(f[2]),
 			Ordinal: int64(w.int(f[3])),
 		}
-		var err error
-		c.Type, err = parseType(w.bytes(f[1]))
-		w.fail(err)
+		text := w.bytes(f[1])
+		c.Type = types[string(text)]
+		if c.Type == "" {
+			var err error
+			c.Type, err = parseType(text)
+			w.fail(err)
+			types[string(text)] = c.Type
+		}
 		columns = append(columns, c)
 	}
 	return columns, w.err

@@ -1,9 +1,12 @@
-package rowcodec
+// Package jsonscan walks JSON text in place, without building values.
+package jsonscan
 
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 	"math/bits"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -17,13 +20,37 @@ import (
 type Scanner struct {
 	rest   []byte
 	failed bool
-
-	input bytes.Buffer
-	dec   jsontext.Decoder
+	// trusted spares the library's check of strings and numbers.
+	trusted bool
 }
 
-// Looking for duplicate names would cost a map for each object.
-var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
+// Members yields the names and values of an object that is known to be valid, or
+// nil and each element of such an array. Whatever the text is, it ends.
+func Members(text []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		s := Scanner{rest: text, trusted: true}
+		opening, closing := byte('{'), byte('}')
+		if s.peek() == '[' {
+			opening, closing = '[', ']'
+		}
+		for more := len(text) > 0 && s.Open(opening, closing); more; more = s.Next(closing) {
+			var name []byte
+			if opening == '{' {
+				name = s.Name()
+			}
+			value := s.Value()
+			if value == nil || !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
+// Span returns where in a text a value lies that was read from it.
+func Span(text, value []byte) (from, to int) {
+	from = cap(text) - cap(value)
+	return from, from + len(value)
+}
 
 // Reset starts on a text.
 func (s *Scanner) Reset(text []byte) { s.rest, s.failed = text, false }
@@ -135,14 +162,56 @@ func (s *Scanner) value(depth int) jsontext.Value {
 			return s.take(size)
 		}
 	}
-	s.input = *bytes.NewBuffer(s.rest) // the decoder reads a Buffer in place
-	s.dec.Reset(&s.input, lenient...)
-	value, err := s.dec.ReadValue()
-	if err != nil {
+	measure := checkedSize
+	if s.trusted && first != '{' && first != '[' {
+		measure = trustedSize
+	}
+	size := measure(s.rest)
+	if size == 0 {
 		s.Fail()
 		return nil
 	}
-	return s.take(len(value))
+	return s.take(size)
+}
+
+type checker struct {
+	input   bytes.Buffer
+	decoder jsontext.Decoder
+}
+
+var (
+	checkers = sync.Pool{New: func() any { return new(checker) }}
+	// Looking for duplicate names would cost a map for each object.
+	lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
+)
+
+// checkedSize returns the size of the value that text begins with, or zero if that is not valid.
+func checkedSize(text []byte) int {
+	c := checkers.Get().(*checker)
+	defer checkers.Put(c)
+	c.input = *bytes.NewBuffer(text) // the decoder reads a Buffer in place
+	c.decoder.Reset(&c.input, lenient...)
+	value, _ := c.decoder.ReadValue() // which is empty with an error
+	return len(value)
+}
+
+// trustedSize is checkedSize for a valid string or number within an object or array.
+func trustedSize(text []byte) int {
+	if !bytes.HasPrefix(text, []byte{'"'}) {
+		return max(bytes.IndexAny(text, ",]} \t\r\n"), 0)
+	}
+	for size := 1; ; {
+		quote := bytes.IndexByte(text[size:], '"')
+		if quote < 0 {
+			return 0
+		}
+		size += quote
+		escapes := size - len(bytes.TrimRight(text[:size], `\`))
+		size++
+		if escapes%2 == 0 {
+			return size
+		}
+	}
 }
 
 // SkipKnown skips text that is known to be valid, if that is next: an object, an
@@ -171,14 +240,14 @@ func (s *Scanner) since(whole []byte) []byte {
 // plainString returns the size of the string that text begins with, if it has
 // nothing but unescaped ASCII, and otherwise zero.
 func plainString(text []byte) int {
-	if end := 1 + plainPrefix(text[1:]); end < len(text) && text[end] == '"' {
+	if end := 1 + PlainPrefix(text[1:]); end < len(text) && text[end] == '"' {
 		return end + 1
 	}
 	return 0
 }
 
-// plainPrefix counts the leading bytes that are ASCII and need no escape.
-func plainPrefix(text []byte) (size int) {
+// PlainPrefix counts the leading bytes that are ASCII and need no escape.
+func PlainPrefix(text []byte) (size int) {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for ; size+8 <= len(text); size += 8 {
 		// Subtracting from all eight bytes at once sets the high bit of the first that

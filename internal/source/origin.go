@@ -13,7 +13,7 @@ func (d *Database) Origin(ctx context.Context) (schema.Origin, error) {
 	if err != nil {
 		return schema.Origin{}, err
 	}
-	c, err := d.readCatalog(ctx, time.Time{})
+	c, err := d.readCatalog(ctx, time.Time{}, "")
 	if err != nil {
 		return schema.Origin{}, err
 	}

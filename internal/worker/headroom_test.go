@@ -13,7 +13,7 @@ import (
 func TestHeadroomFollowsTheHeapUpAndDown(t *testing.T) {
 	resetHeadroom()
 	for _, c := range []struct{ kept, room int }{
-		{16 << 20, headroom}, {2 * headroom, 2 * headroom}, {8 << 20, headroom},
+		{16 << 20, headroom}, {2 * headroom, 2 * headroom}, {5 * headroom, 2 * headroom}, {8 << 20, headroom},
 	} {
 		kept := make([]byte, c.kept)
 		require.EventuallyWithT(t, func(t *assert.CollectT) {

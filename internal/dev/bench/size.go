@@ -38,9 +38,9 @@ func (r *rig) manyTables(ctx context.Context) error {
 	return r.peakMemory(ctx, name, stream, tideline.SequencingExpress, 512)
 }
 
-// wideBacklog gives each partition more than gRPC buffers for a query that is not read.
+// wideBacklog gives each partition more than a query holds while it waits: a message, and gRPC's window.
 func (r *rig) wideBacklog(ctx context.Context) error {
-	const changesEach = 150
+	const changesEach = 200
 	workload := r.standard()
 	workload.Partitions = r.scaled(4000, 4)
 	workload.Backlog, workload.Keys = workload.Partitions*changesEach, 0

@@ -35,6 +35,8 @@ type Client struct {
 	workspaces  *sync.Pool
 	connections connections
 	bursts      *semaphore.Weighted
+	// open counts the queries.
+	open atomic.Int64
 
 	// session is the multiplexed session that all queries share, or nil.
 	session atomic.Pointer[session]

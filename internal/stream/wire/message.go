@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"iter"
 	"math/bits"
 	"sync"
 
@@ -14,7 +15,11 @@ import (
 type receiver interface{ receive(mem.BufferSlice) }
 
 // messages are responses that wait to be decoded, each after its length. The zero value is empty.
-type messages struct{ buffer *[]byte }
+type messages struct {
+	buffer *[]byte
+	// taken is how much of the buffer has been handed out. Nothing is added after that.
+	taken int
+}
 
 const lengthBytes = 4
 
@@ -22,7 +27,7 @@ func (m *messages) size() int {
 	if m.buffer == nil {
 		return 0
 	}
-	return len(*m.buffer)
+	return len(*m.buffer) - m.taken
 }
 
 // grow makes room for n more bytes.
@@ -48,13 +53,57 @@ func (m *messages) receive(data mem.BufferSlice) {
 	data.CopyTo((*m.buffer)[len(b):])
 }
 
-func (m *messages) all(yield func([]byte) bool) {
-	for from := 0; from < m.size(); {
-		rest := (*m.buffer)[from:]
-		end := lengthBytes + int(binary.LittleEndian.Uint32(rest))
-		from += end
-		if !yield(rest[lengthBytes:end]) {
-			return
+// portion returns how many bytes to take next: about most, or all that are left if they
+// are fewer. It may end within the first message, but only between two of its rows.
+func (m *messages) portion(most int) int {
+	if m.size() <= most {
+		return m.size()
+	}
+	rest := (*m.buffer)[m.taken:]
+	size := firstSize(rest)
+	if size > most {
+		return lengthBytes + leadingRows(rest[lengthBytes:size], most)
+	}
+	for size+firstSize(rest[size:]) <= most {
+		size += firstSize(rest[size:])
+	}
+	return size
+}
+
+// firstSize returns the size of the first message together with its length.
+func firstSize(b []byte) int { return lengthBytes + int(binary.LittleEndian.Uint32(b)) }
+
+// leadingRows returns where the first row begins that is at least so far into a message, or
+// else the message's end. The two parts mean the same as the whole, since Spanner encodes
+// the metadata before the rows, and all that speaks of the last row after them.
+func leadingRows(message []byte, least int) int {
+	for rest := message; len(rest) > 0; {
+		f, after, err := nextField(rest)
+		if err != nil || f.number > fieldValues {
+			break
+		}
+		if offset := len(message) - len(rest); offset >= least && f.number == fieldValues {
+			return offset
+		}
+		rest = after
+	}
+	return len(message)
+}
+
+// take yields the messages of a portion. Of one that is cut, the rest stays as a message of its own.
+func (m *messages) take(portion int) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for more := true; more && portion > 0; {
+			rest := (*m.buffer)[m.taken:]
+			whole := firstSize(rest)
+			size := min(whole, portion)
+			more = yield(rest[lengthBytes:size])
+			portion -= size
+			m.taken += size
+			if size < whole {
+				m.taken -= lengthBytes
+				binary.LittleEndian.PutUint32(rest[size-lengthBytes:], uint32(whole-size))
+			}
 		}
 	}
 }
@@ -62,7 +111,7 @@ func (m *messages) all(yield func([]byte) bool) {
 func (m *messages) free() {
 	if m.buffer != nil {
 		buffers.Put(m.buffer)
-		m.buffer = nil
+		*m = messages{}
 	}
 }
 
@@ -84,24 +133,34 @@ func (c rawCodec) Unmarshal(data mem.BufferSlice, into any) error {
 	return nil
 }
 
-// A bufferPool has buffers of every power of two. gRPC's own gives a record of
-// just over 1 KiB four, and a message of over 32 KiB a whole MiB, and zeroes them.
-type bufferPool [bits.UintSize]sync.Pool
+// A bufferPool has buffers of eight sizes for every power of two, since each of thousands
+// of queries may hold one. gRPC's own gives a record of just over 1 KiB four, and a message
+// of over 32 KiB a whole MiB, and zeroes them.
+type bufferPool [bits.UintSize << sizeBits]sync.Pool
+
+const sizeBits = 3
 
 var buffers = new(bufferPool)
 
+// classOf returns the least size of buffer that has room for a length, and its place in the pool.
+func classOf(length int) (class, size int) {
+	last := max(length, 1) - 1
+	shift := max(bits.Len(uint(last))-sizeBits-1, 0)
+	return shift<<sizeBits + last>>shift, (last>>shift + 1) << shift
+}
+
 func (p *bufferPool) Get(length int) *[]byte {
-	class := bits.Len(uint(max(length, 1) - 1))
+	class, size := classOf(length)
 	buffer, ok := p[class].Get().(*[]byte)
 	if !ok {
-		buffer = new(make([]byte, 1<<class))
+		buffer = new(make([]byte, size))
 	}
 	*buffer = (*buffer)[:length]
 	return buffer
 }
 
 func (p *bufferPool) Put(buffer *[]byte) {
-	if size := cap(*buffer); size > 0 {
-		p[bits.Len(uint(size))-1].Put(buffer)
+	if class, size := classOf(cap(*buffer)); size == cap(*buffer) {
+		p[class].Put(buffer)
 	}
 }

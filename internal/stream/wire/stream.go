@@ -16,6 +16,11 @@ import (
 	"github.com/tideline-cdc/tideline/internal/stream"
 )
 
+// decodeAhead is shared among a client's queries, each of which decodes no more than its
+// part at a time. A lane may take records from every partition before it can write any,
+// and they are larger than their messages.
+const decodeAhead = 16 << 20
+
 // A Stream is an open query. It is not safe for concurrent use.
 type Stream struct {
 	client  *Client
@@ -36,7 +41,9 @@ type Stream struct {
 	burst *burst
 
 	received messages
-	decoder  decoder
+	// portion is how much of received the next Decode takes.
+	portion int
+	decoder decoder
 	// records is the memory of what Decode returned last.
 	records *[]stream.Record
 }
@@ -47,6 +54,7 @@ func (c *Client) Open(ctx context.Context, q stream.Query) (stream.Cursor, error
 	if err != nil {
 		return nil, err
 	}
+	c.open.Add(1)
 	s := &Stream{client: c, conn: conn, patience: q.Patience, decoder: decoder{workspaces: c.workspaces}}
 	if c.form.Mutable {
 		q.End, s.wide = q.Window(time.Now(), c.strict.Load())
@@ -72,19 +80,25 @@ func (c *Client) Open(ctx context.Context, q stream.Query) (stream.Cursor, error
 // End returns the end that the query was given, or zero if it has none.
 func (s *Stream) End() time.Time { return s.end }
 
-// Receive waits for one or more messages, and returns how many bytes Decode would
-// decode. It returns io.EOF if the query closed cleanly, which by itself says
-// nothing of how far the query came.
+// Receive waits for one or more messages, unless some are left, and returns how many
+// bytes Decode would decode. It returns io.EOF if the query closed cleanly, which by
+// itself says nothing of how far the query came.
 func (s *Stream) Receive() (size int, err error) {
-	s.free()
-	// Only waiting for Spanner counts as silence, not waiting for the sink.
-	s.watchdog.beginWait(s.patience)
-	err = s.receive()
-	s.watchdog.endWait()
+	s.freeRecords()
+	if s.portion > 0 { // the caller did not want them decoded
+		s.received.free()
+	}
+	if s.received.size() == 0 {
+		// Only waiting for Spanner counts as silence, not waiting for the sink.
+		s.watchdog.beginWait(s.patience)
+		err = s.receive()
+		s.watchdog.endWait()
+	}
 	if err != nil {
 		return 0, s.explain(err)
 	}
-	return s.received.size() + s.decoder.chunks.size, nil
+	s.portion = s.received.portion(decodeAhead / int(max(s.client.open.Load(), 1)))
+	return s.portion + s.decoder.chunks.size, nil
 }
 
 func (s *Stream) receive() (err error) {
@@ -112,8 +126,11 @@ var recordLists = sync.Pool{New: func() any { return new([]stream.Record) }}
 // [ErrMalformed] it returns the ones before the malformed one.
 func (s *Stream) Decode() (records []stream.Record, err error) {
 	s.records = recordLists.Get().(*[]stream.Record)
-	records, err = s.decoder.decodeAll(*s.records, s.received.all)
-	s.received.free()
+	records, err = s.decoder.decodeAll(*s.records, s.received.take(s.portion))
+	s.portion = 0
+	if s.received.size() == 0 {
+		s.received.free()
+	}
 	*s.records = records
 	if len(records) > 0 {
 		s.patience, s.wide = 0, false
@@ -121,8 +138,7 @@ func (s *Stream) Decode() (records []stream.Record, err error) {
 	return records, err
 }
 
-func (s *Stream) free() {
-	s.received.free()
+func (s *Stream) freeRecords() {
 	if s.records != nil {
 		clear(*s.records)
 		*s.records = (*s.records)[:0]
@@ -144,7 +160,9 @@ func (s *Stream) Emulated() bool {
 func (s *Stream) Close() {
 	s.watchdog.stop()
 	s.cancel(nil)
-	s.free()
+	s.received.free()
+	s.freeRecords()
+	s.client.open.Add(-1)
 	s.client.connections.release(s.conn)
 }
 

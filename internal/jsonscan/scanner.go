@@ -38,8 +38,13 @@ func Members(text []byte) iter.Seq2[[]byte, []byte] {
 			if opening == '{' {
 				name = s.Name()
 			}
-			value := s.Value()
-			if value == nil || !yield(name, value) {
+			var value []byte
+			if s.peek() == '"' {
+				value = s.take(stringSize(s.rest))
+			} else {
+				value = s.Value()
+			}
+			if len(value) == 0 || !yield(name, value) {
 				return
 			}
 		}
@@ -107,6 +112,12 @@ func (s *Scanner) Next(closing byte) bool {
 
 // Name returns the name of an object's member, unquoted. Its value is next.
 func (s *Scanner) Name() []byte {
+	if rest := s.rest; len(rest) > 0 && rest[0] == '"' { // most names are plain, and have no space around them
+		if end := 1 + PlainPrefix(rest[1:]); end+1 < len(rest) && string(rest[end:end+2]) == `":` {
+			s.rest = rest[end+2:]
+			return rest[1:end]
+		}
+	}
 	name := s.Text()
 	if name == nil || !s.skip(':') {
 		s.Fail()
@@ -162,12 +173,16 @@ func (s *Scanner) value(depth int) jsontext.Value {
 			return s.take(size)
 		}
 	}
-	measure := checkedSize
-	if s.trusted && first != '{' && first != '[' {
-		measure = trustedSize
+	var size int
+	switch {
+	case !s.trusted, first == '{', first == '[':
+		size = checkedSize(s.rest)
+	case first == '"':
+		size = stringSize(s.rest)
+	default:
+		size = bytes.IndexAny(s.rest, ",]} \t\r\n")
 	}
-	size := measure(s.rest)
-	if size == 0 {
+	if size <= 0 {
 		s.Fail()
 		return nil
 	}
@@ -195,19 +210,18 @@ func checkedSize(text []byte) int {
 	return len(value)
 }
 
-// trustedSize is checkedSize for a valid string or number within an object or array.
-func trustedSize(text []byte) int {
-	if !bytes.HasPrefix(text, []byte{'"'}) {
-		return max(bytes.IndexAny(text, ",]} \t\r\n"), 0)
-	}
+// stringSize returns the size of the string that text begins with, or zero if that has no end.
+func stringSize(text []byte) int {
 	for size := 1; ; {
 		quote := bytes.IndexByte(text[size:], '"')
 		if quote < 0 {
 			return 0
 		}
-		size += quote
-		escapes := size - len(bytes.TrimRight(text[:size], `\`))
-		size++
+		size += quote + 1
+		escapes := 0
+		for text[size-2-escapes] == '\\' { // the opening quote ends this
+			escapes++
+		}
 		if escapes%2 == 0 {
 			return size
 		}

@@ -1,8 +1,11 @@
 package cli_test
 
 import (
+	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -141,4 +144,42 @@ func TestAMovedPipelineGoesOnFromItsPosition(t *testing.T) {
 		moved = append(moved, label(change))
 	}
 	require.Equal(t, []string{"2/1", "2/2"}, moved)
+}
+
+func TestOfTwoMovesAtOnceOneWinsAndTheOtherUndoesNothing(t *testing.T) {
+	o := newOperator(t)
+	o.Simulate(counting(1))
+	o.startWorker()
+	o.apply()
+
+	for round, paths := range [][2]string{{"/same", "/same"}, {"/one", "/another"}} {
+		base, binary := o.Sink.URL, o.binary()
+		var files [2]string
+		for i, path := range paths {
+			o.Settings.Sink.URL = base + path
+			files[i] = filepath.Join(o.Dir, fmt.Sprintf("move-%d-%d.yaml", round, i))
+			require.NoError(t, os.Rename(o.File(), files[i]))
+		}
+		var results [2]result
+		var both sync.WaitGroup
+		for i, file := range files {
+			both.Go(func() { results[i] = o.exec(binary, "apply", file, "--name", o.Name, "--move") })
+		}
+		both.Wait()
+
+		// One that is late finds the other's move done, and both succeed.
+		var moved []string
+		for i, r := range results {
+			if r.code == ok {
+				moved = append(moved, base+paths[i])
+				continue
+			}
+			require.Contains(t, r.stderr, "another command", "%+v", results)
+			require.NotRegexp(t, "stopped|delete", r.stderr)
+		}
+		o.untilStatus("it runs", func(s status) bool { return s.State == protocol.Running })
+		stored, err := o.Store().Pipeline(t.Context(), o.Name)
+		require.NoError(t, err)
+		require.Contains(t, moved, stored.Settings.Sink.URL, "%+v", results)
+	}
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/replica/drift"
 	"github.com/tideline-cdc/tideline/internal/replica/reshape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
-	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
 )
 
@@ -246,66 +245,6 @@ func (ap *applier) checkResume(ctx context.Context) error {
 	survey, moved := *p.survey, *p.survey.Pipeline
 	survey.Pipeline, moved.Identity = &moved, ap.in.Identity
 	return ap.in.Resume(ctx, &survey)
-}
-
-func (ap *applier) carryOut(ctx context.Context) error {
-	p, state := ap.stored, protocol.Running
-	if p.state == protocol.Paused {
-		state = protocol.Paused
-	}
-	wasOpen := p.detector.open()
-	if wasOpen {
-		// The order to stop would outlive this command, and nothing would start the pipeline again.
-		ap.taskQueue = p.detector.queue()
-		if ap.abandoned(ctx, ap.taskQueue) {
-			return failf(exitUnhealthy, "%s\nNothing was changed.", noWorker(ap.taskQueue))
-		}
-		if err := ap.halt(ctx, p.detector, false); err != nil {
-			return fmt.Errorf("%w\nRun the same command again to finish the change", err)
-		}
-	}
-	err := ap.rotate(ctx, (*reshape.Rotation).Do)
-	if err == nil {
-		err = ap.beginAs(ctx, ap.in.Definition, state)
-	}
-	if err == nil || p.survey == nil || codeOf(err) == exitUnhealthy { // the last may yet begin
-		return err
-	}
-	old := p.survey.Pipeline.Definition
-	old.Settings.Name = p.name
-	undone := errors.Join(ap.rotate(ctx, (*reshape.Rotation).Undo), ap.repointSink(ctx, old))
-	if wasOpen {
-		undone = ap.beginAs(ctx, old, state)
-	}
-	if undone != nil {
-		return fmt.Errorf("%w\n%s is stopped, since it could not go back to its earlier settings either: %w",
-			err, p.name, undone)
-	}
-	return fmt.Errorf("%w\n%s is %s as before, with its earlier settings", err, p.name, p.state)
-}
-
-func (ap *applier) beginAs(ctx context.Context, definition metadata.Definition, state protocol.State) error {
-	if err := ap.repointSink(ctx, definition); err != nil {
-		return err
-	}
-	if _, err := ap.begin(ctx, definition.Settings, state); err != nil || state != protocol.Paused {
-		return err
-	}
-	p, err := ap.openPipeline(ctx, ap.stored.name)
-	if err != nil {
-		return err
-	}
-	return ap.order(ctx, p, protocol.SignalPause, protocol.Paused)
-}
-
-// repointSink gives the stored pipeline a definition's destination, if this is a move.
-func (ap *applier) repointSink(ctx context.Context, to metadata.Definition) error {
-	if ap.plan.Action != actionMove {
-		return nil
-	}
-	ctx, cancel := ap.bounded(ctx)
-	defer cancel()
-	return ap.stored.explain(ap.stored.store.Move(ctx, ap.stored.survey.Pipeline.Term, to.Settings.Sink, to.Identity))
 }
 
 func (ap *applier) render() string {

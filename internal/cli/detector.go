@@ -140,6 +140,8 @@ func (a *app) inputDatabase(ctx context.Context, d detector) string {
 	return settings.Metadata.Database
 }
 
+var errStopped = errors.New("it was stopped")
+
 // outcome returns the result of a closed run, or why it has none.
 func (a *app) outcome(ctx context.Context, d detector) (summary protocol.Summary, err error) {
 	ctx, cancel := a.bounded(ctx)
@@ -153,7 +155,7 @@ func (a *app) outcome(ctx context.Context, d detector) (summary protocol.Summary
 	}
 	switch {
 	case temporal.IsCanceledError(err):
-		return summary, errors.New("it was stopped")
+		return summary, errStopped
 	case temporal.IsTerminatedError(err):
 		return summary, errors.New("its workflow was terminated")
 	default:

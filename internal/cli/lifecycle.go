@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/sdk/client"
 
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
@@ -67,7 +68,9 @@ func (a *app) halt(ctx context.Context, d detector, force bool) (err error) {
 	if force {
 		err = a.client.TerminateWorkflow(call, name, "", "tideline stop --force")
 	} else {
-		err = a.client.CancelWorkflow(call, name, "")
+		// Another command may have stopped this execution already, and started the next.
+		err = a.client.CancelWorkflowWithOptions(call,
+			client.CancelWorkflowOptions{WorkflowID: name, FirstExecutionRunID: d.info.GetFirstRunId()})
 	}
 	if err != nil && !isMissing(err) {
 		return fmt.Errorf("stop %s: %w", name, err)

@@ -115,6 +115,8 @@ func (a *app) begin(
 	return memoOf[[]string](d, protocol.MemoWarnings), nil
 }
 
+var errAlreadyRunning = errors.New("already running")
+
 func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state protocol.State) (err error) {
 	// This refuses the ID of another kind of workflow.
 	if _, err := a.describe(ctx, settings.Name); err != nil {
@@ -134,7 +136,7 @@ func (a *app) submit(ctx context.Context, settings tideline.Pipeline, state prot
 		_, err = a.client.ExecuteWorkflow(ctx, options, protocol.DetectPartitions, settings)
 	}
 	if _, running := errors.AsType[*serviceerror.WorkflowExecutionAlreadyStarted](err); running {
-		return fmt.Errorf("%s is already running; `tideline apply FILE` changes its settings", settings.Name)
+		return fmt.Errorf("%s is %w; `tideline apply FILE` changes its settings", settings.Name, errAlreadyRunning)
 	} else if err != nil {
 		return fmt.Errorf("start %s: %w", settings.Name, err)
 	}

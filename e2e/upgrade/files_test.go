@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 )
 
 // leaves returns the values in a JSON document by their paths. An array's

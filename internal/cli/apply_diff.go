@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 )
 
 // A difference is a setting that a file changes. A value that is not set is empty.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 )
 
 func (a *app) initCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 	"go.temporal.io/sdk/contrib/envconfig"
 
 	"github.com/tideline-cdc/tideline/activities"
-	"github.com/tideline-cdc/tideline/internal/secret"
+	"github.com/tideline-cdc/tideline/internal/config/secret"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/sink/naming"

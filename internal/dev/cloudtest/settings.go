@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/bigquery"
 	"github.com/tideline-cdc/tideline/internal/sink/kafka"

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/tideline-cdc/tideline/internal/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 )
 
 func main() {

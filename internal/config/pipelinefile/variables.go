@@ -8,7 +8,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/secret"
+	"github.com/tideline-cdc/tideline/internal/config/secret"
 )
 
 // variablesField can turn expansion off. It is no part of a pipeline, so a

@@ -22,7 +22,7 @@ import (
 
 func compileSchema(t *testing.T) *jsonschema.Schema {
 	t.Helper()
-	schema, err := jsonschema.NewCompiler().Compile("../../pipeline.schema.json")
+	schema, err := jsonschema.NewCompiler().Compile("../../../pipeline.schema.json")
 	require.NoError(t, err)
 	return schema
 }
@@ -102,7 +102,7 @@ func TestTheSchemaAndTheParserAgree(t *testing.T) {
 }
 
 func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
-	page, err := os.ReadFile("../../docs/pipeline-file.md")
+	page, err := os.ReadFile("../../../docs/pipeline-file.md")
 	require.NoError(t, err)
 	for name, section := range compileSchema(t).Properties {
 		names := slices.Collect(maps.Keys(section.Properties))
@@ -113,7 +113,7 @@ func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
 			assert.Regexp(t, "[`.]"+regexp.QuoteMeta(name)+"`", string(page))
 		}
 	}
-	shaping, err := os.ReadFile("../../docs/shaping.md")
+	shaping, err := os.ReadFile("../../../docs/shaping.md")
 	require.NoError(t, err)
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(append(page, shaping...), -1)
 	require.NotEmpty(t, examples)

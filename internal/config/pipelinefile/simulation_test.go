@@ -12,7 +12,7 @@ import (
 
 // The simulation keeps a copy of the defaults, as this package would bring every sink's client into its build.
 func TestTheSimulationRunsWithTheRealDefaults(t *testing.T) {
-	const path = "../engine/simulation/testdata/defaults.json"
+	const path = "../../engine/simulation/testdata/defaults.json"
 	const least = "source: {database: projects/p/instances/i/databases/source, stream: changes}\n" +
 		"sink: {type: webhook, url: 'https://sink.invalid'}\n"
 	parsed := make(map[tideline.Sequencing]tideline.Pipeline)

@@ -48,7 +48,7 @@ type Options struct {
 	// of each pipeline that this worker serves: 503 if one runs and is not healthy.
 	Health *http.ServeMux
 	// AddReadinessCheck, if not nil, is given a check for the worker's readiness probe.
-	// It fails while the metadata tables of a running pipeline are of an earlier version.
+	// It fails while the worker cannot read a running pipeline's metadata, or that is of an earlier version.
 	AddReadinessCheck func(check func(context.Context) error)
 }
 
@@ -125,6 +125,12 @@ func register[In, Out any](
 			err = temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorInvalidPipeline, nil)
 		} else if errors.Is(err, metadata.ErrSuperseded) {
 			err = temporal.NewNonRetryableApplicationError(err.Error(), protocol.ErrorSuperseded, nil)
+		} else if excuse, ok := errors.AsType[*protocol.Excuse](err); ok {
+			// Benign keeps it out of the log, where the monitor has said it once.
+			err = temporal.NewApplicationErrorWithOptions(excuse.Reason, protocol.ErrorExcused,
+				temporal.ApplicationErrorOptions{
+					NonRetryable: true, Details: []any{excuse}, Category: temporal.ApplicationErrorCategoryBenign,
+				})
 		}
 		return out, err
 	}, activity.RegisterOptions{Name: name})

@@ -1,6 +1,7 @@
 package activities
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -8,12 +9,12 @@ import (
 	"time"
 )
 
-// firstLookTimeout bounds the look for metadata databases. One that does not
-// answer must not keep a worker from the pipelines of the others.
+// firstLookTimeout bounds the look at the metadata databases. One that has not
+// answered by then is in an outage.
 const firstLookTimeout = 20 * time.Second
 
-// readiness returns a check that fails until the tables of the task queue's running
-// pipelines are of this build's version. It looks for them before any task comes: a
+// readiness returns a check that fails unless the worker can read the metadata of the task
+// queue's running pipelines, in this build's version. It looks before any task comes: a
 // rollout ends an old worker as soon as a new one is ready.
 func (a *activities) readiness(taskQueue string) func(context.Context) error {
 	looked := make(chan struct{})
@@ -24,7 +25,7 @@ func (a *activities) readiness(taskQueue string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		select {
 		case <-looked:
-			return a.engine.Stores().Check(ctx)
+			return cmp.Or(a.engine.Stores().Check(ctx), a.engine.Monitor().Check())
 		case <-ctx.Done():
 			return errors.New("looking at the metadata databases")
 		}
@@ -34,15 +35,18 @@ func (a *activities) readiness(taskQueue string) func(context.Context) error {
 func (a *activities) openRunningStores(taskQueue string) {
 	ctx, cancel := context.WithTimeout(context.Background(), firstLookTimeout)
 	defer cancel()
-	databases, err := a.workflows.MetadataDatabases(ctx, taskQueue)
+	pipelines, err := a.workflows.Pipelines(ctx, taskQueue)
 	if err != nil {
 		slog.Warn("cannot list the running pipelines, so their metadata is checked when their first tasks come",
 			"error", err)
 	}
 	var opening sync.WaitGroup
-	for _, database := range databases {
+	for _, ref := range pipelines {
 		opening.Go(func() {
-			_, _ = a.engine.Stores().Get(ctx, database) // the pipeline's own tasks report a failure
+			_, err := a.engine.Stores().Get(ctx, ref.Metadata)
+			if err != nil {
+				a.engine.Monitor().WatchInOutage(ref, err)
+			}
 		})
 	}
 	opening.Wait()

@@ -88,8 +88,7 @@ func (k *key) apply(ctx workflow.Context) (pause time.Duration, err error) {
 		options.TaskQueue = protocol.RetryQueue(workflow.GetInfo(ctx).TaskQueueName)
 	}
 	var result protocol.KeyResult
-	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), protocol.ApplyQueue, input).Get(ctx,
-		&result)
+	err = offerActivity(ctx, options, protocol.ApplyQueue, input).Get(ctx, &result)
 	// A write that failed is a failed activity, for the UI to show, and still has a result.
 	if failure, ok := errors.AsType[*temporal.ApplicationError](err); ok &&
 		failure.Type() == protocol.ErrorWriteFailed {

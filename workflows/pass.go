@@ -78,14 +78,14 @@ func (d *detector) scheduleNew(ctx workflow.Context) error {
 
 // step starts one of the detector's activities. Their inputs differ, and the
 // SDK takes them untyped.
-func (d *detector) step(ctx workflow.Context, summary, name string, input any) workflow.Future {
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+func (d *detector) step(ctx workflow.Context, summary, name string, input any) offer {
+	return offerActivity(ctx, workflow.ActivityOptions{
 		Summary:             summary,
 		StartToCloseTimeout: time.Minute,
 		HeartbeatTimeout:    time.Duration(d.Term.Failover),
 		// A longer outage must reach the workflow, to be shown in its status.
 		RetryPolicy: &temporal.RetryPolicy{MaximumAttempts: 2},
-	}), name, input)
+	}, name, input)
 }
 
 // quickStep is step for those of every pass. While all is quiet it is a local

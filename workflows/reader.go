@@ -30,6 +30,7 @@ const (
 // long activity again and again, and starts the keys' workflows that it asks for.
 type reader struct {
 	protocol.Ref
+	shard int64
 	// workflowType and activity get the same input.
 	workflowType, activity string
 	input                  any
@@ -46,16 +47,16 @@ type reader struct {
 // readShard reads a shard's partitions until it has none or its pipeline halts.
 func readShard(ctx workflow.Context, in protocol.ShardInput) (protocol.PartitionResult, error) {
 	return (&reader{
-		Ref: in.Ref, workflowType: protocol.ReadShard, activity: protocol.StreamShard, input: in, busy: "Reading",
-		options: shardOptions(ctx, in, "Stream the shard's partitions"),
+		Ref: in.Ref, shard: in.Shard, workflowType: protocol.ReadShard, activity: protocol.StreamShard, input: in,
+		busy: "Reading", options: shardOptions(ctx, in, "Stream the shard's partitions"),
 	}).serve(ctx)
 }
 
 // drainQueues empties queues until there are none or its pipeline halts.
 func drainQueues(ctx workflow.Context, in protocol.ShardInput) (protocol.PartitionResult, error) {
 	return (&reader{
-		Ref: in.Ref, workflowType: protocol.DrainQueues, activity: protocol.ApplyQueues, input: in, busy: "Draining",
-		options: shardOptions(ctx, in, "Apply the queues in bulk"),
+		Ref: in.Ref, shard: in.Shard, workflowType: protocol.DrainQueues, activity: protocol.ApplyQueues, input: in,
+		busy: "Draining", options: shardOptions(ctx, in, "Apply the queues in bulk"),
 	}).serve(ctx)
 }
 
@@ -122,27 +123,44 @@ func (p *reader) run(ctx workflow.Context) error {
 	return workflow.NewContinueAsNewError(ctx, p.workflowType, p.input)
 }
 
-// read runs the activity once, and meanwhile starts the workflows that it asks for.
+// read runs the activity once. Like an [offer], it offers it again after an excuse.
 func (p *reader) read(ctx workflow.Context) error {
 	p.report(ctx, protocol.PartitionResult{Outcome: protocol.Again})
-	read := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, p.options), p.activity, p.input)
-	for done := false; !done; {
-		if err := workflow.Await(ctx, func() bool { return read.IsReady() || pending(p.admit) }); err != nil {
+	input, result := p.input, p.last
+	for offers := 1; ; offers++ {
+		read := workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, p.options), p.activity, input)
+		if err := p.admitUntil(ctx, read); err != nil {
 			return err
 		}
-		done = read.IsReady()
+		err := read.Get(ctx, &result)
+		excuse := excuseOf(err)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case excuse != nil && offers < protocol.MostOffers:
+			input = protocol.ShardInput{Ref: p.Ref, Shard: p.shard, Excuse: excuse}
+			continue
+		case excuse != nil: // a wait is tried again sooner than a failure
+			result.Outcome, result.Detail = protocol.Waiting, excuse.Reason
+		case err != nil && !temporal.IsTimeoutError(err): // after a timeout, another worker takes over at once
+			result.Outcome, result.Detail = protocol.Blocked, cause(err)
+		}
+		p.report(ctx, result)
+		return nil
+	}
+}
+
+// admitUntil starts the workflows that an activity asks for, until it has returned.
+func (p *reader) admitUntil(ctx workflow.Context, activity workflow.Future) error {
+	for done := false; !done; {
+		if err := workflow.Await(ctx, func() bool { return activity.IsReady() || pending(p.admit) }); err != nil {
+			return err
+		}
+		done = activity.IsReady()
 		if err := p.admitKeys(ctx); err != nil {
 			return err
 		}
 	}
-	result := p.last
-	switch err := read.Get(ctx, &result); {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err != nil && !temporal.IsTimeoutError(err): // after a timeout, another worker takes over at once
-		result.Outcome, result.Detail = protocol.Blocked, cause(err)
-	}
-	p.report(ctx, result)
 	return nil
 }
 

@@ -3,6 +3,7 @@ package workflows
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -171,4 +172,17 @@ func TestAShardWithNoWorkClosesUnlessItWasWokenMeanwhile(t *testing.T) {
 	require.NoError(t, s.GetWorkflowError())
 	require.Equal(t, []string{"StreamShard", "StreamShard"}, s.commands)
 	require.Equal(t, "queue-shards", queue)
+}
+
+func TestAShardIsOfferedAgainAtOnceWithTheExcuseOfTheWorkerBefore(t *testing.T) {
+	s, excuse := newShard(t), &protocol.Excuse{Worker: "w1", Reason: "no access"}
+	excused := fails[read](temporal.NewNonRetryableApplicationError(excuse.Reason, protocol.ErrorExcused, nil, excuse))
+	turns := append(slices.Repeat([]turn[read]{excused}, protocol.MostOffers+1), returns(readToEnd))
+	inputs := script[protocol.ShardInput](s, protocol.StreamShard, turns...)
+
+	s.ExecuteWorkflow(protocol.ReadShard, shardInput)
+
+	require.Equal(t, seconds(0, 0, 0, 0, 0, 0, 0.5, 0.5), s.timesOf("StreamShard"))
+	require.Equal(t, shardInput, (*inputs)[0])
+	require.Equal(t, protocol.ShardInput{Ref: ref, Shard: 3, Excuse: excuse}, (*inputs)[1])
 }

@@ -19,10 +19,10 @@ import (
 )
 
 // startProbedWorker returns a function that asks the worker's readiness probe.
-func startProbedWorker(b *testbed.Bed) (probe func() (ready bool, reason string)) {
+func startProbedWorker(b *testbed.Bed, env ...string) (probe func() (ready bool, reason string)) {
 	addr, err := devstack.FreeAddr()
 	require.NoError(b.T, err)
-	b.StartWorker("TIDELINE_METRICS_ADDRESS=" + addr)
+	b.StartWorker(append(env, "TIDELINE_METRICS_ADDRESS="+addr)...)
 	return func() (bool, string) {
 		response, err := http.Get("http://" + addr + "/readyz")
 		if err != nil {

@@ -16,10 +16,7 @@ import (
 // runs until its work is done, its pipeline halts or ctx ends, and first finishes what it has begun.
 func (e *Engine) RunShard(ctx context.Context, in protocol.ShardInput) (result protocol.PartitionResult, err error) {
 	p, err := e.acquire(ctx, in.Ref)
-	_, refused := errors.AsType[*Refusal](err)
 	switch {
-	case refused: // a wait is tried again sooner than a failure
-		return protocol.PartitionResult{Outcome: protocol.Waiting, Detail: err.Error()}, nil
 	case errors.Is(err, errHalted):
 		return protocol.PartitionResult{Outcome: protocol.Halted}, nil
 	case err != nil && ctx.Err() != nil:
@@ -32,6 +29,10 @@ func (e *Engine) RunShard(ctx context.Context, in protocol.ShardInput) (result p
 	defer stop()
 	defer context.AfterFunc(p.ctx, stop)()
 
+	if in.Excuse != nil && in.Excuse.Worker != e.config.Worker {
+		p.noteExcuse(ctx, *in.Excuse)
+		e.balancer.TakeBack(p.queues.Pipeline.Term, in.Shard)
+	}
 	if in.Shard == protocol.DrainerShard {
 		result, err = p.runner.RunDrainer(ctx)
 	} else {

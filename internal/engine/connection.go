@@ -40,8 +40,3 @@ type Connection struct {
 	// Close is called last, once the stream and the sink are closed.
 	Close func()
 }
-
-// A Refusal is why this worker cannot connect to a pipeline that another may serve.
-type Refusal struct{ Reason error }
-
-func (r *Refusal) Error() string { return r.Reason.Error() }

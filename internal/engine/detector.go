@@ -29,9 +29,12 @@ func runStep[Out any](
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	e.monitor.Watch(term.Ref)
+	if err := e.checkFit(term.Ref); err != nil {
+		return out, err
+	}
 	store, err := e.stores.Get(ctx, term.Metadata)
 	if err != nil {
-		return out, err
+		return out, e.excuse(err)
 	}
 	return run(ctx, step{store, metadata.Term{Pipeline: term.Pipeline, Epoch: term.Epoch, Owner: term.Owner}})
 }

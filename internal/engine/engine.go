@@ -135,13 +135,28 @@ func (e *Engine) report(ref protocol.Ref) monitor.Report {
 	return monitor.Report{}
 }
 
-// acquire returns this worker's part in a pipeline, or errHalted. The caller must release it.
+// acquire returns this worker's part in a pipeline, errHalted or an excuse. The caller must release it.
 func (e *Engine) acquire(ctx context.Context, ref protocol.Ref) (*pipeline, error) {
+	if err := e.checkFit(ref); err != nil {
+		return nil, err
+	}
+	p, err := e.join(ctx, ref)
+	if errors.Is(err, errHalted) {
+		return nil, err
+	}
+	e.monitor.Watch(ref)
+	if err != nil {
+		return nil, e.excuse(err)
+	}
+	return p, nil
+}
+
+func (e *Engine) join(ctx context.Context, ref protocol.Ref) (*pipeline, error) {
 	ctx, cancel := context.WithTimeout(ctx, StepTimeout)
 	defer cancel()
 	for e.ctx.Err() == nil {
-		if p := e.live(ref); p != nil && p.retain() {
-			e.monitor.Watch(ref)
+		p := e.live(ref)
+		if p != nil && p.retain() {
 			return p, nil
 		}
 		// Callers that arrive together share one opening.

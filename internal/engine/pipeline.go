@@ -131,7 +131,8 @@ func (e *Engine) assemble(ctx context.Context, p *pipeline, call Call, c Connect
 	p.runner = read.NewRunner(ctx, read.Config{
 		Worker: e.config.Worker, Balancer: e.balancer, WakeDetector: wakeDetector, Metrics: metrics,
 		Peers: func(ctx context.Context, since time.Time) []string {
-			return e.peers.of(ctx, e.config.Launcher.Pollers, protocol.ShardQueue(call.TaskQueue), since)
+			shardQueue := protocol.ShardQueue(call.TaskQueue)
+			return p.withoutExcused(e.peers.of(ctx, e.config.Launcher.Pollers, shardQueue, since))
 		},
 		Stream: c.Stream, Shape: c.Shape, Source: c.Source, IsReplica: c.IsReplica,
 		Queues: p.queues, Way: lane.NewWay(p.queues, p.currentNotes),

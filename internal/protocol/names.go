@@ -62,6 +62,14 @@ const (
 // Its details are the [KeyResult].
 const ErrorWriteFailed = "WriteFailed"
 
+// ErrorExcused is the type of the error of an activity that its worker cannot do, and
+// another may. Its details are the [Excuse].
+const ErrorExcused = "Excused"
+
+// MostOffers is how often in a row a workflow offers such an activity, before it takes
+// the excuse for a failure.
+const MostOffers = 6
+
 // MemoMetadata is the detector's memo that names its metadata database, so
 // that the CLI needs only a pipeline's name.
 const MemoMetadata = "metadata"

@@ -131,7 +131,17 @@ type PartitionInput struct {
 type ShardInput struct {
 	Ref
 	Shard int64 `json:"shard"`
+	// Excuse is that of the worker that was offered the activity just before, if it gave one.
+	Excuse *Excuse `json:"excuse,omitempty"`
 }
+
+// An Excuse is why one worker cannot serve a pipeline.
+type Excuse struct {
+	Worker string `json:"worker"`
+	Reason string `json:"reason"`
+}
+
+func (e *Excuse) Error() string { return e.Reason }
 
 // An Outcome is why an activity of a child workflow returned.
 type Outcome string

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tideline-cdc/tideline/internal/engine"
 	"github.com/tideline-cdc/tideline/internal/replica/reshape"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/shape"
@@ -38,7 +37,6 @@ func (l *link) ensureShape() error {
 			l.reportRefusal()
 			return nil, nil
 		})
-		return &engine.Refusal{Reason: err}
 	}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/control/status"
 	"github.com/tideline-cdc/tideline/internal/control/supervisor"
 	"github.com/tideline-cdc/tideline/internal/protocol"
@@ -75,7 +74,10 @@ func (m *Monitor) Close() {
 }
 
 // Watch has a pipeline watched for as long as it runs or is paused.
-func (m *Monitor) Watch(ref protocol.Ref) {
+func (m *Monitor) Watch(ref protocol.Ref) { m.WatchInOutage(ref, nil) }
+
+// WatchInOutage is Watch for a pipeline whose metadata the caller has just failed to read.
+func (m *Monitor) WatchInOutage(ref protocol.Ref, outage error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	at := place{ref.Metadata, ref.Pipeline}
@@ -83,7 +85,7 @@ func (m *Monitor) Watch(ref protocol.Ref) {
 		return
 	}
 	w := &watch{
-		Config: m.Config, monitor: m, ref: ref,
+		Config: m.Config, monitor: m, ref: ref, outage: outage,
 		logger: m.Logger.With("pipeline", ref.Pipeline), review: make(chan struct{}, 1),
 	}
 	m.watches[at] = w
@@ -92,6 +94,7 @@ func (m *Monitor) Watch(ref protocol.Ref) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		w.endedAt = time.Now()
+		w.outage = nil
 	})
 }
 
@@ -133,6 +136,8 @@ type watch struct {
 	// The monitor's lock guards these.
 	status  protocol.Status
 	endedAt time.Time
+	// outage is why the last survey failed, if it did.
+	outage error
 
 	// pipeline and store are as of the last survey, and told is what this worker last stored.
 	pipeline *metadata.Pipeline
@@ -155,9 +160,11 @@ func (w *watch) run(ctx context.Context) {
 	var surveyed, looked time.Time
 	for first := true; first || wait.Sleep(ctx, tick) == nil; first = false {
 		own := w.Report(w.ref)
-		if since := time.Since(surveyed); since >= status.PulseInterval || w.isNews(own) && since >= time.Second {
+		urgent := w.isNews(own) || w.monitor.Outage(w.ref) != nil
+		if since := time.Since(surveyed); since >= status.PulseInterval || urgent && since >= time.Second {
 			surveyed = time.Now()
-			if over := w.survey(ctx, own); over {
+			over := w.survey(ctx, own)
+			if over {
 				return
 			}
 		}
@@ -191,9 +198,11 @@ func (w *watch) survey(ctx context.Context, own Report) (over bool) {
 		return true
 	} else if err != nil {
 		w.stalled = true
+		w.setOutage(err)
 		w.reportOutage(err)
-		return false
+		return w.hasNoDetector(ctx)
 	}
+	w.setOutage(nil)
 	w.pipeline, w.store = survey.Pipeline, store
 	if state := w.pipeline.State; state == metadata.Stopped || state == metadata.Completed {
 		w.report(status.Of(survey))
@@ -243,35 +252,6 @@ func (w *watch) addReport(n *metadata.Notes, own Report) {
 	if own.Bulk.At.After(n.Bulk.At) {
 		n.Bulk = own.Bulk
 	}
-}
-
-// reportOutage keeps the last figures, as an incident is when they are looked at.
-func (w *watch) reportOutage(err error) {
-	if w.monitor.ctx.Err() != nil {
-		return
-	}
-	w.monitor.mu.Lock()
-	s := w.status
-	w.monitor.mu.Unlock()
-	since := time.Now()
-	if i := slices.IndexFunc(s.Causes, func(c protocol.Cause) bool { return c.Kind == protocol.KindMetadata }); i >= 0 {
-		since = s.Causes[i].Since
-	}
-	s.Pipeline = w.ref.Pipeline
-	s.Problems = nil
-	s.Causes = nil
-	s.Rate = 0
-	if s.State == "" {
-		s.State = protocol.Running
-	} else if !s.Watermark.IsZero() {
-		s.Lag = tideline.Duration(time.Since(s.Watermark))
-	}
-	s.Add(protocol.Cause{
-		Kind:  protocol.KindMetadata,
-		Since: since,
-		Text:  "the metadata database cannot be read, so nothing moves; check " + w.ref.Metadata + ": " + err.Error(),
-	})
-	w.report(s)
 }
 
 func kindsOf(s protocol.Status) (kinds []protocol.Kind) {

@@ -115,6 +115,7 @@ func (j *judgement) addMovement() {
 		j.CatchUp = new(tideline.Duration((time.Duration(float64(lag) / (pulse.Pace - 1))).Round(time.Second)))
 	}
 	j.addSinks()
+	j.addExcuses()
 	position, patience := j.survey.Position(), stallTime(j.survey.Pipeline)
 	unmoved := position.Equal(pulse.Position) && progress(j.survey, position) == pulse.Progress
 	if since := sinceResumed(pulse.MovedAt); !position.IsZero() && unmoved && j.At.Sub(since) > patience {
@@ -143,6 +144,20 @@ func (j *judgement) addSinks() {
 			j.add(protocol.KindTransaction, trouble.Since, "%.*s", 2*maxHint, trouble.Hint)
 		default:
 			j.add(protocol.KindSink, trouble.Since, "%s", clip(trouble.Hint))
+		}
+	}
+}
+
+// addExcuses gives notices, and no problems: the pipeline goes on without those workers.
+func (j *judgement) addExcuses() {
+	excuses := j.survey.Notes.Excuses
+	for _, worker := range slices.Sorted(maps.Keys(excuses)) {
+		isAtWork := slices.ContainsFunc(j.survey.Shards, func(s metadata.Shard) bool {
+			return s.Worker == worker && s.CheckpointAt.After(excuses[worker].At)
+		})
+		if excuses[worker].Stands(j.At) && !isAtWork {
+			j.Notices = append(j.Notices,
+				fmt.Sprintf("worker %s takes no part, so the others do its share: %s", worker, clip(excuses[worker].Reason)))
 		}
 	}
 }

@@ -82,6 +82,13 @@ func (b *Balancer) turnsAway(term metadata.Term, number int64) bool {
 	return h.refusals <= mostRefusals
 }
 
+// TakeBack has the worker no longer turn a shard away.
+func (b *Balancer) TakeBack(term metadata.Term, number int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.givenUp, place{term, number})
+}
+
 func (b *Balancer) join(sh *shard) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

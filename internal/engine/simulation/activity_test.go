@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
@@ -59,8 +60,26 @@ type outcome[Out any] struct {
 	err error
 }
 
-// execute makes one attempt at an activity, and waits for it until ctx ends.
+// execute offers an activity until a worker gives no excuse, or too many have.
 func execute[Out any](
+	ctx context.Context, t *temporal, r *run, heartbeatTimeout time.Duration, do activity[Out],
+) (out Out, err error) {
+	for range protocol.MostOffers {
+		out, err = attemptOnce(ctx, t, r, heartbeatTimeout, do)
+		if excuseOf(err) == nil {
+			break
+		}
+	}
+	return out, err
+}
+
+func excuseOf(err error) *protocol.Excuse {
+	excuse, _ := errors.AsType[*protocol.Excuse](err)
+	return excuse
+}
+
+// attemptOnce makes one attempt at an activity, and waits for it until ctx ends.
+func attemptOnce[Out any](
 	ctx context.Context, t *temporal, r *run, heartbeatTimeout time.Duration, do activity[Out],
 ) (out Out, err error) {
 	a, err := t.assign(ctx, r)

@@ -29,6 +29,7 @@ const (
 	deleted        event = "the pipeline was deleted"
 	storeStalled   event = "the metadata database stalled for all"
 	workerRefused  event = "the metadata database refused a worker for good"
+	excuseNoted    event = "a worker's excuse was stored"
 	wentInBulk     event = "`auto` went in bulk"
 	turnedCalm     event = "`auto` turned calm again"
 )
@@ -36,7 +37,7 @@ const (
 var rareEvents = []event{
 	commitAborted, replyLost, commitLate, writeLate, attemptTimeout, attemptEnded, keyHeld, tableHeld,
 	limitReached, letterSeen, letterRedriven, spanBegun, rewound, rowsPruned, changeRepeated,
-	deleted, storeStalled, workerRefused, wentInBulk, turnedCalm,
+	deleted, storeStalled, workerRefused, excuseNoted, wentInBulk, turnedCalm,
 }
 
 // A trace is what happened in a run, a line each, by the fake clock.

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/protocol"
@@ -32,21 +33,27 @@ func (t *temporal) startChildren(ref protocol.Ref, work protocol.Orphans) {
 
 // readShard is ReadShard, and for the drainer's shard DrainQueues.
 func (t *temporal) readShard(r *run, shard int64) {
+	var excuse atomic.Pointer[protocol.Excuse] // of the last offer
 	read := func(ctx context.Context, w *worker) (protocol.PartitionResult, error) {
 		ctx, stop := context.WithCancel(ctx)
 		defer stop()
 		defer context.AfterFunc(w.running, stop)()
-		return w.engine.RunShard(ctx, protocol.ShardInput{Ref: r.ref, Shard: shard})
+		result, err := w.engine.RunShard(ctx, protocol.ShardInput{Ref: r.ref, Shard: shard, Excuse: excuse.Swap(nil)})
+		excuse.Store(excuseOf(err))
+		return result, err
 	}
 	heartbeatTimeout := max(time.Duration(r.ref.Failover), leastShardHeartbeat)
 	var before protocol.Outcome
 	for setbacks := 0; r.ctx.Err() == nil; {
 		t.receive(r, protocol.SignalWake)
+		excuse.Store(nil)
 		began := time.Now()
 		result, err := execute(r.ctx, t, r, heartbeatTimeout, read)
 		switch {
 		case errors.Is(err, errTimeout), r.ctx.Err() != nil: // another worker takes over at once
 			result.Outcome = protocol.Again
+		case excuseOf(err) != nil:
+			result.Outcome = protocol.Waiting
 		case err != nil:
 			result = protocol.PartitionResult{Outcome: protocol.Blocked, Detail: err.Error()}
 		}

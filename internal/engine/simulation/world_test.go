@@ -159,6 +159,9 @@ func (w *world) watchUntil(patience time.Duration, done func(*metadata.Survey) b
 		w.checker.judge(survey)
 		w.countEvents(status.Of(survey))
 		w.countWay(survey)
+		if len(survey.Notes.Excuses) > 0 {
+			w.trace.count(excuseNoted)
+		}
 		if done(survey) {
 			return true
 		}

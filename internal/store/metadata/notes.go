@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"maps"
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/store/rowstore"
@@ -17,6 +18,8 @@ type Notes struct {
 	Pulse     Pulse     `json:"pulse,omitzero"`
 	// Sinks says, by worker, how its writes fail.
 	Sinks map[string]Trouble `json:"sinks,omitempty"`
+	// Excuses says, by worker, why it last would not take a shard.
+	Excuses map[string]Excuse `json:"excuses,omitempty"`
 	// Findings are the ways in which the source has moved away from the settings or the replica.
 	Findings []Finding   `json:"findings,omitempty"`
 	Source   SourceNotes `json:"source,omitzero"`
@@ -48,6 +51,28 @@ func (n *Notes) SetTrouble(name string, trouble Trouble) {
 		n.Sinks = make(map[string]Trouble)
 	}
 	n.Sinks[name] = trouble
+}
+
+// ExcusedFor is how long a worker that has given an excuse is offered no shard.
+const ExcusedFor = time.Minute
+
+// An Excuse is why a worker would not take a shard.
+type Excuse struct {
+	Reason string    `json:"reason"`
+	At     time.Time `json:"at"`
+}
+
+// Stands reports whether the excuse is still news at a time. That outlasts
+// [ExcusedFor], so that the next offer can renew it.
+func (e Excuse) Stands(at time.Time) bool { return at.Sub(e.At) < ExcusedFor+ExcusedFor/4 }
+
+// AddExcuse also forgets those that no longer stand.
+func (n *Notes) AddExcuse(worker, reason string, at time.Time) {
+	if n.Excuses == nil {
+		n.Excuses = make(map[string]Excuse)
+	}
+	maps.DeleteFunc(n.Excuses, func(_ string, e Excuse) bool { return !e.Stands(at) })
+	n.Excuses[worker] = Excuse{Reason: clip(reason), At: at}
 }
 
 // A Pulse is what only several surveys in a row can tell. A worker takes it

@@ -23,7 +23,9 @@ func TestTheDetailsSayRunningAsSoonAsAResumeIsCarriedOut(t *testing.T) {
 		require.NoError(t, value.Get(&shown))
 	}, time.Second)
 
-	r.nextAfter(time.Minute, underWay())
+	previous := underWay()
+	previous.Trouble = "an outage" // so the steps are not local activities, during which no query is answered
+	r.nextAfter(time.Minute, previous)
 
-	require.Contains(t, shown.GetCurrentDetails(), "**Running and healthy**")
+	require.Contains(t, shown.GetCurrentDetails(), "**Running")
 }

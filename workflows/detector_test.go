@@ -396,7 +396,7 @@ func TestACancelEndsThePipelineEvenInAnOutage(t *testing.T) {
 func TestAnOutageShowsInStatusUntilAPassSucceeds(t *testing.T) {
 	r := newRound(t)
 	outage := fails[protocol.Survey](errors.New("spanner is unavailable"))
-	script[protocol.Term](r.stage, protocol.FetchWatermark, outage, outage, returns(r.survey))
+	script[protocol.Term](r.stage, protocol.FetchWatermark, outage, outage, outage, returns(r.survey))
 	var during protocol.Status
 	r.RegisterDelayedCallback(func() { during = r.status() }, 3*time.Second)
 	r.signalAt(4*time.Second, protocol.SignalWake)

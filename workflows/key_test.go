@@ -64,12 +64,12 @@ func TestARefusedChangeIsRetriedWithBackOffOrAtOnceOnRetry(t *testing.T) {
 	s := newKey(t)
 	var during applied
 	s.RegisterDelayedCallback(func() { during = statusOf[applied](s) }, 10*time.Second)
-	s.signalAt(25*time.Second, protocol.SignalRetry)
+	s.signalAt(30*time.Second, protocol.SignalRetry)
 
 	s.apply(returns(refused(5, 1)), returns(refused(5, 2)),
 		returns(refused(5, 500)), returns(refused(5, 501)), returns(emptied))
 
-	require.Equal(t, seconds(0, 0.25, 0.75, 20.75, 25), s.times)
+	require.Equal(t, seconds(0, 2, 6, 26, 30), s.times)
 	require.Equal(t, refused(5, 500), during)
 }
 

@@ -69,16 +69,17 @@ func TestEveryDefaultIsFilledIn(t *testing.T) {
 			Path:    "orders.jsonl",
 			Timeout: tideline.Duration(30 * time.Second),
 		},
-		Sequencing:  tideline.SequencingWorkflow,
+		Sequencing:  tideline.SequencingAuto,
 		OnBadChange: tideline.Hold, Shards: 8,
 		ResumeDuration:  tideline.Duration(5 * time.Second),
-		FailoverTimeout: tideline.Duration(20 * time.Second),
+		FailoverTimeout: tideline.Duration(6 * time.Second),
 		Limits:          tideline.Limits{KeysInFlight: 20, HeldKeys: 200, QueuedBytes: 1 << 30},
 	}, mustParse(t, minimal))
 }
 
-func TestShardsFailOverSoonerThanPartitionWorkflows(t *testing.T) {
+func TestOnlyWorkflowSequencingFailsOverSlowlyByDefault(t *testing.T) {
 	for sequencing, want := range map[string]time.Duration{
+		"auto":        6 * time.Second,
 		"workflow":    20 * time.Second,
 		"express":     6 * time.Second,
 		"transaction": 6 * time.Second,

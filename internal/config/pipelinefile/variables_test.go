@@ -40,7 +40,7 @@ sink:
 	require.Equal(t, "projects/shop/instances/i/databases/d", p.Source.Database)
 	require.Equal(t, []string{"Orders"}, p.Source.Tables.Include)
 	require.Equal(t, tideline.Duration(7*time.Second), p.ResumeDuration)
-	require.Equal(t, tideline.SequencingWorkflow, p.Sequencing)
+	require.Equal(t, tideline.SequencingAuto, p.Sequencing)
 	require.Equal(t, map[string]string{"odd": odd, "again": odd, "kept": "$PROJECT $$ ${PROJECT}"}, p.Sink.Options)
 
 	t.Setenv("PROJECT", "the-workers-own")

@@ -59,7 +59,7 @@ func TestApplyCreatesChangesAndStartsAndLosesNothing(t *testing.T) {
 	o.untilStatus("a key is held", func(s status) bool { return s.HeldKeys == 1 })
 	require.Contains(t, o.run(ok, "apply", o.File()), "Nothing differs")
 	o.Settings.Sequencing = tideline.SequencingExpress
-	require.Contains(t, o.run(ok, "apply", o.File(), "--dry-run"), `~ sequencing: "workflow" -> "express"`)
+	require.Contains(t, o.run(ok, "apply", o.File(), "--dry-run"), `~ sequencing: "auto" -> "express"`)
 	require.EqualValues(t, 1, o.epoch())
 
 	o.refuse("2/150")

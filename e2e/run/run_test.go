@@ -146,7 +146,7 @@ func TestANewcomerGetsFromTheirDDLToAFirstChange(t *testing.T) {
 			t.Parallel()
 			b := testbed.New(t, tideline.SequencingAuto)
 			launch(b, nil, "init", "shop.yaml").exits(0, "tideline run shop.yaml --emulator")
-			require.Contains(t, read(t, filepath.Join(b.Dir, "shop.yaml")), "\nsequencing: workflow\n")
+			require.Contains(t, read(t, filepath.Join(b.Dir, "shop.yaml")), "\nsequencing: auto\n")
 			c := launch(b, nil, "run", "shop.yaml",
 				"--emulator", write(b.T, b.Dir, "schema.sql", ddl), "--dialect", dialect)
 			url := c.says(`curl (\S+) -d`)

@@ -55,9 +55,11 @@ func (b *Bed) Stop() {
 	require.True(b.T, temporal.IsCanceledError(err), "the pipeline ended with: %v", err)
 }
 
-// Signal sends a signal without a payload.
+// Signal sends a signal without a payload. It waits for the workflow, since status
+// names that of a held key a moment before it has been started.
 func (b *Bed) Signal(workflowID, signal string) {
 	b.T.Helper()
+	b.Until(workflowID+" runs", func() bool { return b.IsRunning(workflowID) })
 	require.NoError(b.T, b.Client.SignalWorkflow(b.T.Context(), workflowID, "", signal, nil))
 }
 

@@ -60,7 +60,8 @@ func (r *Row) Fold(stored Version) Write {
 	// deleted is the write as of the delete that ended the row, if no insert came since.
 	var deleted Write
 	// A row that was inserted, removed or missing is another than the one that the target has.
-	isAnother := r.repaired
+	// One that only counts as missing, because it is marked, is the same.
+	isAnother := r.repaired && !r.marks
 	var clears []string
 	for _, s := range r.steps {
 		var isNew bool

@@ -19,8 +19,9 @@ type Row struct {
 	// Missing is set by a sink that cannot patch the row because it lacks it.
 	Missing bool
 
-	repaired bool
-	steps    []step
+	// marks is true under sink.softDelete.
+	marks, repaired bool
+	steps           []step
 }
 
 // A step is a change with its new values parsed.
@@ -63,7 +64,8 @@ func (r Rules) Group(changes []tideline.Change) ([]*Row, error) {
 			row.steps = append(row.steps, stepSlab[i])
 		} else {
 			row = &rowSlab[i]
-			*row = Row{Table: change.Table, Target: target, Key: change.Key, Path: path, steps: stepSlab[i : i+1 : i+1]}
+			*row = Row{Table: change.Table, Target: target, Key: change.Key, Path: path, marks: r.softDelete}
+			row.steps = stepSlab[i : i+1 : i+1]
 			byKey[identity{target, path}], rows = row, append(rows, row)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
+	"github.com/tideline-cdc/tideline/internal/pipelinefile"
 )
 
 func main() {

@@ -43,6 +43,7 @@ type Worker struct {
 // when ctx ends, but works on until Stop.
 func Start(ctx context.Context, config Config) (*Worker, error) {
 	keepHeadroom()
+	worker.SetBinaryChecksum(version.String()) // or the SDK hashes the whole program at each start
 	w := &Worker{failed: make(chan error, 1)}
 	if err := w.start(ctx, config); err != nil {
 		w.Stop()

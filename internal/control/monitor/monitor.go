@@ -145,6 +145,8 @@ type watch struct {
 	told     Report
 	// suspects are the shards that the last survey found without a sign of life.
 	suspects []int64
+	// hasPeers is true if it found a lease of another worker's.
+	hasPeers bool
 	// stalled is true while the metadata database does not answer in time. No shard is
 	// freed then, nor afterwards before patientUntil.
 	stalled      bool
@@ -169,7 +171,7 @@ func (w *watch) run(ctx context.Context) {
 			}
 		}
 		p := w.pipeline
-		if p != nil && p.State == metadata.Running &&
+		if p != nil && p.State == metadata.Running && (w.hasPeers || len(w.suspects) > 0) &&
 			time.Since(looked) >= time.Duration(p.Settings.FailoverTimeout)/8 {
 			looked = time.Now()
 			w.freeShards(ctx, w.store)
@@ -218,6 +220,9 @@ func (w *watch) survey(ctx context.Context, own Report) (over bool) {
 	w.takeReviewTurn(ctx, store, survey)
 	w.stalled = w.stalled || time.Since(began) > time.Duration(w.pipeline.Settings.FailoverTimeout)/2
 	w.suspects = supervisor.FindSuspects(survey, false).Shards
+	w.hasPeers = slices.ContainsFunc(survey.Shards, func(s metadata.Shard) bool {
+		return s.Lease != 0 && s.Worker != w.Worker
+	})
 	w.report(status.Of(survey))
 	return false
 }

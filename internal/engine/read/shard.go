@@ -50,6 +50,7 @@ func (r *Runner) RunShard(ctx context.Context, number int64) (protocol.Partition
 	sh := &shard{attempt: a, started: make(chan struct{}), tasks: tasks{known: make(map[string]*task)}}
 	r.Balancer.join(sh)
 	defer r.Balancer.leave(sh)
+	defer r.LookForPartitions() // its partitions may now be elsewhere
 
 	owner := checkpoint.Owner{Gained: sh.gain}
 	if r.pipeline.IsTransactional() {
@@ -113,7 +114,7 @@ func (sh *shard) dispatch() error {
 		}
 		close(sh.started)
 	})
-	for busy := time.Now(); time.Since(busy) < linger; {
+	for busy := time.Now(); ; {
 		survey, stale, err := sh.unassigned.get(sh.ctx)
 		if err != nil {
 			return err
@@ -128,6 +129,8 @@ func (sh *shard) dispatch() error {
 		}
 		if hasTasks || sh.reading.Load() > 0 || sh.Queues.NeedsParent() {
 			busy = time.Now()
+		} else if time.Since(busy) >= linger {
+			return errIdle
 		}
 		if sh.Balancer.shouldGiveUp(sh, survey) {
 			return errMakeRoom
@@ -138,7 +141,6 @@ func (sh *shard) dispatch() error {
 			return context.Cause(sh.ctx)
 		}
 	}
-	return errIdle
 }
 
 func (sh *shard) take(survey *metadata.Survey) error {

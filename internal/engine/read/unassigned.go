@@ -11,9 +11,13 @@ import (
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
-// unassignedPoll is how long a partition that another worker has announced may wait for
-// its shard to notice.
-const unassignedPoll = 500 * time.Millisecond
+const (
+	// unassignedPoll is how long a partition that another worker has announced or
+	// scheduled may wait for its shard to notice.
+	unassignedPoll = 500 * time.Millisecond
+	// lonePoll takes its place while no other worker could do either.
+	lonePoll = 4 * time.Second
+)
 
 // unassigned is the partitions that no shard has, and the shards' rows, in one read for
 // all of a worker's shards.
@@ -56,15 +60,19 @@ func (u *unassigned) get(ctx context.Context) (survey *metadata.Survey, stale <-
 		u.expire()
 		return nil, nil, err
 	}
-	// Thousands of a snapshot's chunks take a while to read, so that is done less often.
-	time.AfterFunc(max(unassignedPoll, 5*time.Since(began)), u.expire)
-	elsewhere := 0
+	poll, elsewhere := lonePoll, 0
+	if len(u.latest.Partitions) > 0 {
+		poll = unassignedPoll
+	}
 	for _, shard := range u.latest.Shards {
-		if shard.Worker != u.runner.Worker {
+		if isOwn := shard.Worker == u.runner.Worker && shard.Lease != 0; !isOwn && shard.Partitions > 0 {
+			poll = unassignedPoll
 			elsewhere += int(shard.Partitions)
 		}
 	}
 	u.runner.committer.CountElsewhere(elsewhere)
+	// Thousands of a snapshot's chunks take a while to read, so that is done less often.
+	time.AfterFunc(max(poll, 5*time.Since(began)), u.expire)
 	return u.latest, u.fresh.Done(), nil
 }
 

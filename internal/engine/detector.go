@@ -124,8 +124,8 @@ func groupsOf(survey *metadata.Survey, after time.Time, budget int) (groups []pr
 	stored := survey.Groups(after)
 	for _, from := range stored[:min(len(stored), max(budget, 0))] {
 		group := protocol.Group{CreatedAt: from.CreatedAt, Size: len(from.Unfinished)}
-		for _, row := range from.Unfinished {
-			if shard := p.ShardOf(row.ID); !called[shard] {
+		for _, shard := range shardsFor(p, from) {
+			if !called[shard] {
 				group.Shards = append(group.Shards, shard)
 				called[shard] = true
 			}
@@ -133,6 +133,20 @@ func groupsOf(survey *metadata.Survey, after time.Time, budget int) (groups []pr
 		groups = append(groups, group)
 	}
 	return groups
+}
+
+// shardsFor returns all shards for the root. Its children come at once, and
+// Temporal would keep them waiting a second for the next round.
+func shardsFor(p *metadata.Pipeline, group metadata.Group) (shards []int64) {
+	for _, row := range group.Unfinished {
+		shards = append(shards, p.ShardOf(row.ID))
+		if row.ID == metadata.RootID {
+			for shard := range int64(p.ShardCount()) {
+				shards = append(shards, shard)
+			}
+		}
+	}
+	return shards
 }
 
 // MarkScheduled lets shards take the group's partitions.

@@ -41,7 +41,16 @@ func findMetrics(ctx context.Context, server *devstack.Temporal) (url string, er
 // bills. It has heartbeats, and counts a child's start twice.
 type actions map[string]float64
 
+// actionsSoFar is for a server that has run a pipeline, where none means that the metric has changed.
 func (r *rig) actionsSoFar(ctx context.Context) (actions, error) {
+	counts, err := r.readActions(ctx)
+	if err == nil && len(counts) == 0 {
+		err = errors.New("the Temporal server reports no action metric")
+	}
+	return counts, err
+}
+
+func (r *rig) readActions(ctx context.Context) (actions, error) {
 	if err := wait.Sleep(ctx, metricsDelay); err != nil {
 		return nil, err
 	}
@@ -63,9 +72,6 @@ func (r *rig) actionsSoFar(ctx context.Context) (actions, error) {
 			}
 			counts[match[1]] += n
 		}
-	}
-	if len(counts) == 0 {
-		return nil, errors.Join(errors.New("the Temporal server reports no action metric"), lines.Err())
 	}
 	return counts, lines.Err()
 }

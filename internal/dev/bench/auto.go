@@ -26,7 +26,7 @@ func (r *rig) withActions(
 	ctx context.Context, name string, runs func(context.Context) (measurement, error),
 ) (measurement, float64, error) {
 	delete(r.readings, readingOf{reader: name}) // this server must see the runs
-	before, err := r.actionsSoFar(ctx)
+	before, err := r.readActions(ctx)
 	if err != nil {
 		return measurement{}, 0, err
 	}

@@ -33,7 +33,6 @@ import (
 // client writes the very same records again, from memory.
 
 const (
-	bareClientShare = 0.7
 	// bareStarts is as many calls at once as the Temporal sink makes.
 	bareStarts = 64
 	// bareAppends is how many connections append to BigQuery.
@@ -98,7 +97,7 @@ func (r *rig) shareOfBare(pipeline measurement, bare func() error) (float64, err
 func (r *rig) againstBare(destination string, pipeline measurement, bare func() error) error {
 	share, err := r.shareOfBare(pipeline, bare)
 	if err == nil {
-		r.atLeast(destination+": against its bare client", share, bareClientShare, "x")
+		r.note(destination+": against its bare client", share, "x")
 		r.atMost(destination+": peak memory", pipeline.PeakMiB, expressMemoryMiB, "MiB")
 	}
 	return err

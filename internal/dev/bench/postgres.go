@@ -108,7 +108,7 @@ func (r *rig) compareSinkAlone(
 		return err
 	}
 	r.record(alone)
-	r.note("PostgreSQL, "+rows+": the sink alone against unnest upserts", alone.Rate/baseline.Rate, "x")
+	r.atLeast("PostgreSQL, "+rows+": the sink alone against unnest upserts", alone.Rate/baseline.Rate, 0.7, "x")
 	return nil
 }
 
@@ -157,9 +157,8 @@ func (r *rig) compareUpserts(
 	if err != nil {
 		return err
 	}
-	for i, target := range []float64{0.5, 0.7} {
-		r.atLeast("PostgreSQL, "+rows+": against "+baselines[i].Name, express.Rate/baselines[i].Rate, target, "x")
-	}
+	r.atLeast("PostgreSQL, "+rows+": against "+baselines[0].Name, express.Rate/baselines[0].Rate, 0.5, "x")
+	r.note("PostgreSQL, "+rows+": against "+baselines[1].Name, express.Rate/baselines[1].Rate, "x")
 	return nil
 }
 

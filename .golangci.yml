@@ -9,6 +9,7 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -16,6 +17,8 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    lll:
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

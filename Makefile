@@ -17,9 +17,9 @@ LDFLAGS = -X github.com/tideline-cdc/tideline/internal/version.release=$(VERSION
 # unless given some room.
 ROOMY = GOGC=400
 # Slowest first, so that no long package is left to run alone at the end.
-SLOW = ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
+SLOW = ./e2e/upgrade ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
 
-.PHONY: build install dist demo demo-replica setup compile test test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -56,7 +56,11 @@ compile:
 
 test: ## Run the tests, on servers that they start
 	@$(MAKE) --no-print-directory -j2 setup compile
-	$(ROOMY) go test -vet=off -p 3 -parallel 2 -timeout 18m $(SLOW) ./...
+	$(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3 -timeout 18m $(SLOW) ./...
+	@$(MAKE) --no-print-directory sim-race
+
+test-engine: ## Run only the engine's tests and a few simulated days, which need no server
+	$(ROOMY) RAPID_SEED=$(SEED) go test -vet=off ./internal/engine/... ./internal/order/...
 
 # Only the command line names what test-cloud may reach: a variable of the environment
 # does not count. The program gets each as it was typed, and refuses a misspelt one.
@@ -101,7 +105,7 @@ chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)
 	go test ./e2e/chaos -v -count=1 -timeout 12h -run TestChaos -chaos.seeds=$(SEEDS) -chaos.first=$(SEED)
 
 test-long: setup ## Run the end-to-end tests with their dearest variants and sizes too
-	TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 2 -timeout 1h ./e2e/... ./internal/dev/cloudtest
+	$(ROOMY) TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 3 -timeout 1h $(SLOW)
 
 fuzz: ## Run every fuzz target (FUZZTIME=10s each)
 	scripts/fuzz $(FUZZTIME)

@@ -170,6 +170,7 @@ func TestAWebhookGetsWholeTransactionsInCommitOrderOneRequestAtATime(t *testing.
 }
 
 func TestAReplicaOfABankOnTheEmulatorKeepsItsBooksThroughAKill(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingTransaction)
 	writer, err := simulator.NewWriter(simulator.Workload{Seed: 1, Bank: true, Keys: 10, Live: 1 << 20, Rate: 60})

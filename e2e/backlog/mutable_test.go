@@ -54,6 +54,7 @@ func TestAMutableBacklogIsReadUnderBothRulesForAQuerysEnd(t *testing.T) {
 }
 
 func TestANewerEmulatorsPartitionsStartThoughAFirstOneNeverEnds(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	for name, c := range map[string]struct {
 		age        time.Duration

@@ -64,6 +64,7 @@ func TestFullCellAndHundredMiBTransactionGoThroughAndKeepProgress(t *testing.T) 
 }
 
 func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		tl := simulator.New(simulator.Config{Capture: simulator.NewValues}, "P")
 		for id := range 100 {
@@ -87,6 +88,7 @@ func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
 }
 
 func TestMorePartitionsThanSlotsTakeTurnsAndKeepTheirProgress(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingAuto)
 	names := tokens(3)
@@ -141,6 +143,7 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 }
 
 func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
 	partitions := size(b, 20_000, 1200) // more than one commit inserts

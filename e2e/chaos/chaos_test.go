@@ -64,6 +64,7 @@ func TestChaos(t *testing.T) {
 // One parent of each merge stays silent until all else is delivered, which only
 // a worker without the gate lets happen.
 func TestTheCheckerCatchesAWorkerWithoutTheGate(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	for _, sequencing := range sequencings[:2] { // whole transactions need no gate
 		t.Run(string(sequencing), func(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -102,6 +103,7 @@ func TestASkippedChangeIsADeadLetterUntilRedriven(t *testing.T) {
 
 // The commands are those of docs/operations.md.
 func TestTheTemporalCLIGivesTheSameOrders(t *testing.T) {
+	testbed.LongIf(t, true)
 	o := newOperator(t)
 	first, second := o.startWithHeldKeys()
 	signal := func(id, name string) { o.temporal("workflow", "signal", "--workflow-id", id, "--name", name) }

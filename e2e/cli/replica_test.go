@@ -10,10 +10,12 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
+	testbed.LongIf(t, true)
 	o := newOperator(t)
 	ctx := t.Context()
 	server, err := devstack.StartPostgres(ctx)

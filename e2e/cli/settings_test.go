@@ -10,10 +10,12 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
+	testbed.LongIf(t, true)
 	o := newOperator(t)
 	cards := simulator.NewTable("cards", simulator.Key("shop", simulator.String), simulator.Key("id", simulator.Int64),
 		simulator.Col("n", simulator.Int64), simulator.Col("pin", simulator.String))
@@ -47,6 +49,7 @@ func TestQueuedChangesObeyTheFiltersOfARestart(t *testing.T) {
 }
 
 func TestRenamesAreHeldAgainstTheSourceAndTheLastStart(t *testing.T) {
+	testbed.LongIf(t, true)
 	o := newOperator(t)
 	db := o.CreateSource(schema.GoogleSQL, "CREATE TABLE items (id INT64) PRIMARY KEY (id)",
 		"CREATE TABLE old (id INT64) PRIMARY KEY (id)",

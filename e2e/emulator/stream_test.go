@@ -102,6 +102,7 @@ func TestACompletedPipelineGoesOnToALaterEnd(t *testing.T) {
 }
 
 func TestTidelinesOwnTablesAreNeverDelivered(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, googleSQL, auto)
 	s.Settings.Metadata.Database = s.Source
@@ -138,6 +139,7 @@ func TestEachCaptureTypeKeepsAbsentApartFromNULL(t *testing.T) {
 	t.Parallel()
 	for dialect, keyword := range map[schema.Dialect]string{googleSQL: "OPTIONS", postgreSQL: "WITH"} {
 		t.Run(string(dialect), func(t *testing.T) {
+			testbed.LongIf(t, dialect != googleSQL)
 			t.Parallel()
 			b := testbed.New(t, express)
 			var ddl []string

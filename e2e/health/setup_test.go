@@ -9,10 +9,12 @@ import (
 	"go.temporal.io/sdk/client"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
 func TestAWorkerThatWasToldAnotherTaskQueueStillReads(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := newWard(t, tideline.SequencingAuto)
 	w.startWorker("./e2e/health/strayworker")
 	w.Start()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
@@ -17,9 +18,10 @@ import (
 func TestAPartitionThatFallsSilentIsNamedEverywhere(t *testing.T) {
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{
-		tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+		tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingTransaction,
 	} {
 		t.Run(string(sequencing), func(t *testing.T) {
+			testbed.LongIf(t, sequencing != tideline.SequencingAuto)
 			w := newWard(t, sequencing)
 			release := w.stream.Hold("B", w.timeline.At(2))
 			w.startWorker("./worker")
@@ -33,6 +35,7 @@ func TestAPartitionThatFallsSilentIsNamedEverywhere(t *testing.T) {
 }
 
 func TestASinkThatIsDownHasNoRateAndFewLinesInTheLog(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := newWard(t, tideline.SequencingAuto)
 	w.Sink.Refuse(http.StatusServiceUnavailable, func(tideline.Change) bool { return true })
 	w.startWorker("./worker")
@@ -95,6 +98,7 @@ func TestWithNoWorkerTheLastOrderShowsAndThenWins(t *testing.T) {
 }
 
 func TestAPipelineThatIsBehindAndMovesIsHealthyAndSaysWhenItCatchesUp(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := newWard(t, tideline.SequencingExpress)
 	for id := 2; id < 500; id++ {
 		w.timeline.Commit(w.timeline.At(float64(id)), items.Insert("A", simulator.Row{"id": id}))

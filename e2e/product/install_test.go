@@ -40,6 +40,7 @@ func TestProgramsFromAnArchiveRunAPipeline(t *testing.T) {
 
 // This tests the last commit, not the working tree.
 func TestProgramsInstalledFromACloneRunAPipeline(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	clone, prefix := t.TempDir(), filepath.Join(t.TempDir(), "with space")
 	run(t, clone, nil, "git", "clone", "--quiet",

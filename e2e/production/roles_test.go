@@ -51,6 +51,7 @@ func TestTailNeedsOnlyToReadTheSource(t *testing.T) {
 }
 
 func TestAMissingRoleIsNamedAndReadingResumesOnceItIsGranted(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
 	timeline, stream := simulate(b, simulator.Workload{Backlog: 40})

@@ -87,6 +87,7 @@ func TestNoNewWorkerIsReadyWhileTheOneUpgradeOfTheTablesLasts(t *testing.T) {
 }
 
 func TestOneOfThreeWorkersAtATimeListsTheSourcesOperations(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
 	items := simulator.NewTable("items", simulator.Key("id", simulator.Int64),

@@ -14,6 +14,7 @@ import (
 )
 
 func TestThreeWorkersDeliverAStreamWithDefaultSettings(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, "")
 	workload := simulator.Mixed(simulator.Config{}, 1)

@@ -58,6 +58,7 @@ func TestHeldKeyBlocksOnlyItselfThroughSplitMergeAndRestart(t *testing.T) {
 }
 
 func TestKeyThatKeepsFailingWhileOthersSucceedIsHeldWhateverTheClass(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		const transient, operator, stalled = 1, 2, 3
 		tl := timeline("P")
@@ -100,6 +101,7 @@ func TestKeyThatKeepsFailingWhileOthersSucceedIsHeldWhateverTheClass(t *testing.
 }
 
 func TestOutagePausesReadingAndPilesUpNoWorkflows(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("P")
 		for id := 1; id <= 60; id++ {
@@ -189,6 +191,7 @@ func TestDeadLetterTakesOnlyTheChangeThatFailsAlone(t *testing.T) {
 }
 
 func TestHotKeyComesBackFromItsWorkflowWhileStillHot(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
 	tl := timeline("P")

@@ -162,6 +162,7 @@ func TestNothingIsLostWhenTheDetectorDiesBetweenClaimAndStart(t *testing.T) {
 }
 
 func TestNothingIsLostWhenWorkflowsAreCancelledOrTerminated(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A")
 		tl.Commit(tl.At(1), set("A", 1, 1))

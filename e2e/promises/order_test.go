@@ -124,6 +124,7 @@ func TestOrderHoldsWhenAHeldKeyMovesToAnotherPartition(t *testing.T) {
 }
 
 func TestOrderHoldsWhenRestartedInTheOtherSettingWithAQueue(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		tl := timeline("A")
 		tl.Commit(tl.At(1), set("A", 1, 1), set("A", 2, 1))

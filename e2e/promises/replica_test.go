@@ -14,6 +14,7 @@ import (
 )
 
 func TestTableSinkDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		testbed.LongIf(t, b.Settings.Sequencing == tideline.SequencingWorkflow)
 		postgres, err := devstack.StartPostgres(t.Context())

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -40,6 +41,7 @@ func TestABackfillSurvivesAKillAndLosesToNoLaterChange(t *testing.T) {
 	const rows = 300
 	for _, sequencing := range []tideline.Sequencing{workflow, express, tideline.SequencingTransaction} {
 		t.Run(string(sequencing), func(t *testing.T) {
+			testbed.LongIf(t, sequencing != express)
 			t.Parallel()
 			s := newShop(t, googleSQL, sequencing, rows, "items")
 			replica := intoPostgres(s)
@@ -109,6 +111,7 @@ func TestARowThatALaterChangeHasOvertakenIsCopiedAgain(t *testing.T) {
 }
 
 func TestABackfillEndsTheNeedThatStatusShows(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, postgreSQL, express, 20, "items", "others")
 	replica := intoSpanner(s)
@@ -140,6 +143,7 @@ func TestABackfillEndsTheNeedThatStatusShows(t *testing.T) {
 }
 
 func TestARepairOfManyRowsTakesNoWorkflowForEach(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	const rows = 2500
 	s := newShop(t, googleSQL, workflow, rows, "items")

@@ -18,6 +18,7 @@ import (
 )
 
 func TestTheOutboxExampleRunsOneWorkflowEvenAfterARewind(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	read := func(path string) string {
 		text, err := os.ReadFile(path)

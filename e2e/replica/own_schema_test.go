@@ -16,6 +16,7 @@ func (s *shop) captureWholeRows() {
 }
 
 func TestAReplicasOwnColumnOutlivesEveryKindOfWrite(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{workflow, express, tideline.SequencingTransaction} {
 		t.Run(string(sequencing), func(t *testing.T) {
@@ -46,6 +47,7 @@ func TestAReplicasOwnColumnOutlivesEveryKindOfWrite(t *testing.T) {
 }
 
 func TestAStartIsRefusedForATriggerOrACascadeThatWouldChangeRows(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, googleSQL, tideline.SequencingTransaction, 0, "items", "parts")
 	s.captureWholeRows()

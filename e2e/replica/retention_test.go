@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -155,6 +156,7 @@ func TestATableSinkGoesOnWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
 		"every time": {1000, 20_100},
 	} {
 		t.Run(name, func(t *testing.T) {
+			testbed.LongIf(t, name != "once")
 			t.Parallel()
 			s := newShop(t, googleSQL, express, c.rows, "items")
 			replica := intoPostgres(s)
@@ -173,6 +175,7 @@ func TestATableSinkGoesOnWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
 }
 
 func TestAnEventSinkStopsAndNamesTheSettingWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, googleSQL, express, 10, "items")
 	s.age(1, func() { s.apply(restock("items", 1, 1)) })

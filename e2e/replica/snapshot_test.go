@@ -36,12 +36,13 @@ func TestTheStreamFollowsTheSnapshotWithNoGapUnderLoad(t *testing.T) {
 		sequencing tideline.Sequencing
 		sink       func(*shop) inbox
 	}{
-		"GoogleSQL workflow webhook": {googleSQL, workflow, intoWebhook},
+		"GoogleSQL auto webhook":     {googleSQL, tideline.SequencingAuto, intoWebhook},
 		"GoogleSQL express pubsub":   {googleSQL, express, intoPubSub},
 		"PostgreSQL workflow jsonl":  {postgreSQL, workflow, intoJSONL},
 		"PostgreSQL express webhook": {postgreSQL, express, intoWebhook},
 	} {
 		t.Run(name, func(t *testing.T) {
+			testbed.LongIf(t, c.dialect != googleSQL)
 			t.Parallel()
 			s := newShop(t, c.dialect, c.sequencing, 300, "items")
 			received := c.sink(s)
@@ -110,6 +111,7 @@ func TestTheSnapshotHasTheStreamsTablesColumnsAndEncoding(t *testing.T) {
 	t.Parallel()
 	for dialect, schema := range kinds {
 		t.Run(string(dialect), func(t *testing.T) {
+			testbed.LongIf(t, dialect != googleSQL)
 			t.Parallel()
 			b := testbed.New(t, express)
 			db := b.CreateSource(dialect, append(slices.Clip(schema.ddl),

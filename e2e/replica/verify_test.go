@@ -85,12 +85,12 @@ func TestVerifyFindsAndRepairsExactlyTheDamageUnderLoad(t *testing.T) {
 		sink       func(*shop) target
 	}{
 		"spanner":   {googleSQL, express, intoSpanner},
-		"postgres":  {postgreSQL, workflow, intoPostgres},
+		"postgres":  {postgreSQL, tideline.SequencingAuto, intoPostgres},
 		"bigtable":  {postgreSQL, express, intoBigtable},
 		"firestore": {googleSQL, express, intoFirestore},
 	} {
 		t.Run(name, func(t *testing.T) {
-			testbed.LongIf(t, name == "bigtable" || name == "firestore")
+			testbed.LongIf(t, name != "postgres")
 			t.Parallel()
 			s := newShop(t, c.dialect, c.sequencing, 60, "items")
 			replica := c.sink(s)
@@ -147,6 +147,7 @@ func TestAPartialUpdateBringsTheMissingRowAndVerifyComparesAtTheEnd(t *testing.T
 }
 
 func TestVerifySaysWhichRowsItCannotCheckAndChecksTheOthers(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, googleSQL, express, 10, "items")
 	replica := intoPostgres(s)

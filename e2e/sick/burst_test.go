@@ -37,6 +37,7 @@ func TestTablesTakeTurnsInABurstAndStatusNamesTheWayOut(t *testing.T) {
 }
 
 func TestBurstDrainsInBulkAndInOrderAfterTheSwitchToExpress(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inBurst(t)
 	w.Stop()
 	w.UntilAllWorkflowsClose()
@@ -61,6 +62,7 @@ func TestBurstDrainsInBulkAndInOrderAfterTheSwitchToExpress(t *testing.T) {
 // Temporal Cloud starts one workflow a second for an ID, with a burst, and keeps
 // the starter waiting. That would delay all the rows of the partition.
 func TestRowThatChangesOftenStartsOneWorkflowASecond(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	const changes, burst = 20, 3
 	w := newWard(testbed.New(t, tideline.SequencingWorkflow), 1)

@@ -43,6 +43,7 @@ func TestRateLimitHoldsNoKey(t *testing.T) {
 }
 
 func TestRetryAfterOfARateLimitPausesEveryPartitionAndIsShown(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inExpress(t, 4)
 	w.askToWait(forever)
 	w.Sink.Refuse(http.StatusTooManyRequests, anyChange)
@@ -60,6 +61,7 @@ func TestRetryAfterOfARateLimitPausesEveryPartitionAndIsShown(t *testing.T) {
 }
 
 func TestLongRetryAfterOfOneRequestDelaysOnlyItsChanges(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inExpress(t, 1)
 	w.askToWait(forever)
 	var refusals atomic.Int64
@@ -85,6 +87,7 @@ func TestLongRetryAfterOfOneRequestDelaysOnlyItsChanges(t *testing.T) {
 }
 
 func TestKeyThatAlwaysDrawsRetryAfterDoesNotDelayThoseSentWithIt(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inExpress(t, 1)
 	w.askToWait(forever)
 	w.Sink.Refuse(http.StatusServiceUnavailable, idBelow(1))
@@ -106,6 +109,7 @@ func TestKeyThatAlwaysDrawsRetryAfterDoesNotDelayThoseSentWithIt(t *testing.T) {
 }
 
 func TestOrderToRetryOverridesRetryAfterRightAfterARestart(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inExpress(t, 1)
 	w.askToWait(forever)
 	w.Sink.Refuse(http.StatusServiceUnavailable, idBelow(1))
@@ -123,6 +127,7 @@ func TestOrderToRetryOverridesRetryAfterRightAfterARestart(t *testing.T) {
 }
 
 func TestSinkThatIsDownStopsTheReadingAndFillsNoQueue(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
 	const rows, rowBytes = 2000, 128 << 10

@@ -61,6 +61,7 @@ func TestRefusedTableIsHeldAsOneThingThroughARestartUntilTheSinkTakesIt(t *testi
 }
 
 func TestRefusedTableDelaysNoOtherUnderWorkflowAndOneCommandReleasesIt(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	w := newWard(testbed.New(t, tideline.SequencingWorkflow), 1)
 	w.holdItems()
@@ -76,6 +77,7 @@ func TestRefusedTableDelaysNoOtherUnderWorkflowAndOneCommandReleasesIt(t *testin
 }
 
 func TestSinkThatRefusesEverythingDoesNotHaveTheStreamBuried(t *testing.T) {
+	testbed.LongIf(t, true)
 	const rows, mostBuried = 60, 25
 	w := inExpress(t, 1)
 	w.Settings.OnBadChange = tideline.DeadLetter
@@ -133,6 +135,7 @@ func (w *ward) refuseManyKeys() {
 }
 
 func TestManyHeldKeysAreReleasedInBulk(t *testing.T) {
+	testbed.LongIf(t, true)
 	w := inExpress(t, 1)
 	w.refuseManyKeys()
 	w.commit(items, 1, allKeys, 2)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
@@ -50,6 +51,7 @@ func TestHungRequestsDelayOnlyTheirOwnKeys(t *testing.T) {
 }
 
 func TestHeldKeysOnWhichTheSinkHangsDelayNoOthers(t *testing.T) {
+	testbed.LongIf(t, true)
 	const sick = 36
 	w := inExpress(t, 1)
 	w.Settings.Sink.Timeout = tideline.Duration(forever)
@@ -74,6 +76,7 @@ func TestHeldKeysOnWhichTheSinkHangsDelayNoOthers(t *testing.T) {
 }
 
 func TestChangesOfManyPartitionsShareRequestsWhileTheSinkIsSlow(t *testing.T) {
+	testbed.LongIf(t, true)
 	const partitions, waves = 40, 6
 	w := inExpress(t, partitions)
 	w.Settings.Sink.Timeout = tideline.Duration(forever)
@@ -93,6 +96,7 @@ func TestChangesOfManyPartitionsShareRequestsWhileTheSinkIsSlow(t *testing.T) {
 }
 
 func TestBatchesShrinkToWhatTheSinkTakesWithinItsTimeout(t *testing.T) {
+	testbed.LongIf(t, true)
 	const perChange, first, second = 5 * time.Millisecond, 1000, 3000
 	w := inExpress(t, 1)
 	w.Settings.Sink.Timeout = tideline.Duration(2 * time.Second)

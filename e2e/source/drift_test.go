@@ -17,6 +17,7 @@ import (
 )
 
 func TestEveryCommandReportsATableThatTheStreamNoLongerWatches(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR Jobs, Invoices", "Jobs", "Invoices")
 	b.intoSpanner()
@@ -40,6 +41,7 @@ func TestEveryCommandReportsATableThatTheStreamNoLongerWatches(t *testing.T) {
 }
 
 func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Jobs", "Orders", "Remade")
 	b.intoSpanner()
@@ -60,6 +62,7 @@ func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
 }
 
 func TestMaskedDataDoesNotLeaveUnderANewName(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Orders")
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"Orders": {"Email": tideline.MaskHash}}
@@ -144,6 +147,7 @@ func TestNothingPassesUnderSwappedNamesUntilTheFileIsAppliedAgain(t *testing.T) 
 }
 
 func TestAStreamedDefaultIsDeliveredAndANewRetentionCounts(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := &bed{Bed: testbed.New(t, tideline.SequencingExpress)}
 	id := simulator.Key("Id", simulator.Int64)

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
@@ -69,6 +70,7 @@ func TestAMaskedValueIsNowhereEvenWhileTheFilterFailsOnItsRow(t *testing.T) {
 	t.Parallel()
 	for _, sequencing := range sequencings {
 		t.Run(string(sequencing), func(t *testing.T) {
+			testbed.LongIf(t, sequencing != tideline.SequencingExpress)
 			t.Parallel()
 			b := newBed(t, sequencing, schema.GoogleSQL,
 				"FOR ALL OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')", "Orders")

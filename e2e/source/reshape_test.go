@@ -31,6 +31,7 @@ func TestNewMasksAndFiltersHoldForWhatIsStoredAlready(t *testing.T) {
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{tideline.SequencingWorkflow, tideline.SequencingExpress} {
 		t.Run(string(sequencing), func(t *testing.T) {
+			testbed.LongIf(t, sequencing != tideline.SequencingExpress)
 			t.Parallel()
 			b := newBed(t, sequencing, schema.GoogleSQL, wholeRows, "Orders")
 			b.Sink.Refuse(http.StatusUnprocessableEntity, anyChange)

@@ -171,6 +171,7 @@ const (
 )
 
 func TestMendingAHeldKeyPrintsWhatTheReleaseDid(t *testing.T) {
+	testbed.LongIf(t, true)
 	compareSessions(t, func(s *session) {
 		s.do(done, "version")
 		s.do(done, "init", "new.yaml")
@@ -225,6 +226,7 @@ func (s *session) mendDeadLetters() {
 }
 
 func TestKeepingAReplicaPrintsWhatTheReleaseDid(t *testing.T) {
+	testbed.LongIf(t, true)
 	compareSessions(t, func(s *session) {
 		name, err := s.Spanner.CreateDatabase(s.T.Context(), s.Name+"-replica", schema.GoogleSQL)
 		require.NoError(s.T, err)

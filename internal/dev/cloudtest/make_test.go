@@ -138,6 +138,7 @@ func TestAFailedRunRemovesWhatItCanAndNamesTheRest(t *testing.T) {
 }
 
 func TestCtrlCRemovesWhatWasMade(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	w := newWorld(t).nameNamespace()
 	requireRemoved := func(s session) {

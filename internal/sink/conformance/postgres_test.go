@@ -13,6 +13,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -102,6 +103,7 @@ func (f *fixture) untrustedServer() (addr string) {
 }
 
 func TestPgBouncerInTransactionMode(t *testing.T) {
+	testbed.LongIf(t, true)
 	bouncer, err := devstack.StartPgBouncer(t.Context(), postgresServer.await(t).Addr)
 	require.NoError(t, err)
 	t.Cleanup(bouncer.Stop)

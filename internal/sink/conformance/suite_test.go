@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
@@ -52,7 +53,10 @@ func TestSinks(t *testing.T) {
 	for _, lane := range lanes {
 		running.Go(func() {
 			for _, b := range lane {
-				t.Run(b.name, func(t *testing.T) { runPromises(t, b) })
+				t.Run(b.name, func(t *testing.T) {
+					testbed.LongIf(t, b.name == "spanner-pg")
+					runPromises(t, b)
+				})
 			}
 		})
 	}

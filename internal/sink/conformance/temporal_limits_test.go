@@ -23,6 +23,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
@@ -121,6 +122,7 @@ func TestNoNewRunHidesOneThatTemporalTerminatedForItsSize(t *testing.T) {
 }
 
 func TestAThrottledSinkLeavesRoomForWorkersPolls(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	const limit = 20
 	var (

@@ -86,9 +86,9 @@ func (a *album) claimAndHold() {
 	a.keep("key-skipped", a.history(key, ""))
 
 	a.keep("shard-admitting", a.history(a.shard(), ""))
-	detector, err := a.Client.DescribeWorkflowExecution(a.T.Context(), a.Name, "")
+	detector, err := a.Client.DescribeWorkflow(a.T.Context(), a.Name, "")
 	require.NoError(a.T, err)
-	a.keep("detector-first-round", a.history(a.Name, detector.GetWorkflowExecutionInfo().GetFirstRunId()))
+	a.keep("detector-first-round", a.history(a.Name, detector.RawResponse.GetWorkflowExecutionInfo().GetFirstRunId()))
 }
 
 func (a *album) pauseResumeAndCancel() {

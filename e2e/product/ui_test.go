@@ -57,9 +57,10 @@ func TestTheTemporalUIShowsWhatIsBlockedAndItsButtonsWork(t *testing.T) {
 	br.untilShows(cause)
 	br.shows("shard", br.page(reader, "timeline"), "Stream the shard's partitions")
 
-	description, err := b.Client.DescribeWorkflowExecution(t.Context(), b.Name, "")
+	description, err := b.Client.DescribeWorkflow(t.Context(), b.Name, "")
 	require.NoError(t, err)
-	firstRound := "/" + b.Name + "/" + description.GetWorkflowExecutionInfo().GetFirstRunId() + "/user-metadata"
+	firstRun := description.RawResponse.GetWorkflowExecutionInfo().GetFirstRunId()
+	firstRound := "/" + b.Name + "/" + firstRun + "/user-metadata"
 	br.shows("", firstRound, "This round is over", "its present round")
 	br.shows("", "/"+b.Name, "Running", "DetectPartitions")
 

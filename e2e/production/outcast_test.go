@@ -17,11 +17,11 @@ import (
 // shardActivities returns the IDs of those that the shards' workflows wait for.
 func shardActivities(b *testbed.Bed) (ids []string) {
 	for shard := range int64(protocol.DefaultShards) {
-		run, err := b.Client.DescribeWorkflowExecution(b.T.Context(), protocol.ShardWorkflowID(b.Name, shard), "")
+		run, err := b.Client.DescribeWorkflow(b.T.Context(), protocol.ShardWorkflowID(b.Name, shard), "")
 		if err != nil { // the shard has had no partition
 			continue
 		}
-		for _, activity := range run.GetPendingActivities() {
+		for _, activity := range run.RawResponse.GetPendingActivities() {
 			ids = append(ids, activity.GetActivityId())
 		}
 	}

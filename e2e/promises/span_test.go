@@ -17,7 +17,8 @@ import (
 func TestALaterEndLosesNothingOnThreeWorkers(t *testing.T) {
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{
-		tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+		tideline.SequencingAuto, tideline.SequencingWorkflow,
+		tideline.SequencingExpress, tideline.SequencingTransaction,
 	} {
 		t.Run(string(sequencing), func(t *testing.T) {
 			testbed.LongIf(t, sequencing != tideline.SequencingAuto)

@@ -35,7 +35,10 @@ func TestTheDefaultShowsTheWholeShapeWhileCalmAndTakesABurstInBulk(t *testing.T)
 	w.commit(items, few+1, burst, 1)
 	w.commit(items, 1, burst, 2)
 	w.requireAllDelivered()
-	status := w.UntilStatus("it says that it goes in bulk", func(s protocol.Status) bool { return s.Way == protocol.InBulk })
+	status := w.UntilStatus(
+		"it says that it goes in bulk",
+		func(s protocol.Status) bool { return s.Way == protocol.InBulk },
+	)
 	require.Contains(t, status.WayReason, "faster than ten a second")
 	require.EqualValues(t, 1, status.Epoch, "it was not started again")
 	require.Less(t, len(w.keyWorkflows()), burst/10)

@@ -72,11 +72,10 @@ var errOvertaken = errors.New("it has begun with another destination")
 func (ap *applier) giveWay(ctx context.Context, failure error) error {
 	p := ap.stored
 	latest, err := ap.describe(ctx, p.name)
+	isNewer := err == nil && latest.info.GetFirstRunId() != p.detector.info.GetFirstRunId()
 	switch {
 	case errors.Is(failure, errAlreadyRunning), errors.Is(failure, errOvertaken), errors.Is(failure, errStopped):
-	case err != nil, latest.info.GetFirstRunId() == p.detector.info.GetFirstRunId():
-		return nil
-	case latest.info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_FAILED:
+	case !isNewer, latest.info.GetStatus() == enumspb.WORKFLOW_EXECUTION_STATUS_FAILED:
 		return nil
 	case codeOf(failure) != exitBadInput && !errors.Is(failure, metadata.ErrSuperseded):
 		return failure // the execution may be this command's own

@@ -18,7 +18,8 @@ func TestLinksAreTheForeignKeysAndInterleavings(t *testing.T) {
 			"CREATE TABLE sales.items (id INT64) PRIMARY KEY (id)",
 			"CREATE TABLE sales.parts (id INT64, n INT64) PRIMARY KEY (id, " +
 				"n), INTERLEAVE IN PARENT sales.items ON DELETE CASCADE",
-			`CREATE TABLE sales.carts (id INT64, item INT64, CONSTRAINT holds FOREIGN KEY (item) REFERENCES sales.items (id) ON DELETE CASCADE)
+			`CREATE TABLE sales.carts (id INT64, item INT64,
+				CONSTRAINT holds FOREIGN KEY (item) REFERENCES sales.items (id) ON DELETE CASCADE)
 				PRIMARY KEY (id)`,
 		},
 		schema.PostgreSQL: {

@@ -41,7 +41,10 @@ func TestEveryReadHonoursTheShape(t *testing.T) {
 			}))
 			return rows
 		}
-		const matching, failing = `insert{"total":"f2991b7ce981d0b5adc5e6a0f31acaeb407bfc21354bbcc31a0c43eaffa83d65"}`, `undecided insert{"total":"089c386a9149b5cce5972bfe0f05c8d6e92de22e902457b3a23a69a79f85fa97"}`
+		const (
+			matching = `insert{"total":"f2991b7ce981d0b5adc5e6a0f31acaeb407bfc21354bbcc31a0c43eaffa83d65"}`
+			failing  = `undecided insert{"total":"089c386a9149b5cce5972bfe0f05c8d6e92de22e902457b3a23a69a79f85fa97"}`
+		)
 		all := []string{matching, "delete", failing}
 		require.Equal(f, all, read(func(visit source.Visit) error {
 			return db.Page(f.Context(), orders, nil, 10, at, visit)

@@ -160,7 +160,8 @@ func TestATableNamesTheDeliveredTablesThatItDependsOn(t *testing.T) {
 			"CREATE SCHEMA sales",
 			"CREATE TABLE sales.items (id INT64, code INT64) PRIMARY KEY (id)",
 			"CREATE TABLE sales.parts (id INT64, n INT64) PRIMARY KEY (id, n), INTERLEAVE IN PARENT sales.items",
-			`CREATE TABLE carts (id INT64, n INT64, item INT64, FOREIGN KEY (item) REFERENCES sales.items (code), FOREIGN KEY (n) REFERENCES hidden (id),
+			`CREATE TABLE carts (id INT64, n INT64, item INT64, FOREIGN KEY (item) REFERENCES sales.items (code),
+				FOREIGN KEY (n) REFERENCES hidden (id),
 				FOREIGN KEY (item) REFERENCES users (id)) PRIMARY KEY (id, n DESC), INTERLEAVE IN PARENT users`,
 		},
 		schema.PostgreSQL: {
@@ -169,7 +170,8 @@ func TestATableNamesTheDeliveredTablesThatItDependsOn(t *testing.T) {
 			"CREATE SCHEMA sales",
 			"CREATE TABLE sales.items (id bigint PRIMARY KEY, code bigint)",
 			"CREATE TABLE sales.parts (id bigint, n bigint, PRIMARY KEY (id, n)) INTERLEAVE IN PARENT sales.items",
-			`CREATE TABLE carts (id bigint, n bigint, item bigint, FOREIGN KEY (item) REFERENCES sales.items (code), FOREIGN KEY (n) REFERENCES hidden (id),
+			`CREATE TABLE carts (id bigint, n bigint, item bigint, FOREIGN KEY (item) REFERENCES sales.items (code),
+				FOREIGN KEY (n) REFERENCES hidden (id),
 				PRIMARY KEY (id, n)) INTERLEAVE IN PARENT users`,
 		},
 	} {
@@ -275,7 +277,8 @@ func TestEveryKindOfKeyIsPagedThroughAndFoundAgain(t *testing.T) {
 			_, err := txn.Update(ctx, spanner.NewStatement(`INSERT INTO t (a, b, c, d, e, f, g, h) VALUES
 			(NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
 			('', 0, 0, false, b'', DATE '0001-01-01', TIMESTAMP '0001-01-01T00:00:00Z', 0),
-			('é"', 9223372036854775807, 0.1, true, b'\xff', DATE '2026-12-01', TIMESTAMP '2026-12-01T01:02:03.000456Z', NUMERIC '1.50'),
+			('é"', 9223372036854775807, 0.1, true, b'\xff', DATE '2026-12-01',
+				TIMESTAMP '2026-12-01T01:02:03.000456Z', NUMERIC '1.50'),
 			('x', 1, CAST('-inf' AS FLOAT64), NULL, NULL, NULL, NULL, NULL)`))
 			return err
 		})

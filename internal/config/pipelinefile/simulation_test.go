@@ -17,7 +17,8 @@ func TestTheSimulationRunsWithTheRealDefaults(t *testing.T) {
 		"sink: {type: webhook, url: 'https://sink.invalid'}\n"
 	parsed := make(map[tideline.Sequencing]tideline.Pipeline)
 	for _, sequencing := range []tideline.Sequencing{
-		tideline.SequencingAuto, tideline.SequencingWorkflow, tideline.SequencingExpress, tideline.SequencingTransaction,
+		tideline.SequencingAuto, tideline.SequencingWorkflow,
+		tideline.SequencingExpress, tideline.SequencingTransaction,
 	} {
 		settings, err := Parse([]byte(least + "sequencing: " + string(sequencing)))
 		require.NoError(t, err)

@@ -37,7 +37,7 @@ func (r rows) ReadChunk(ctx context.Context, chunk schema.Chunk, visit snapshot.
 
 // explain leaves Spanner's own words of its error, which status may quote.
 func explain(err error) error {
-	_, fromSpanner := err.(*spanner.Error) //nolint:errorlint // one that is wrapped has been explained
+	_, fromSpanner := err.(*spanner.Error) //nolint:errorlint,staticcheck // one that is wrapped has been explained
 	switch {
 	case source.IsTooOld(err):
 		return errors.Join(sink.ErrTooOld, err)

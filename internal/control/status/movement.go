@@ -156,8 +156,14 @@ func (j *judgement) addExcuses() {
 			return s.Worker == worker && s.CheckpointAt.After(excuses[worker].At)
 		})
 		if excuses[worker].Stands(j.At) && !isAtWork {
-			j.Notices = append(j.Notices,
-				fmt.Sprintf("worker %s takes no part, so the others do its share: %s", worker, clip(excuses[worker].Reason)))
+			j.Notices = append(
+				j.Notices,
+				fmt.Sprintf(
+					"worker %s takes no part, so the others do its share: %s",
+					worker,
+					clip(excuses[worker].Reason),
+				),
+			)
 		}
 	}
 }

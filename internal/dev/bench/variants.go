@@ -40,7 +40,12 @@ func (r *rig) wideTransactions(ctx context.Context) error {
 		}
 		runs = append(runs, m)
 	}
-	r.atLeast("`transaction`, a sink of 20 ms: rate on 4,000 partitions against 16", runs[1].Rate/runs[0].Rate, 0.5, "x")
+	r.atLeast(
+		"`transaction`, a sink of 20 ms: rate on 4,000 partitions against 16",
+		runs[1].Rate/runs[0].Rate,
+		0.5,
+		"x",
+	)
 	return nil
 }
 

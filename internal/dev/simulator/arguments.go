@@ -102,7 +102,12 @@ func (r streamRequest) argument(i int) (string, error) {
 	}
 	value := r.GetParams().GetFields()[strings.NewReplacer("@", "", "$", "p").Replace(word)]
 	if _, null := value.GetKind().(*structpb.Value_NullValue); !null && value.GetStringValue() == "" {
-		return "", status.Errorf(codes.InvalidArgument, "%s: parameter %s is missing, empty or of the wrong type", argumentList[i], word)
+		return "", status.Errorf(
+			codes.InvalidArgument,
+			"%s: parameter %s is missing, empty or of the wrong type",
+			argumentList[i],
+			word,
+		)
 	}
 	return value.GetStringValue(), nil
 }
@@ -115,10 +120,17 @@ func (s *Stream) checkShape(r streamRequest) error {
 	}
 	selector := r.GetTransaction()
 	readOnly := selector.GetSingleUse().GetReadOnly()
-	strong := selector.GetSelector() == nil || readOnly != nil && (readOnly.GetTimestampBound() == nil || readOnly.GetStrong())
+	strong := selector.GetSelector() == nil ||
+		readOnly != nil && (readOnly.GetTimestampBound() == nil || readOnly.GetStrong())
 	switch function := s.Timeline.form.function(); {
 	case !strings.EqualFold(r.call.prefix, function):
-		return status.Errorf(codes.InvalidArgument, "function %s%s not found; this stream is read with %s%[2]s", r.call.prefix, s.Name, function)
+		return status.Errorf(
+			codes.InvalidArgument,
+			"function %s%s not found; this stream is read with %s%[2]s",
+			r.call.prefix,
+			s.Name,
+			function,
+		)
 	case len(r.call.arguments) < want || len(r.call.arguments) > len(argumentList)+1:
 		return status.Errorf(codes.InvalidArgument, "%s%s takes %d arguments", function, s.Name, want)
 	case !r.streaming:
@@ -140,10 +152,12 @@ func (r streamRequest) parse(q *Query) error {
 	}
 	q.Partition = cmp.Or(words[2], Root)
 	var err error
-	if q.Start, err = time.Parse(time.RFC3339Nano, words[0]); err != nil {
+	q.Start, err = time.Parse(time.RFC3339Nano, words[0])
+	if err != nil {
 		return status.Error(codes.InvalidArgument, "start_timestamp must be a timestamp and not NULL")
 	}
-	if q.End, err = time.Parse(time.RFC3339Nano, words[1]); err != nil && words[1] != "" {
+	q.End, err = time.Parse(time.RFC3339Nano, words[1])
+	if err != nil && words[1] != "" {
 		return status.Error(codes.InvalidArgument, "end_timestamp must be a timestamp or NULL")
 	}
 	millis, err := strconv.ParseInt(words[3], 10, 64)
@@ -151,7 +165,12 @@ func (r streamRequest) parse(q *Query) error {
 		return status.Error(codes.InvalidArgument, "heartbeat_milliseconds must be an integer and not NULL")
 	}
 	if millis < minHeartbeatMillis || millis > maxHeartbeatMillis {
-		return status.Errorf(codes.OutOfRange, "heartbeat_milliseconds must be between %d and %d", minHeartbeatMillis, maxHeartbeatMillis)
+		return status.Errorf(
+			codes.OutOfRange,
+			"heartbeat_milliseconds must be between %d and %d",
+			minHeartbeatMillis,
+			maxHeartbeatMillis,
+		)
 	}
 	q.Heartbeat = time.Duration(millis) * time.Millisecond
 	return nil
@@ -172,9 +191,17 @@ func (s *Stream) checkTimes(q *Query) error {
 	case mutable && q.End.IsZero():
 		return status.Error(codes.InvalidArgument, "end_timestamp must not be NULL in a MUTABLE_KEY_RANGE stream")
 	case mutable && s.manners.strictWindow && q.End.Sub(q.Start) > maxMutableWindow:
-		return status.Errorf(codes.OutOfRange, "end_timestamp must be at most %s after start_timestamp", maxMutableWindow)
+		return status.Errorf(
+			codes.OutOfRange,
+			"end_timestamp must be at most %s after start_timestamp",
+			maxMutableWindow,
+		)
 	case mutable && min(q.End.Sub(now), q.End.Sub(q.Start)) > maxMutableWindow:
-		return status.Errorf(codes.OutOfRange, "end_timestamp must be at most %s after the later of now and start_timestamp", maxMutableWindow)
+		return status.Errorf(
+			codes.OutOfRange,
+			"end_timestamp must be at most %s after the later of now and start_timestamp",
+			maxMutableWindow,
+		)
 	}
 	return nil
 }

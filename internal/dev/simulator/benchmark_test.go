@@ -83,7 +83,13 @@ func BenchmarkBacklog(b *testing.B) {
 func BenchmarkCommitAmongQuietPartitions(b *testing.B) {
 	for _, partitions := range []int{10, 10_000} {
 		b.Run(fmt.Sprint(partitions), func(b *testing.B) {
-			tl := generate(b, sim.Workload{Config: sim.Config{DiscardTruth: true, Tables: []*sim.Table{notes}}, Partitions: partitions})
+			tl := generate(
+				b,
+				sim.Workload{
+					Config:     sim.Config{DiscardTruth: true, Tables: []*sim.Table{notes}},
+					Partitions: partitions,
+				},
+			)
 			r := serve(b, tl)
 			var token string
 			var call spannerpb.Spanner_ExecuteStreamingSqlClient

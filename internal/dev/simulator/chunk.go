@@ -23,7 +23,8 @@ func chunk(values []*structpb.Value, random *rand.Rand, probability float64) []*
 		for cuts := 0; mergeable(value); {
 			offset := maxValueBytes
 			if size := proto.Size(value); size <= maxValueBytes {
-				if cuts++; cuts > maxRandomCuts || random.Float64() >= probability {
+				cuts++
+				if cuts > maxRandomCuts || random.Float64() >= probability {
 					break
 				}
 				offset = random.IntN(size)

@@ -75,7 +75,14 @@ func (c *cursor) seek(resumeToken []byte) error {
 	case p == nil:
 		return status.Errorf(codes.InvalidArgument, "Specified partition_token is invalid: %q", q.Partition)
 	case start < p.start || start > p.end:
-		return status.Errorf(codes.OutOfRange, "%s It must be within %s and %s, not %s", OutsidePartition, p.start, min(p.end, t.now()), start)
+		return status.Errorf(
+			codes.OutOfRange,
+			"%s It must be within %s and %s, not %s",
+			OutsidePartition,
+			p.start,
+			min(p.end, t.now()),
+			start,
+		)
 	}
 	// A start from a clock that runs ahead must not hide the next commit.
 	t.closed = max(t.closed, start-1)
@@ -109,7 +116,8 @@ func (c *cursor) look(limit instant) view {
 	through := min(v.now, c.end, limit)
 	stop := max(c.next, p.after(through))
 	v.ready = p.entries[c.next:stop]
-	if v.silent = min(through, p.end); len(v.ready) > 0 {
+	v.silent = min(through, p.end)
+	if len(v.ready) > 0 {
 		v.silent = v.ready[0].at
 	}
 	v.done = through >= min(c.end, p.end)
@@ -254,7 +262,10 @@ func (c *cursor) appendMessage(b []byte, entries []entry, sw switches) []byte {
 		b = append(b, e.wire...)
 	}
 	var token [tokenBytes]byte
-	return protowire.AppendBytes(protowire.AppendTag(b, resumeTokenField, protowire.BytesType), c.appendToken(token[:0], sw))
+	return protowire.AppendBytes(
+		protowire.AppendTag(b, resumeTokenField, protowire.BytesType),
+		c.appendToken(token[:0], sw),
+	)
 }
 
 func valuesOf(entries []entry) []*structpb.Value {

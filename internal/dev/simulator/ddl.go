@@ -63,7 +63,15 @@ func (d Dialect) createTable(table *Table) string {
 	}
 	for _, c := range table.Columns {
 		if parent := c.References; parent != nil {
-			columns = append(columns, fmt.Sprintf("FOREIGN KEY (%s) REFERENCES %s (%s)", d.quote(c.Name), d.quote(parent.Name), d.quote(parent.Columns[0].Name)))
+			columns = append(
+				columns,
+				fmt.Sprintf(
+					"FOREIGN KEY (%s) REFERENCES %s (%s)",
+					d.quote(c.Name),
+					d.quote(parent.Name),
+					d.quote(parent.Columns[0].Name),
+				),
+			)
 		}
 	}
 	format := "CREATE TABLE %s (%s) PRIMARY KEY (%s)"

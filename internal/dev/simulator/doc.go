@@ -13,7 +13,10 @@
 // Partitions are named by their tokens. The default start is ten minutes ago,
 // so these commits are a backlog:
 //
-//	orders := simulator.NewTable("orders", simulator.Key("id", simulator.Int64), simulator.Col("note", simulator.String))
+//	orders := simulator.NewTable("orders", simulator.Key("id", simulator.Int64), simulator.Col("note",
+//
+// simulator.String))
+//
 //	tl := simulator.New(simulator.Config{Dialect: simulator.PostgreSQL}, "A", "B")
 //	tl.Commit(tl.At(10), orders.Insert("B", simulator.Row{"id": 1, "note": "new"}))
 //	tl.Merge(tl.At(20), "C", "A", "B")

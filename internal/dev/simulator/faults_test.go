@@ -17,7 +17,9 @@ import (
 func TestScriptedFaultEndsOnlyItsQuery(t *testing.T) {
 	tl := fiveRows(sim.Config{})
 	r := serve(t, tl)
-	for kind, code := range map[sim.FaultKind]codes.Code{sim.Cut: codes.Unavailable, sim.CloseOK: codes.OK, sim.CloseCancelled: codes.Canceled} {
+	for kind, code := range map[sim.FaultKind]codes.Code{
+		sim.Cut: codes.Unavailable, sim.CloseOK: codes.OK, sim.CloseCancelled: codes.Canceled,
+	} {
 		r.Inject(sim.Fault{Kind: kind, Partition: "P", After: 2, Skip: 1, Times: 2, MidRecord: true})
 		require.Len(t, r.read(sim.Root, tl.At(0), noEnd), 1)
 		for _, struck := range []bool{false, true, true, false} {
@@ -50,7 +52,12 @@ func TestSilentQuerySendsNothingUntilHealed(t *testing.T) {
 	r := serve(t, tl)
 	r.Inject(sim.Fault{Kind: sim.Silent})
 	call := r.bare("P", tl.At(0), tl.At(5))
-	require.Eventually(t, func() bool { q := r.Queries("P"); return len(q) > 0 && q[0].Fault == sim.Silent }, patience, time.Millisecond)
+	require.Eventually(
+		t,
+		func() bool { q := r.Queries("P"); return len(q) > 0 && q[0].Fault == sim.Silent },
+		patience,
+		time.Millisecond,
+	)
 	require.Len(t, r.read("P", tl.At(0), tl.At(5)), 5)
 	require.Zero(t, r.Queries("P")[0].Closed)
 	r.Heal()
@@ -107,7 +114,11 @@ func TestChaosFollowsItsSeed(t *testing.T) {
 func TestProxyCountsAndFailsTheCallsOfOneDatabase(t *testing.T) {
 	r, other := serve(t, fiveRows(sim.Config{})), serve(t, fiveRows(sim.Config{}))
 	write := func(r *reader, id int, note string) error {
-		_, err := r.client.Apply(r.ctx, []*spanner.Mutation{spanner.Insert("notes", []string{"id", "note"}, []any{id, note})}, spanner.ApplyAtLeastOnce())
+		_, err := r.client.Apply(
+			r.ctx,
+			[]*spanner.Mutation{spanner.Insert("notes", []string{"id", "note"}, []any{id, note})},
+			spanner.ApplyAtLeastOnce(),
+		)
 		return err
 	}
 	// Above gRPC's default limit on a message.
@@ -120,7 +131,9 @@ func TestProxyCountsAndFailsTheCallsOfOneDatabase(t *testing.T) {
 	restore()
 	require.NoError(t, write(r, 2, ""))
 
-	server.Fail(sim.Outage{Database: r.Database, Methods: []string{"Commit"}, Code: codes.DataLoss, Times: 1, LoseReply: true})
+	server.Fail(
+		sim.Outage{Database: r.Database, Methods: []string{"Commit"}, Code: codes.DataLoss, Times: 1, LoseReply: true},
+	)
 	row, err := r.client.Single().ReadRow(r.ctx, "notes", spanner.Key{1}, []string{"note"})
 	require.NoError(t, err)
 	require.Equal(t, 6<<20, len(row.ColumnValue(0).GetStringValue()))

@@ -77,7 +77,8 @@ func (g *generator) generate(until int, step, quiet time.Duration) {
 	for tied := false; g.made < until; tied = g.random.Float64() < g.Ties {
 		for first := true; g.reshapeDue(); first = false {
 			// Only in a mutable stream can a partition end at the instant of its last change.
-			if owed += quiet; !tied || !first || !g.Mutable || quiet > 0 {
+			owed += quiet
+			if !tied || !first || !g.Mutable || quiet > 0 {
 				advance()
 			}
 			g.reshape(g.at)
@@ -116,7 +117,8 @@ func (g *generator) reshapeDue() bool {
 }
 
 func (g *generator) reshape(at time.Time) {
-	switch g.reshaped++; {
+	g.reshaped++
+	switch {
 	case !g.SplitThenMerge:
 		g.space.reshape(at, g.Partitions)
 	case g.reshaped == 1:

@@ -104,7 +104,13 @@ func TestKeysChangePartitionOnlyAlongAnnouncedPaths(t *testing.T) {
 				for _, c := range rec.Children {
 					for _, parent := range c.Parents {
 						if *parent == token {
-							ins, outs = append(ins, handover{rec.Start, token, c.Token}), append(outs, handover{rec.Start, token, c.Token})
+							ins, outs = append(
+								ins,
+								handover{rec.Start, token, c.Token},
+							), append(
+								outs,
+								handover{rec.Start, token, c.Token},
+							)
 						}
 					}
 				}
@@ -165,7 +171,9 @@ func TestWorkloadsHaveTheShapeAskedFor(t *testing.T) {
 }
 
 func TestImpossibleWorkloadsAndScriptsAreRefused(t *testing.T) {
-	for _, w := range []sim.Workload{{Backlog: -1}, {HotShare: 2}, {Live: 1}, {Keys: 1, HotKeys: 2}, {Backlog: 2000, Span: time.Millisecond}} {
+	for _, w := range []sim.Workload{
+		{Backlog: -1}, {HotShare: 2}, {Live: 1}, {Keys: 1, HotKeys: 2}, {Backlog: 2000, Span: time.Millisecond},
+	} {
 		_, err := sim.Generate(w)
 		require.Error(t, err)
 	}

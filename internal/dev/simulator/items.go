@@ -42,7 +42,10 @@ func itemTables(count int) (tables []*Table) {
 		if i > 0 {
 			name += strconv.Itoa(i + 1)
 		}
-		tables = append(tables, NewTable(name, Key("id", Int64), Col("n", Int64), Col("tie", Int64), Col("a", String), Col("b", String)))
+		tables = append(
+			tables,
+			NewTable(name, Key("id", Int64), Col("n", Int64), Col("tie", Int64), Col("a", String), Col("b", String)),
+		)
 	}
 	return tables
 }
@@ -61,7 +64,8 @@ func newItems(w Workload, tables []*Table, space *keySpace, random *rand.Rand) *
 }
 
 func (g *items) transact(at time.Time, size int) (records []Record) {
-	if at.After(g.at) && g.altered < len(g.SchemaChanges) && g.made*(len(g.SchemaChanges)+1) >= (g.altered+1)*g.Backlog {
+	if at.After(g.at) && g.altered < len(g.SchemaChanges) &&
+		g.made*(len(g.SchemaChanges)+1) >= (g.altered+1)*g.Backlog {
 		g.tables[0] = g.SchemaChanges[g.altered].appliedTo(g.tables[0])
 		g.space.timeline.Alter(at, g.tables[0])
 		g.altered++
@@ -79,7 +83,10 @@ func (g *items) transact(at time.Time, size int) (records []Record) {
 		}
 		touched = append(touched, key)
 		// The service gathers neighbouring mods of one kind into one record.
-		if n := len(records) - 1; n >= 0 && records[n].Partition == r.Partition && records[n].Table == r.Table && records[n].Op == r.Op {
+		if n := len(
+			records,
+		) - 1; n >= 0 && records[n].Partition == r.Partition && records[n].Table == r.Table &&
+			records[n].Op == r.Op {
 			records[n].Rows, records[n].Mods = append(records[n].Rows, r.Rows...), append(records[n].Mods, r.Mods...)
 		} else {
 			records = append(records, r)
@@ -129,7 +136,10 @@ func (g *items) change(key itemKey, fresh bool) (Record, bool) {
 		return table.Update(partition, g.fit(table, Row{"id": key.id, "tie": state.counter, "b": g.value()})), true
 	case !state.exists:
 		state.exists = true
-		return table.Insert(partition, g.fit(table, Row{"id": key.id, "n": state.counter, "a": g.value(), "b": g.value()})), true
+		return table.Insert(
+			partition,
+			g.fit(table, Row{"id": key.id, "n": state.counter, "a": g.value(), "b": g.value()}),
+		), true
 	case x < deleteShare && g.Keys > 0:
 		state.exists = false
 		return table.Delete(partition, Row{"id": key.id}), true

@@ -15,7 +15,10 @@ import (
 )
 
 func TestPastRangeHasHeartbeatsOnlyOnRequest(t *testing.T) {
-	tl := sim.New(sim.Config{Start: time.Now().Add(-72 * time.Hour).Truncate(time.Second), Retention: 96 * time.Hour}, "P")
+	tl := sim.New(
+		sim.Config{Start: time.Now().Add(-72 * time.Hour).Truncate(time.Second), Retention: 96 * time.Hour},
+		"P",
+	)
 	tl.Commit(tl.At(150), notes.Insert("P", sim.Row{"id": 1}))
 	tl.Split(tl.At(250), "P", "A")
 	r := serve(t, tl)
@@ -86,7 +89,8 @@ func TestConnectionTakesAHundredQueriesAtOnce(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(r.ctx, 200*time.Millisecond)
 	defer cancel()
-	_, err := spannerpb.NewSpannerClient(r.conn).ExecuteStreamingSql(ctx, r.request(partitions[0].Token, partitions[0].Start, noEnd))
+	_, err := spannerpb.NewSpannerClient(r.conn).
+		ExecuteStreamingSql(ctx, r.request(partitions[0].Token, partitions[0].Start, noEnd))
 	require.Equal(t, codes.DeadlineExceeded, status.Code(err))
 	require.Empty(t, r.Queries(partitions[0].Token))
 }

@@ -63,7 +63,10 @@ func (t *Timeline) recordsOf(mutation *spannerpb.Mutation) (records []Record, er
 	}
 	i := slices.IndexFunc(t.tables, func(table *Table) bool { return table.Name == write.GetTable() })
 	if i < 0 {
-		return nil, fmt.Errorf("only inserts, updates and deletes by key of the timeline's tables are mirrored: %v", mutation)
+		return nil, fmt.Errorf(
+			"only inserts, updates and deletes by key of the timeline's tables are mirrored: %v",
+			mutation,
+		)
 	}
 	for _, values := range write.GetValues() {
 		row := namedValues(write.GetColumns(), values)

@@ -72,7 +72,8 @@ func (s *Server) count(database, method string) *Outage {
 	s.calls[database][method]++
 	for _, o := range s.outages {
 		if o.Database == database && (len(o.Methods) == 0 || slices.Contains(o.Methods, method)) {
-			if o.Times--; o.Times == 0 {
+			o.Times--
+			if o.Times == 0 {
 				s.endOutage(o)
 			}
 			return o
@@ -130,7 +131,12 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 	if outage.LoseReply {
 		_ = s.forward(call, method, request, func([]byte) error { return nil }) // the outcome is what gets lost
 	}
-	return refusal(call, cmp.Or(outage.Code, codes.Unavailable), cmp.Or(outage.Message, "simulated outage"), outage.RetryAfter)
+	return refusal(
+		call,
+		cmp.Or(outage.Code, codes.Unavailable),
+		cmp.Or(outage.Message, "simulated outage"),
+		outage.RetryAfter,
+	)
 }
 
 // resourceOf returns a request's first field, which in Spanner's APIs names the
@@ -160,7 +166,12 @@ func (s *Server) forward(call grpc.ServerStream, method string, request []byte, 
 	incoming.Delete("grpc-accept-encoding")
 	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(call.Context(), incoming))
 	defer cancel()
-	upstream, err := s.upstream.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method, grpc.ForceCodecV2(rawCodec{}))
+	upstream, err := s.upstream.NewStream(
+		ctx,
+		&grpc.StreamDesc{ServerStreams: true},
+		method,
+		grpc.ForceCodecV2(rawCodec{}),
+	)
 	if err != nil {
 		return err
 	}

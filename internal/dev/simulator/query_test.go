@@ -39,7 +39,11 @@ func TestRootListsThePartitionsLiveAtItsStart(t *testing.T) {
 		require.Equal(t, tl.At(0), early[0].Start.UTC())
 		require.Equal(t, []child{{"C", []*string{nil}}}, r.read(sim.Root, tl.At(20), noEnd)[0].Children)
 		for _, parent := range []string{"A", "B"} {
-			require.Equal(t, []child{{"C", []*string{new("A"), new("B")}}}, r.read(parent, tl.At(20), noEnd)[0].Children)
+			require.Equal(
+				t,
+				[]child{{"C", []*string{new("A"), new("B")}}},
+				r.read(parent, tl.At(20), noEnd)[0].Children,
+			)
 		}
 	}
 }
@@ -171,10 +175,20 @@ func TestLogHoldsEachQuerysArguments(t *testing.T) {
 	require.NoError(t, r.client.Single().QueryWithOptions(r.ctx, statement, spanner.QueryOptions{Priority: low}).
 		Do(func(*spanner.Row) error { return nil }))
 	q, sent := r.Queries("P")[0], r.Sent()["P"]
-	require.Equal(t, []sim.Query{{
-		Partition: "P", Start: tl.At(2), End: tl.At(3), Heartbeat: 2500 * time.Millisecond, Priority: low, Role: "auditor",
-		Session: q.Session, Opened: q.Opened, Closed: q.Closed, Records: 2,
-	}}, r.Queries(sim.AnyPartition))
+	require.Equal(t, []sim.Query{
+		{
+			Partition: "P",
+			Start:     tl.At(2),
+			End:       tl.At(3),
+			Heartbeat: 2500 * time.Millisecond,
+			Priority:  low,
+			Role:      "auditor",
+			Session:   q.Session,
+			Opened:    q.Opened,
+			Closed:    q.Closed,
+			Records:   2,
+		},
+	}, r.Queries(sim.AnyPartition))
 	require.WithinRange(t, sent.First, q.Opened, sent.Last)
 	require.WithinRange(t, sent.Last, sent.First, q.Closed)
 }
@@ -184,15 +198,22 @@ func TestPartitionModeIsReportedOnlyForMutableStreams(t *testing.T) {
 		r := serve(t, fiveRows(config))
 		ask := func(sql string) (answers []string) {
 			sql += map[sim.Dialect]string{sim.GoogleSQL: "@p1", sim.PostgreSQL: "$1"}[config.Dialect]
-			require.NoError(t, r.client.Single().Query(r.ctx, spanner.Statement{SQL: sql, Params: map[string]any{"p1": "changes"}}).
-				Do(func(row *spanner.Row) error {
-					answers = append(answers, row.ColumnValue(0).GetStringValue())
-					return nil
-				}))
+			require.NoError(
+				t,
+				r.client.Single().Query(r.ctx, spanner.Statement{SQL: sql, Params: map[string]any{"p1": "changes"}}).
+					Do(func(row *spanner.Row) error {
+						answers = append(answers, row.ColumnValue(0).GetStringValue())
+						return nil
+					}),
+			)
 			return answers
 		}
 		const from = "SELECT option_value FROM information_schema.change_stream_options WHERE option_name = "
-		require.Equal(t, map[bool][]string{true: {"MUTABLE_KEY_RANGE"}}[config.Mutable], ask(from+"'partition_mode' AND change_stream_name = "))
+		require.Equal(
+			t,
+			map[bool][]string{true: {"MUTABLE_KEY_RANGE"}}[config.Mutable],
+			ask(from+"'partition_mode' AND change_stream_name = "),
+		)
 		require.Equal(t, []string{"OLD_AND_NEW_VALUES"}, ask(from+"'value_capture_type' AND change_stream_name = "))
 	})
 }

@@ -43,7 +43,8 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer emulator.Stop()
-	if server, err = sim.Start(sim.Options{Upstream: emulator.Addr}); err != nil {
+	server, err = sim.Start(sim.Options{Upstream: emulator.Addr})
+	if err != nil {
 		log.Panic(err)
 	}
 	defer server.Stop()
@@ -70,9 +71,17 @@ type reader struct {
 func serve(t testing.TB, tl *sim.Timeline) *reader {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	stream, err := server.CreateDatabase(ctx, fmt.Sprintf("projects/p/instances/sim/databases/db%d", databases.Add(1)), tl)
+	stream, err := server.CreateDatabase(
+		ctx,
+		fmt.Sprintf("projects/p/instances/sim/databases/db%d", databases.Add(1)),
+		tl,
+	)
 	require.NoError(t, err)
-	client, err := spanner.NewClientWithConfig(ctx, stream.Database, spanner.ClientConfig{DisableNativeMetrics: true, DatabaseRole: "auditor"})
+	client, err := spanner.NewClientWithConfig(
+		ctx,
+		stream.Database,
+		spanner.ClientConfig{DisableNativeMetrics: true, DatabaseRole: "auditor"},
+	)
 	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	r := &reader{Stream: stream, t: t, ctx: ctx, client: client}
@@ -170,7 +179,9 @@ func (r *reader) bare(token string, start, end time.Time) spannerpb.Spanner_Exec
 }
 
 // drain returns a call's messages, its whole values, and its end: io.EOF for OK.
-func drain(call spannerpb.Spanner_ExecuteStreamingSqlClient) (messages []*spannerpb.PartialResultSet, values int, end error) {
+func drain(
+	call spannerpb.Spanner_ExecuteStreamingSqlClient,
+) (messages []*spannerpb.PartialResultSet, values int, end error) {
 	for {
 		message, err := call.Recv()
 		if err != nil {
@@ -246,7 +257,9 @@ func (r *reader) decode(t *spannerpb.Type, v *structpb.Value) (rec record) {
 	require.NoError(r.t, err)
 	var kinds map[string]json.RawMessage
 	require.NoError(r.t, json.Unmarshal(text, &kinds))
-	for name, kind := range map[string]string{"data_change_record": "data", "heartbeat_record": "heartbeat", "child_partitions_record": "children"} {
+	for name, kind := range map[string]string{
+		"data_change_record": "data", "heartbeat_record": "heartbeat", "child_partitions_record": "children",
+	} {
 		if body := kinds[name]; len(body) > len("[]") {
 			if body[0] == '[' {
 				body = body[1 : len(body)-1]
@@ -293,9 +306,17 @@ func fromProto(m *spannerpb.ChangeStreamRecord) (rec record) {
 	}
 	d := m.GetDataChangeRecord()
 	rec = record{
-		Kind: "data", Commit: d.GetCommitTimestamp().AsTime(), Sequence: d.GetRecordSequence(), Transaction: d.GetServerTransactionId(),
-		Last: d.GetIsLastRecordInTransactionInPartition(), Table: d.GetTable(), Op: sim.Op(d.GetModType().String()),
-		Records: json.Number(fmt.Sprint(d.GetNumberOfRecordsInTransaction())), Partitions: json.Number(fmt.Sprint(d.GetNumberOfPartitionsInTransaction())),
+		Kind:        "data",
+		Commit:      d.GetCommitTimestamp().AsTime(),
+		Sequence:    d.GetRecordSequence(),
+		Transaction: d.GetServerTransactionId(),
+		Last:        d.GetIsLastRecordInTransactionInPartition(),
+		Table:       d.GetTable(),
+		Op:          sim.Op(d.GetModType().String()),
+		Records: json.Number(
+			fmt.Sprint(d.GetNumberOfRecordsInTransaction()),
+		),
+		Partitions: json.Number(fmt.Sprint(d.GetNumberOfPartitionsInTransaction())),
 	}
 	row := func(values []*spannerpb.ChangeStreamRecord_DataChangeRecord_ModValue) sim.Row {
 		row := sim.Row{}

@@ -37,7 +37,10 @@ func (s *Server) membershipsFor(database, method string, request []byte) (_ []Me
 
 func answerMemberships(call grpc.ServerStream, memberships []Membership) error {
 	result := &spannerpb.PartialResultSet{
-		Metadata: metadataOf(field("role_name", spannerpb.TypeCode_STRING), field("grantee", spannerpb.TypeCode_STRING)),
+		Metadata: metadataOf(
+			field("role_name", spannerpb.TypeCode_STRING),
+			field("grantee", spannerpb.TypeCode_STRING),
+		),
 	}
 	for _, m := range memberships {
 		result.Values = append(result.Values, text(m.Role), text(m.Grantee))

@@ -114,16 +114,25 @@ func (s *Server) CreateDatabase(ctx context.Context, database string, timeline *
 	}
 	instance, id, _ := strings.Cut(database, "/databases/")
 	project, instanceID, _ := strings.Cut(instance, "/instances/")
-	operation, err := instancepb.NewInstanceAdminClient(s.upstream).CreateInstance(ctx, &instancepb.CreateInstanceRequest{
-		Parent: project, InstanceId: instanceID,
-		Instance: &instancepb.Instance{Config: project + "/instanceConfigs/emulator-config", DisplayName: "Simulator", NodeCount: 1},
-	})
+	operation, err := instancepb.NewInstanceAdminClient(s.upstream).
+		CreateInstance(ctx, &instancepb.CreateInstanceRequest{
+			Parent:     project,
+			InstanceId: instanceID,
+			Instance: &instancepb.Instance{
+				Config:      project + "/instanceConfigs/emulator-config",
+				DisplayName: "Simulator",
+				NodeCount:   1,
+			},
+		})
 	if err := s.await(ctx, operation, err); err != nil && status.Code(err) != codes.AlreadyExists {
 		return nil, fmt.Errorf("create %s: %w", instance, err)
 	}
 
 	admin := databasepb.NewDatabaseAdminClient(s.upstream)
-	request := &databasepb.CreateDatabaseRequest{Parent: instance, CreateStatement: "CREATE DATABASE " + timeline.config.Dialect.quote(id)}
+	request := &databasepb.CreateDatabaseRequest{
+		Parent:          instance,
+		CreateStatement: "CREATE DATABASE " + timeline.config.Dialect.quote(id),
+	}
 	if timeline.config.Dialect == PostgreSQL {
 		request.DatabaseDialect = databasepb.DatabaseDialect_POSTGRESQL
 	}
@@ -131,7 +140,10 @@ func (s *Server) CreateDatabase(ctx context.Context, database string, timeline *
 	if err := s.await(ctx, operation, err); err != nil {
 		return nil, fmt.Errorf("create %s: %w", database, err)
 	}
-	operation, err = admin.UpdateDatabaseDdl(ctx, &databasepb.UpdateDatabaseDdlRequest{Database: database, Statements: timeline.DDL()})
+	operation, err = admin.UpdateDatabaseDdl(
+		ctx,
+		&databasepb.UpdateDatabaseDdlRequest{Database: database, Statements: timeline.DDL()},
+	)
 	if err := s.await(ctx, operation, err); err != nil {
 		return nil, fmt.Errorf("create the tables of %s: %w", database, err)
 	}

@@ -141,7 +141,11 @@ func (s *Stream) admit(c *cursor, r streamRequest) error {
 		return err
 	}
 	if len(s.open[q.Partition]) >= maxReaders && q.Partition != Root {
-		return status.Errorf(codes.ResourceExhausted, "a change stream partition can have at most %d concurrent readers", maxReaders)
+		return status.Errorf(
+			codes.ResourceExhausted,
+			"a change stream partition can have at most %d concurrent readers",
+			maxReaders,
+		)
 	}
 	if s.open[q.Partition] == nil {
 		s.open[q.Partition] = map[*cursor]bool{}
@@ -166,7 +170,8 @@ func (s *Stream) noteSent(q *Query, records int, ofTimeline bool) {
 	q.Records += records
 	if ofTimeline {
 		span := s.sent[q.Partition]
-		if span.Last = time.Now(); span.First.IsZero() {
+		span.Last = time.Now()
+		if span.First.IsZero() {
 			span.First = span.Last
 		}
 		s.sent[q.Partition] = span

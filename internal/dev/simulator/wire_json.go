@@ -91,12 +91,25 @@ func (f jsonForm) value(record recordJSON) *structpb.Value {
 
 func (f jsonForm) data(d *dataRecord) *structpb.Value {
 	record := &dataJSON{
-		unknownJSON: f.unknown(), Commit: d.at.time().Format(jsonTime), Last: d.last, System: d.tx.System,
-		Op: d.Op, Mods: []modJSON{}, Partitions: d.partitions, Records: len(d.tx.Records), Sequence: f.sequenceText(d.sequence),
-		Transaction: d.tx.ID, Table: d.Table.Name, Tag: d.tx.Tag, Capture: d.Capture,
+		unknownJSON: f.unknown(),
+		Commit:      d.at.time().Format(jsonTime),
+		Last:        d.last,
+		System:      d.tx.System,
+		Op:          d.Op,
+		Mods:        []modJSON{},
+		Partitions:  d.partitions,
+		Records:     len(d.tx.Records),
+		Sequence:    f.sequenceText(d.sequence),
+		Transaction: d.tx.ID,
+		Table:       d.Table.Name,
+		Tag:         d.tx.Tag,
+		Capture:     d.Capture,
 	}
 	for ordinal, c := range d.columns {
-		record.Columns = append(record.Columns, columnJSON{f.unknown(), c.Key, c.Name, ordinal, f.Dialect.describe(c.Type)})
+		record.Columns = append(
+			record.Columns,
+			columnJSON{f.unknown(), c.Key, c.Name, ordinal, f.Dialect.describe(c.Type)},
+		)
 	}
 	for _, m := range d.Mods {
 		record.Mods = append(record.Mods, modJSON{f.unknown(), m.Keys, m.New, m.Old})
@@ -115,7 +128,11 @@ func (f jsonForm) children(at instant, sequence int32, tokens, parents []string)
 			nullable[i] = &parent
 		}
 	}
-	record := &childrenJSON{unknownJSON: f.unknown(), Sequence: f.sequenceText(sequence), Start: at.time().Format(jsonTime)}
+	record := &childrenJSON{
+		unknownJSON: f.unknown(),
+		Sequence:    f.sequenceText(sequence),
+		Start:       at.time().Format(jsonTime),
+	}
 	for _, token := range tokens {
 		record.Children = append(record.Children, childJSON{f.unknown(), nullable, token})
 	}

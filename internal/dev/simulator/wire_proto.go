@@ -77,7 +77,10 @@ func (f protoForm) data(d *dataRecord) *structpb.Value {
 	}
 	for ordinal, c := range d.columns {
 		r.ColumnMetadata = append(r.ColumnMetadata, &spannerpb.ChangeStreamRecord_DataChangeRecord_ColumnMetadata{
-			Name: c.Name, Type: typeProto(f.Dialect.describe(c.Type)), IsPrimaryKey: c.Key, OrdinalPosition: int64(ordinal),
+			Name:            c.Name,
+			Type:            typeProto(f.Dialect.describe(c.Type)),
+			IsPrimaryKey:    c.Key,
+			OrdinalPosition: int64(ordinal),
 		})
 	}
 	values := func(row Row) (out []*spannerpb.ChangeStreamRecord_DataChangeRecord_ModValue) {
@@ -95,26 +98,40 @@ func (f protoForm) data(d *dataRecord) *structpb.Value {
 			Keys: values(m.Keys), NewValues: values(m.New), OldValues: values(m.Old),
 		})
 	}
-	return f.value(&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_DataChangeRecord_{DataChangeRecord: r}}, r)
+	return f.value(
+		&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_DataChangeRecord_{DataChangeRecord: r}},
+		r,
+	)
 }
 
 func (f protoForm) heartbeat(at instant) *structpb.Value {
 	r := &spannerpb.ChangeStreamRecord_HeartbeatRecord{Timestamp: timestamppb.New(at.time())}
-	return f.value(&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_HeartbeatRecord_{HeartbeatRecord: r}}, r)
+	return f.value(
+		&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_HeartbeatRecord_{HeartbeatRecord: r}},
+		r,
+	)
 }
 
 func (f protoForm) children(at instant, sequence int32, tokens, _ []string) *structpb.Value {
 	r := &spannerpb.ChangeStreamRecord_PartitionStartRecord{
 		StartTimestamp: timestamppb.New(at.time()), RecordSequence: f.sequenceText(sequence), PartitionTokens: tokens,
 	}
-	return f.value(&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_PartitionStartRecord_{PartitionStartRecord: r}}, r)
+	return f.value(
+		&spannerpb.ChangeStreamRecord{
+			Record: &spannerpb.ChangeStreamRecord_PartitionStartRecord_{PartitionStartRecord: r},
+		},
+		r,
+	)
 }
 
 func (f protoForm) end(at instant, sequence int32, token string) *structpb.Value {
 	r := &spannerpb.ChangeStreamRecord_PartitionEndRecord{
 		EndTimestamp: timestamppb.New(at.time()), RecordSequence: f.sequenceText(sequence), PartitionToken: token,
 	}
-	return f.value(&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_PartitionEndRecord_{PartitionEndRecord: r}}, r)
+	return f.value(
+		&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_PartitionEndRecord_{PartitionEndRecord: r}},
+		r,
+	)
 }
 
 func (f protoForm) event(at instant, sequence int32, token string, sources, destinations []string) *structpb.Value {
@@ -129,7 +146,12 @@ func (f protoForm) event(at instant, sequence int32, token string, sources, dest
 		r.MoveOutEvents = append(r.MoveOutEvents,
 			&spannerpb.ChangeStreamRecord_PartitionEventRecord_MoveOutEvent{DestinationPartitionToken: destination})
 	}
-	return f.value(&spannerpb.ChangeStreamRecord{Record: &spannerpb.ChangeStreamRecord_PartitionEventRecord_{PartitionEventRecord: r}}, r)
+	return f.value(
+		&spannerpb.ChangeStreamRecord{
+			Record: &spannerpb.ChangeStreamRecord_PartitionEventRecord_{PartitionEventRecord: r},
+		},
+		r,
+	)
 }
 
 func (protoForm) malformed() *structpb.Value {

@@ -30,21 +30,36 @@ func (f structForm) column() *spannerpb.StructType_Field {
 		timestamp = spannerpb.TypeCode_TIMESTAMP
 	)
 	return f.structsField("ChangeRecord",
-		f.structsField("data_change_record",
+		f.structsField(
+			"data_change_record",
 			field("commit_timestamp", timestamp),
 			field("record_sequence", str),
 			field("server_transaction_id", str),
 			field("is_last_record_in_transaction_in_partition", boolean),
 			field("table_name", str),
-			f.structsField("column_types",
-				field("name", str), field("type", jsonValue), field("is_primary_key", boolean), field("ordinal_position", integer)),
-			f.structsField("mods", field("keys", jsonValue), field("new_values", jsonValue), field("old_values", jsonValue)),
+			f.structsField(
+				"column_types",
+				field(
+					"name",
+					str,
+				),
+				field("type", jsonValue),
+				field("is_primary_key", boolean),
+				field("ordinal_position", integer),
+			),
+			f.structsField(
+				"mods",
+				field("keys", jsonValue),
+				field("new_values", jsonValue),
+				field("old_values", jsonValue),
+			),
 			field("mod_type", str),
 			field("value_capture_type", str),
 			field("number_of_records_in_transaction", integer),
 			field("number_of_partitions_in_transaction", integer),
 			field("transaction_tag", str),
-			field("is_system_transaction", boolean)),
+			field("is_system_transaction", boolean),
+		),
 		f.structsField("heartbeat_record", field("timestamp", timestamp)),
 		f.structsField("child_partitions_record",
 			field("start_timestamp", timestamp),
@@ -54,7 +69,10 @@ func (f structForm) column() *spannerpb.StructType_Field {
 }
 
 func arrayField(name string, element *spannerpb.Type) *spannerpb.StructType_Field {
-	return &spannerpb.StructType_Field{Name: name, Type: &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: element}}
+	return &spannerpb.StructType_Field{
+		Name: name,
+		Type: &spannerpb.Type{Code: spannerpb.TypeCode_ARRAY, ArrayElementType: element},
+	}
 }
 
 // structsField describes an array of structs. The unknown field goes second, so
@@ -63,7 +81,10 @@ func (f structForm) structsField(name string, fields ...*spannerpb.StructType_Fi
 	if f.UnknownFields {
 		fields = slices.Insert(fields, 1, arrayField(unknownField, &spannerpb.Type{Code: spannerpb.TypeCode_STRING}))
 	}
-	return arrayField(name, &spannerpb.Type{Code: spannerpb.TypeCode_STRUCT, StructType: &spannerpb.StructType{Fields: fields}})
+	return arrayField(
+		name,
+		&spannerpb.Type{Code: spannerpb.TypeCode_STRUCT, StructType: &spannerpb.StructType{Fields: fields}},
+	)
 }
 
 // structOf is the value of a struct that structsField describes.
@@ -79,7 +100,14 @@ func (f structForm) data(d *dataRecord) *structpb.Value {
 	for ordinal, c := range d.columns {
 		column := f.columns[placedColumn{c, ordinal}]
 		if column == nil {
-			column = encoded(f.structOf(text(c.Name), text(jsonText(f.Dialect.describe(c.Type))), structpb.NewBoolValue(c.Key), text(strconv.Itoa(ordinal))))
+			column = encoded(
+				f.structOf(
+					text(c.Name),
+					text(jsonText(f.Dialect.describe(c.Type))),
+					structpb.NewBoolValue(c.Key),
+					text(strconv.Itoa(ordinal)),
+				),
+			)
 			f.columns[placedColumn{c, ordinal}] = column
 		}
 		columns = append(columns, column)

@@ -35,10 +35,17 @@ func TestWireFormatEqualsTheEmulators(t *testing.T) {
 			tl := sim.New(sim.Config{Dialect: dialect, Start: captured[0].Start}, "A", "B")
 			table := sim.NewTable("t", sim.Key("k", sim.Int64), sim.Col("a", sim.String), sim.Col("b", sim.Int64))
 			steps := []sim.Record{
-				table.Insert("A", sim.Row{"k": 1, "a": "x"}), table.Update("A", sim.Row{"k": 1, "a": "x", "b": 2}), table.Delete("A", sim.Row{"k": 1}),
+				table.Insert(
+					"A",
+					sim.Row{"k": 1, "a": "x"},
+				),
+				table.Update("A", sim.Row{"k": 1, "a": "x", "b": 2}),
+				table.Delete("A", sim.Row{"k": 1}),
 			}
 			rest := captured[2:]
-			for _, capture := range []sim.Capture{sim.OldAndNewValues, sim.NewValues, sim.NewRow, sim.NewRowAndOldValues} {
+			for _, capture := range []sim.Capture{
+				sim.OldAndNewValues, sim.NewValues, sim.NewRow, sim.NewRowAndOldValues,
+			} {
 				for _, step := range steps {
 					step.Capture = capture
 					tl.Transact(rest[0].Commit, sim.Transaction{ID: rest[0].Transaction, Records: []sim.Record{step}})
@@ -69,15 +76,31 @@ func TestEveryTypeArrivesAsDocumented(t *testing.T) {
 		typ         sim.Type
 		given, want any
 	}{
-		"flag": {sim.Bool, true, true}, "big": {sim.Int64, math.MaxInt64, "9223372036854775807"},
-		"bare": {sim.Int64, json.Number("7"), 7.0}, "single": {sim.Float32, float32(1.5), 1.5},
-		"nan": {sim.Float64, math.NaN(), "NaN"}, "whole": {sim.Float64, 2, 2.0},
+		"flag":   {sim.Bool, true, true},
+		"big":    {sim.Int64, math.MaxInt64, "9223372036854775807"},
+		"bare":   {sim.Int64, json.Number("7"), 7.0},
+		"single": {sim.Float32, float32(1.5), 1.5},
+		"nan":    {sim.Float64, math.NaN(), "NaN"},
+		"whole":  {sim.Float64, 2, 2.0},
 		"floats": {sim.Array(sim.Float64), []any{math.Inf(1), math.Inf(-1), nil}, []any{"Infinity", "-Infinity", nil}},
-		"price":  {sim.Numeric, "1.10", "1.10"}, "words": {sim.Array(sim.String), []any{"<é\x00\"", nil}, []any{"<é\x00\"", nil}},
-		"blob": {sim.Bytes, []byte{0xff}, "/w=="}, "doc": {sim.JSON, `{"a":1}`, `{"a":1}`},
-		"day": {sim.Date, moment, "2026-01-02"}, "moment": {sim.Timestamp, moment, "2026-01-02T03:04:05.000000006Z"},
-		"uuid": {sim.UUID, id, id}, "message": {sim.Proto("x.M"), []byte{8, 1}, "CAE="}, "choice": {sim.Enum("x.E"), 2, "2"},
-		"novel": {sim.Type{Code: "GEOGRAPHY"}, "POINT(1 2)", "POINT(1 2)"},
+		"price": {
+			sim.Numeric,
+			"1.10",
+			"1.10",
+		},
+		"words":  {sim.Array(sim.String), []any{"<é\x00\"", nil}, []any{"<é\x00\"", nil}},
+		"blob":   {sim.Bytes, []byte{0xff}, "/w=="},
+		"doc":    {sim.JSON, `{"a":1}`, `{"a":1}`},
+		"day":    {sim.Date, moment, "2026-01-02"},
+		"moment": {sim.Timestamp, moment, "2026-01-02T03:04:05.000000006Z"},
+		"uuid": {
+			sim.UUID,
+			id,
+			id,
+		},
+		"message": {sim.Proto("x.M"), []byte{8, 1}, "CAE="},
+		"choice":  {sim.Enum("x.E"), 2, "2"},
+		"novel":   {sim.Type{Code: "GEOGRAPHY"}, "POINT(1 2)", "POINT(1 2)"},
 	}
 	table, given, want := sim.NewTable("sales.typed", sim.Key("k", sim.String)), sim.Row{"k": nil}, sim.Row{}
 	for name, c := range cases {
@@ -145,7 +168,11 @@ func TestLargeCellArrivesWholeInSmallChunks(t *testing.T) {
 	cell := strings.Repeat("é€", 10<<20/len("é€"))
 	for _, name := range []string{"structs", "proto bytes"} {
 		tl := sim.New(forms[name], "P")
-		at := tl.Commit(tl.At(1), notes.Insert("P", sim.Row{"id": 1}), notes.Insert("P", sim.Row{"id": 2, "note": cell}))
+		at := tl.Commit(
+			tl.At(1),
+			notes.Insert("P", sim.Row{"id": 1}),
+			notes.Insert("P", sim.Row{"id": 2, "note": cell}),
+		)
 		r := serve(t, tl)
 		require.True(t, cell == r.read("P", at, at)[1].Mods[0].New["note"])
 		messages, values, end := drain(r.bare("P", at, at))

@@ -77,8 +77,19 @@ func Mixed(config Config, seed uint64) Workload {
 func Long(config Config, seed uint64, span time.Duration) Workload {
 	const reshapes = 12
 	return Workload{
-		Config: config, Seed: seed, TableCount: 2, Backlog: 120, Keys: 12, HotShare: 0.2, MaxTransaction: 3, Ties: 0.2,
-		Span: span, Reshapes: reshapes, Quiet: span / 2 / reshapes, PartitionLife: 24 * time.Hour, SchemaChanges: []SchemaChange{AddColumn},
+		Config:         config,
+		Seed:           seed,
+		TableCount:     2,
+		Backlog:        120,
+		Keys:           12,
+		HotShare:       0.2,
+		MaxTransaction: 3,
+		Ties:           0.2,
+		Span:           span,
+		Reshapes:       reshapes,
+		Quiet:          span / 2 / reshapes,
+		PartitionLife:  24 * time.Hour,
+		SchemaChanges:  []SchemaChange{AddColumn},
 	}
 }
 
@@ -93,7 +104,16 @@ func CounterOf(values Row) int {
 
 func (w *Workload) setDefaults() {
 	w.Partitions, w.TableCount, w.HotKeys = cmp.Or(w.Partitions, 4), cmp.Or(w.TableCount, 1), cmp.Or(w.HotKeys, 1)
-	w.ValueBytes, w.MaxTransaction, w.Span = cmp.Or(w.ValueBytes, 20), cmp.Or(w.MaxTransaction, 1), cmp.Or(w.Span, time.Minute)
+	w.ValueBytes, w.MaxTransaction, w.Span = cmp.Or(
+		w.ValueBytes,
+		20,
+	), cmp.Or(
+		w.MaxTransaction,
+		1,
+	), cmp.Or(
+		w.Span,
+		time.Minute,
+	)
 	if w.Start.IsZero() {
 		w.Start = time.Now().Add(-w.Span).Truncate(time.Second)
 	}
@@ -112,7 +132,8 @@ func (w *Workload) backlogStep() time.Duration {
 
 func (w *Workload) check() error {
 	switch {
-	case min(w.Partitions, w.TableCount, w.Backlog, w.Live, w.Keys, w.HotKeys, w.ValueBytes, w.MaxTransaction, w.Reshapes) < 0:
+	case min(w.Partitions, w.TableCount, w.Backlog, w.Live, w.Keys, w.HotKeys,
+		w.ValueBytes, w.MaxTransaction, w.Reshapes) < 0:
 		return errors.New("a workload's counts cannot be negative")
 	case min(w.HotShare, w.Ties) < 0 || max(w.HotShare, w.Ties) > 1:
 		return errors.New("a workload's shares must be between 0 and 1")
@@ -129,7 +150,9 @@ func (w *Workload) check() error {
 	case len(slices.Compact(slices.Sorted(slices.Values(w.SchemaChanges)))) < len(w.SchemaChanges):
 		return errors.New("a schema change can be made only once")
 	case w.backlogStep() <= 0:
-		return errors.New("the span, less its quiet times, is too short to give each change of the backlog its own microsecond")
+		return errors.New(
+			"the span, less its quiet times, is too short to give each change of the backlog its own microsecond",
+		)
 	}
 	return nil
 }

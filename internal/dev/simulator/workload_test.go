@@ -58,7 +58,11 @@ func TestSchemaChangesShowInLaterRecordsAndInTheRows(t *testing.T) {
 			shapes = append(shapes, slices.Sorted(maps.Keys(c.New)))
 		}
 	}
-	require.Equal(t, [][]string{{"a", "b", "n", "tie"}, {"a", "b", "c", "n", "tie"}, {"a", "c", "n", "tie"}}, slices.CompactFunc(shapes, slices.Equal))
+	require.Equal(
+		t,
+		[][]string{{"a", "b", "n", "tie"}, {"a", "b", "c", "n", "tie"}, {"a", "c", "n", "tie"}},
+		slices.CompactFunc(shapes, slices.Equal),
+	)
 	for _, row := range tl.Rows("items") {
 		require.Equal(t, []string{"a", "c", "id", "n", "tie"}, slices.Sorted(maps.Keys(row)))
 		letters, err := base64.StdEncoding.DecodeString(row["a"].(string))
@@ -71,7 +75,18 @@ func TestSchemaChangesShowInLaterRecordsAndInTheRows(t *testing.T) {
 func TestBankKeepsItsTotalAndForeignKeyAfterEveryTransaction(t *testing.T) {
 	var closed, spanning int
 	for seed := range uint64(10) {
-		tl := generate(t, sim.Workload{Config: sim.Config{Mutable: seed%2 == 0}, Seed: seed, Bank: true, Keys: 8, Backlog: 300, Ties: 0.3, Reshapes: 8})
+		tl := generate(
+			t,
+			sim.Workload{
+				Config:   sim.Config{Mutable: seed%2 == 0},
+				Seed:     seed,
+				Bank:     true,
+				Keys:     8,
+				Backlog:  300,
+				Ties:     0.3,
+				Reshapes: 8,
+			},
+		)
 		changes := tl.Changes()
 		balances, payees := map[any]int{}, map[any]any{}
 		for i, c := range changes {
@@ -116,7 +131,10 @@ func TestRecordsCountTheirTransactionsRecordsAndPartitions(t *testing.T) {
 					if n[0]++; rec.Last {
 						n[1]++
 					}
-					claimed[rec.Transaction], found[rec.Transaction] = [2]string{rec.Records.String(), rec.Partitions.String()}, n
+					claimed[rec.Transaction], found[rec.Transaction] = [2]string{
+						rec.Records.String(),
+						rec.Partitions.String(),
+					}, n
 				}
 			}
 		}

@@ -148,7 +148,8 @@ func (c *cursor) updateFate(w weather) {
 // together announce a partition's successors, as nothing would then show that more were to come.
 func (c *cursor) isEnding() bool {
 	midFamily := c.sent > 0 && len(c.left) > 0 && len(c.left[0].Partitions) > 0 && c.left[0].Time.Equal(c.reached)
-	return c.fate.ending != nil && c.sent >= c.fate.after && !(midFamily && errors.Is(c.fate.ending, io.EOF))
+	mustWait := midFamily && errors.Is(c.fate.ending, io.EOF)
+	return c.fate.ending != nil && c.sent >= c.fate.after && !mustWait
 }
 
 // horizon returns the latest time that the query may send.

@@ -116,7 +116,8 @@ func (t *timeline) announcements(at time.Time, children []*partition, parents []
 func (t *timeline) find(token string, start time.Time) *partition {
 	if token == stream.RootToken {
 		first := slices.DeleteFunc(slices.Clone(t.partitions), func(p *partition) bool {
-			return !p.isLiveAt(start) && !(t.mutable && p.end.Equal(start))
+			endsThen := t.mutable && p.end.Equal(start)
+			return !p.isLiveAt(start) && !endsThen
 		})
 		return &partition{start: start, end: start, records: t.announcements(start, first, nil)}
 	}

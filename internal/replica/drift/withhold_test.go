@@ -71,8 +71,10 @@ func TestATableThatComesBackHasOnlyItsOldColumnsCleared(t *testing.T) {
 
 func TestAReleasesBaselineClearsWhatItDeliveredAndNotWhatItRefused(t *testing.T) {
 	const stored = `{"through":"2026-01-01T00:00:00Z","stream":"s","forAll":true,"tables":{
-		"jobs":{"key":["id"],"watched":["id","a","b"],"whole":true,"delivered":["id","a","b"],"form":{"mask":"map[gone:redact]"}}},
-		"exposures":[{"new":{"table":"jobs","column":"b"},"vanished":{"field":"source.mask.jobs","table":"jobs","column":"gone"}}]}`
+		"jobs":{"key":["id"],"watched":["id","a","b"],"whole":true,"delivered":["id","a","b"],
+				"form":{"mask":"map[gone:redact]"}}},
+		"exposures":[{"new":{"table":"jobs","column":"b"},
+			"vanished":{"field":"source.mask.jobs","table":"jobs","column":"gone"}}]}`
 	inBothDialects(t, "jobs", func(f *fixture) {
 		f.settings.Sink.Type = "webhook"
 		f.settings.Source.Mask = map[string]map[string]tideline.Mask{"jobs": {"gone": "redact"}}

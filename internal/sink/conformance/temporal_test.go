@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"log/slog"
 	"slices"
 	"strings"
@@ -83,7 +82,7 @@ func (f *fixture) dialTemporal(addr string, intercept call) client.Client {
 func prepareTemporal(f *fixture) {
 	direct := f.dialTemporal(temporalServer.await(f.T).Addr, nil)
 	f.env.Pipeline = f.id
-	f.temporal = temporalsink.Connection{
+	f.temporal = temporal.Connection{
 		Client:    f.dialTemporal(temporalServer.link.addr(), nil),
 		Namespace: client.DefaultNamespace,
 		TaskQueue: "capture",

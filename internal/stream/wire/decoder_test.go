@@ -150,9 +150,11 @@ func TestPartitionRecordsAreDecoded(t *testing.T) {
 	}}}
 	for _, name := range []string{"struct", "json"} {
 		want := stream.Record{
-			Kind:       stream.Children,
-			Time:       commitTime,
-			Partitions: []stream.Partition{{"C", []string{"A", "B"}}, {"D", []string{""}}},
+			Kind: stream.Children,
+			Time: commitTime,
+			Partitions: []stream.Partition{
+				{Token: "C", Parents: []string{"A", "B"}}, {Token: "D", Parents: []string{""}},
+			},
 		}
 		require.Equal(t, want, all[name].decode(t, children), name)
 	}

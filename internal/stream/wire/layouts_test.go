@@ -17,7 +17,11 @@ func insertsIntoTables(tables, columns int) (messages [][]byte) {
 		for j := 1; j < columns; j++ {
 			list = append(list, column(fmt.Sprintf("t%d_c%d", i, j), code("INT64"), 1+j))
 		}
-		record := with(data("INSERT", list, mod(object{"k": "1"}, object{}, object{})), "table_name", fmt.Sprint("t", i))
+		record := with(
+			data("INSERT", list, mod(object{"k": "1"}, object{}, object{})),
+			"table_name",
+			fmt.Sprint("t", i),
+		)
 		messages = append(messages, anyForm.message(anyForm.row(record)))
 	}
 	return messages

@@ -94,7 +94,7 @@ func (c *Committer) gather(ticked, renew bool) *batch {
 // addRequest leaves a request for the next commit unless this one has room for all of it.
 func (c *Committer) addRequest(b *batch, r *request) {
 	shard := b.shards[r.shard]
-	whole := false
+	var whole bool
 	switch {
 	case shard == nil:
 		r.done <- cmp.Or(r.shard.err, metadata.ErrLeaseLost)

@@ -78,14 +78,28 @@ func parse(args []string) (settings, error) {
 	flags := flag.NewFlagSet("simulator", flag.ContinueOnError)
 	flags.StringVar(&s.options.Upstream, "upstream", "", "host and port of the Spanner emulator (required)")
 	flags.IntVar(&s.options.Port, "port", 0, "port on 127.0.0.1 (default: a free one)")
-	flags.StringVar(&s.database, "database", "projects/local/instances/dev/databases/simulated", "source database to create")
+	flags.StringVar(
+		&s.database,
+		"database",
+		"projects/local/instances/dev/databases/simulated",
+		"source database to create",
+	)
 	flags.StringVar(&w.Stream, "stream", "changes", "name of the stream")
 	flags.Uint64Var(&w.Seed, "seed", 1, "seed of the timeline")
 	dialects := map[string]simulator.Dialect{"googlesql": simulator.GoogleSQL, "postgresql": simulator.PostgreSQL}
 	choice(flags, "dialect", func(word string) { w.Dialect = dialects[word] }, "googlesql", "postgresql")
 	choice(flags, "mode", func(word string) { w.Mutable = word == "mutable" }, "immutable", "mutable")
-	choice(flags, "capture", func(word string) { w.Capture = simulator.Capture(word) },
-		string(simulator.OldAndNewValues), string(simulator.NewValues), string(simulator.NewRow), string(simulator.NewRowAndOldValues))
+	choice(
+		flags,
+		"capture",
+		func(word string) { w.Capture = simulator.Capture(word) },
+		string(
+			simulator.OldAndNewValues,
+		),
+		string(simulator.NewValues),
+		string(simulator.NewRow),
+		string(simulator.NewRowAndOldValues),
+	)
 	flags.IntVar(&w.Partitions, "partitions", 8, "partitions at the start")
 	flags.IntVar(&w.Backlog, "records", 600_000, "one-row records in the backlog")
 	flags.IntVar(&w.ValueBytes, "value-bytes", 200, "bytes of values in a row")
@@ -98,12 +112,27 @@ func parse(args []string) (settings, error) {
 	flags.DurationVar(&w.PartitionLife, "partition-life", 0, "age at which a partition is replaced (default: none)")
 	flags.BoolVar(&w.Bank, "bank", false, "make transfers between -keys accounts")
 	flags.BoolVar(&s.oneRecord, "one-record", false, "send each record in a message of its own")
-	flags.BoolVar(&s.strictWindow, "strict-window", false, "refuse a mutable query that ends over 30 minutes after its start")
+	flags.BoolVar(
+		&s.strictWindow,
+		"strict-window",
+		false,
+		"refuse a mutable query that ends over 30 minutes after its start",
+	)
 	flags.Float64Var(&w.Rate, "live-rate", 0, "changes a second after the backlog")
 	liveFor := flags.Duration("live-for", time.Minute, "how long live changes go on")
 	flags.DurationVar(&w.Lead, "live-after", 2*time.Second, "pause before the first live change")
-	flags.StringVar(&s.report, "report", "", "file to write the queries, send times and call counts to on exit, as JSON")
-	flags.StringVar(&s.metadata, "metadata", "projects/local/instances/dev/databases/tideline", "second database whose calls the report counts")
+	flags.StringVar(
+		&s.report,
+		"report",
+		"",
+		"file to write the queries, send times and call counts to on exit, as JSON",
+	)
+	flags.StringVar(
+		&s.metadata,
+		"metadata",
+		"projects/local/instances/dev/databases/tideline",
+		"second database whose calls the report counts",
+	)
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}
@@ -134,7 +163,14 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	stream.SetOneRecordAMessage(s.oneRecord)
 	stream.SetStrictWindow(s.strictWindow)
-	line := announcement{server.Addr, s.database, stream.Name, timeline.Config().Start, timeline.Last(), timeline.Count()}
+	line := announcement{
+		server.Addr,
+		s.database,
+		stream.Name,
+		timeline.Config().Start,
+		timeline.Last(),
+		timeline.Count(),
+	}
 	if err := json.NewEncoder(out).Encode(line); err != nil {
 		return err
 	}
@@ -143,7 +179,11 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		return nil
 	}
 	data, err := json.Marshal(report{
-		timeline.Partitions(), stream.Queries(simulator.AnyPartition), stream.Sent(), server.Calls(s.database), server.Calls(s.metadata),
+		timeline.Partitions(),
+		stream.Queries(simulator.AnyPartition),
+		stream.Sent(),
+		server.Calls(s.database),
+		server.Calls(s.metadata),
 	})
 	if err != nil {
 		return err

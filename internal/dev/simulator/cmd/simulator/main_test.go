@@ -24,7 +24,22 @@ func TestProcessServesWhatItAnnouncesUntilStopped(t *testing.T) {
 	lines, out := io.Pipe()
 	done := make(chan error, 1)
 	go func() {
-		err := run(ctx, []string{"-upstream", emulator.Addr, "-dialect", "postgresql", "-records", "50", "-partitions", "1", "-report", path}, out)
+		err := run(
+			ctx,
+			[]string{
+				"-upstream",
+				emulator.Addr,
+				"-dialect",
+				"postgresql",
+				"-records",
+				"50",
+				"-partitions",
+				"1",
+				"-report",
+				path,
+			},
+			out,
+		)
 		out.CloseWithError(err)
 		done <- err
 	}()
@@ -66,5 +81,9 @@ func TestProcessServesWhatItAnnouncesUntilStopped(t *testing.T) {
 func TestBadFlagsNameTheCause(t *testing.T) {
 	require.ErrorContains(t, run(t.Context(), nil, io.Discard), "upstream")
 	require.ErrorContains(t, run(t.Context(), []string{"-dialect", "mysql"}, io.Discard), "googlesql")
-	require.ErrorContains(t, run(t.Context(), []string{"-upstream", "127.0.0.1:0", "-hot-share", "2"}, io.Discard), "shares")
+	require.ErrorContains(
+		t,
+		run(t.Context(), []string{"-upstream", "127.0.0.1:0", "-hot-share", "2"}, io.Discard),
+		"shares",
+	)
 }

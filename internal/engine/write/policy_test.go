@@ -90,7 +90,10 @@ func (r *rig) pass(d time.Duration) {
 			first := r.out[0]
 			r.now, r.out = first.ends, r.out[1:]
 			r.finish(first.write, first.failure, r.now)
-		} else if r.now = soonest(wake, end); r.now.Equal(end) {
+			continue
+		}
+		r.now = soonest(wake, end)
+		if r.now.Equal(end) {
 			return
 		}
 	}

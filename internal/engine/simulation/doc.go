@@ -1,8 +1,8 @@
 // Package simulation runs several workers' real engines in one process, on a fake
 // clock, through bad days that a seed chooses. It is all tests; `make sim` runs many.
 //
-// The engines, the metadata logic and the change stream client are the product's.
-// Around them stand the store in memory, the simulator's stream over a pipe, a model
+// The engines, the metadata logic and the follower of a partition are the product's.
+// Around them stand the store in memory, a model of the change stream, a model
 // sink, a model of the source's rows, and a stand-in for Temporal with the loops of the
 // workflows. Every call of a worker passes its link, which delays it, and which is how
 // a worker is frozen, cut off or killed.

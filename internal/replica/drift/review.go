@@ -29,7 +29,7 @@ type review struct {
 }
 
 // Review holds the source and the settings against a baseline, which it does not
-// modify. It takes nine queries of the information schema. For a replica, or settings
+// modify. It takes four queries of the information schema. For a replica, or settings
 // that keep data back, it also calls the admin API. The findings' commands use settings.Name.
 func Review(
 	ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline,

@@ -16,10 +16,16 @@ LDFLAGS = -X github.com/tideline-cdc/tideline/internal/version.release=$(VERSION
 # The compiler and the tests' servers spend much of their time collecting garbage,
 # unless given some room.
 ROOMY = GOGC=400
-# Slowest first, so that no long package is left to run alone at the end.
-SLOW = ./e2e/upgrade ./e2e/promises ./e2e/replica ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/...
+# The packages of tests that start many servers. Each list has the slowest first, so that
+# no long one is left to run alone at the end.
+CORE = ./e2e/promises ./e2e/replica ./e2e/production ./e2e/run ./e2e/sick
+MORE = ./e2e/upgrade ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/source ./e2e/product ./e2e/cli \
+	./e2e/emulator ./e2e/backlog ./e2e/health ./e2e/chaos ./e2e/bounds
+# Any other package, so that a new one cannot be forgotten.
+REST = $(filter-out $(shell go list $(CORE) $(MORE)),$(shell go list ./...))
+TEST = $(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3
 
-.PHONY: build install dist demo demo-replica setup compile test test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-more test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -56,11 +62,14 @@ compile:
 
 test: ## Run the tests, on servers that they start
 	@$(MAKE) --no-print-directory -j2 setup compile
-	$(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3 -timeout 18m $(SLOW) ./...
+	@$(TEST) -timeout 18m $(CORE) $(REST)
 	@$(MAKE) --no-print-directory sim-race
 
+test-more: setup ## Run the tests of each sink and command, of upgrades and under chaos; CI runs them too
+	@$(TEST) -timeout 18m $(MORE)
+
 test-engine: ## Run only the engine's tests and a few simulated days, which need no server
-	$(ROOMY) RAPID_SEED=$(SEED) go test -vet=off ./internal/engine/... ./internal/order/...
+	$(TEST) ./internal/engine/... ./internal/order/...
 
 # Only the command line names what test-cloud may reach: a variable of the environment
 # does not count. The program gets each as it was typed, and refuses a misspelt one.
@@ -105,7 +114,7 @@ chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)
 	go test ./e2e/chaos -v -count=1 -timeout 12h -run TestChaos -chaos.seeds=$(SEEDS) -chaos.first=$(SEED)
 
 test-long: setup ## Run the end-to-end tests with their dearest variants and sizes too
-	$(ROOMY) TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 3 -timeout 1h $(SLOW)
+	$(ROOMY) TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 3 -timeout 1h $(CORE) $(MORE)
 
 fuzz: ## Run every fuzz target (FUZZTIME=10s each)
 	scripts/fuzz $(FUZZTIME)

@@ -47,65 +47,59 @@ func matches(pattern, text string) []string {
 }
 
 func TestMetricsTellWhatThePipelineDid(t *testing.T) {
-	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
-		b.Simulate(shopTimeline())
-		_, addr := startMeteredWorker(b)
-		b.Signal(holdFirstOrder(b).Held[0].WorkflowID, protocol.SignalSkip)
+	t.Parallel()
+	// Only under this setting does the detector claim each partition of a backlog.
+	b := testbed.New(t, tideline.SequencingWorkflow)
+	b.Simulate(shopTimeline())
+	_, addr := startMeteredWorker(b)
+	b.Signal(holdFirstOrder(b).Held[0].WorkflowID, protocol.SignalSkip)
 
-		var s scrape
-		of := func(name string) float64 { return s.value("tideline_" + name + `{pipeline="` + b.Name + `"}`) }
-		b.Until("the gauges show the skip, and the next change held", func() bool {
-			_, body := get(addr, "/metrics")
-			s = scrape(body)
-			return of("dead_letters") == 1 && of("held_keys") == 1 &&
-				of("heartbeats_total") > 0 && of("active_partitions") == 1
-		})
-
-		// A shard takes all but the root partition without the detector.
-		claimed := map[tideline.Sequencing]float64{
-			tideline.SequencingWorkflow: 4,
-			tideline.SequencingExpress:  1,
-			tideline.SequencingAuto:     1, // on a backlog
-		}[b.Settings.Sequencing]
-		for name, want := range map[string]float64{
-			"records_total": 6, "changes_delivered_total": 3, "queued_changes": 2, "problems": 0,
-			"partition_splits_total": 2, "partition_merges_total": 1,
-			"partition_created_to_scheduled_seconds_count": claimed,
-			"partition_scheduled_to_running_seconds_count": claimed,
-		} {
-			assert.Equal(t, want, of(name), name)
-		}
-		// The timeline began ten minutes before the test.
-		const age, week = 590, 7 * 24 * 60 * 60
-		longest := 2 * testbed.Patience.Seconds()
-		writes := of("commit_to_sink_seconds_count")
-		for name, bounds := range map[string][2]float64{
-			"queries_total": {5, 100}, "commit_to_sink_seconds_count": {1, 3},
-			"commit_to_sink_seconds_sum":                 {writes * age, writes * (age + longest)},
-			"lag_seconds":                                {age, age + longest},
-			"retention_headroom_seconds":                 {week - age - longest, week + 1},
-			"partition_created_to_scheduled_seconds_sum": {1e-6, longest},
-			"partition_scheduled_to_running_seconds_sum": {1e-6, longest},
-		} {
-			assert.True(t, bounds[0] <= of(name) && of(name) <= bounds[1], "%s is %v, outside %v",
-				name, of(name), bounds)
-		}
-		assert.GreaterOrEqual(t, s.value(`tideline_sink_errors_total{class="badChange",pipeline="`+b.Name+`"}`), 2.0)
-		assert.Zero(t, s.value(`tideline_sink_errors_total{class="transient",pipeline="`+b.Name+`"}`))
-
-		root := checkout(t)
-		alerted := matches(`\b(tideline_\w+)`, read(t, filepath.Join(root, "deploy", "alerts.yaml")))
-		require.NotEmpty(t, alerted)
-		// These two need a problem and a backlog, which e2e/health has.
-		names := append(s.names(), "tideline_problem_age_seconds", "tideline_catch_up_seconds")
-		assert.Subset(t, names, alerted, "the alert rules use only metrics that exist")
-		manual := read(t, filepath.Join(root, "docs", "metrics.md"))
-		assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")),
-			matches("`(tideline_\\w+)`", manual), "the manual lists Tideline's metrics")
-		assert.Subset(t, s.names(), matches("`((?:temporal|go|process)_\\w+)`", manual),
-			"the manual's other metrics exist")
-		assert.Contains(t, s.names(), "temporal_request_total")
+	var s scrape
+	of := func(name string) float64 { return s.value("tideline_" + name + `{pipeline="` + b.Name + `"}`) }
+	b.Until("the gauges show the skip, and the next change held", func() bool {
+		_, body := get(addr, "/metrics")
+		s = scrape(body)
+		return of("dead_letters") == 1 && of("held_keys") == 1 &&
+			of("heartbeats_total") > 0 && of("active_partitions") == 1
 	})
+
+	for name, want := range map[string]float64{
+		"records_total": 6, "changes_delivered_total": 3, "queued_changes": 2, "problems": 0,
+		"partition_splits_total": 2, "partition_merges_total": 1,
+		"partition_created_to_scheduled_seconds_count": 4, "partition_scheduled_to_running_seconds_count": 4,
+	} {
+		assert.Equal(t, want, of(name), name)
+	}
+	// The timeline began ten minutes before the test.
+	const age, week = 590, 7 * 24 * 60 * 60
+	longest := 2 * testbed.Patience.Seconds()
+	writes := of("commit_to_sink_seconds_count")
+	for name, bounds := range map[string][2]float64{
+		"queries_total": {5, 100}, "commit_to_sink_seconds_count": {1, 3},
+		"commit_to_sink_seconds_sum":                 {writes * age, writes * (age + longest)},
+		"lag_seconds":                                {age, age + longest},
+		"retention_headroom_seconds":                 {week - age - longest, week + 1},
+		"partition_created_to_scheduled_seconds_sum": {1e-6, longest},
+		"partition_scheduled_to_running_seconds_sum": {1e-6, longest},
+	} {
+		assert.True(t, bounds[0] <= of(name) && of(name) <= bounds[1], "%s is %v, outside %v",
+			name, of(name), bounds)
+	}
+	assert.GreaterOrEqual(t, s.value(`tideline_sink_errors_total{class="badChange",pipeline="`+b.Name+`"}`), 2.0)
+	assert.Zero(t, s.value(`tideline_sink_errors_total{class="transient",pipeline="`+b.Name+`"}`))
+
+	root := checkout(t)
+	alerted := matches(`\b(tideline_\w+)`, read(t, filepath.Join(root, "deploy", "alerts.yaml")))
+	require.NotEmpty(t, alerted)
+	// These two need a problem and a backlog, which e2e/health has.
+	names := append(s.names(), "tideline_problem_age_seconds", "tideline_catch_up_seconds")
+	assert.Subset(t, names, alerted, "the alert rules use only metrics that exist")
+	manual := read(t, filepath.Join(root, "docs", "metrics.md"))
+	assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")),
+		matches("`(tideline_\\w+)`", manual), "the manual lists Tideline's metrics")
+	assert.Subset(t, s.names(), matches("`((?:temporal|go|process)_\\w+)`", manual),
+		"the manual's other metrics exist")
+	assert.Contains(t, s.names(), "temporal_request_total")
 }
 
 func TestAlertRulesPassTheirTests(t *testing.T) {

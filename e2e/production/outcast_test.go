@@ -1,6 +1,7 @@
 package production_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +23,7 @@ func shardActivities(b *testbed.Bed) (ids []string) {
 			continue
 		}
 		for _, activity := range run.RawResponse.GetPendingActivities() {
-			ids = append(ids, activity.GetActivityId())
+			ids = append(ids, fmt.Sprint(shard, "/", activity.GetActivityId()))
 		}
 	}
 	return ids
@@ -60,7 +61,8 @@ func TestAWorkerThatTheMetadataDatabaseRefusesIsNotReadyAndIsPassedOver(t *testi
 	before, began := shardActivities(b), time.Now()
 	require.NotEmpty(t, before)
 	b.UntilStatus("some seconds have gone by", func(s protocol.Status) bool { return s.At.Sub(began) > 5*time.Second })
-	require.Equal(t, before, shardActivities(b))
+	require.NotEmpty(t, shardActivities(b))
+	require.Subset(t, before, shardActivities(b), "only shards with no partition close")
 
 	for _, binding := range frontend.Guide(b.Source, b.Metadata) {
 		binding.Principal = stranger

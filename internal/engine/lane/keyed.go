@@ -41,7 +41,7 @@ type Config struct {
 	// Leased ends when the shard's lease is lost. The lane then writes nothing more.
 	Leased context.Context
 	// Append is [checkpoint.Shard.Append].
-	Append func([]metadata.Entry, map[*checkpoint.Ledger]checkpoint.Mark) (metadata.Touched, error)
+	Append func([]metadata.Entry, map[*checkpoint.Ledger]checkpoint.Mark) error
 	// Fail is called if the lane cannot go on. The caller must still close it.
 	Fail func(error)
 }

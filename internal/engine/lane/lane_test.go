@@ -199,6 +199,7 @@ func newWorker(
 		Store:      store,
 		Pipeline:   p,
 		Board:      gate.NewBoard(t.Context(), nil),
+		Appended:   queues.Appended,
 		ByDetector: way.ByDetector,
 		Permit:     writer.Permit,
 	})

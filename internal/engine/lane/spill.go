@@ -220,11 +220,9 @@ func (e *Keyed) commit(ctx context.Context, s *spill) error {
 		if last {
 			marks = e.marksAfter(s.stored)
 		}
-		touched, err := e.Append(entries, marks)
-		if err != nil {
+		if err := e.Append(entries, marks); err != nil {
 			return err
 		}
-		e.Queues.Appended(touched, entries)
 	}
 	letters := make([]metadata.Letter, len(s.lettered))
 	for i, r := range s.lettered {

@@ -43,6 +43,11 @@ func (r *Runner) lease(ctx context.Context, number int64) (*attempt, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Whoever had the partitions before may have queued changes of their keys, and can now
+	// queue no more. This comes before their positions open any gate on this worker.
+	if _, err := r.Queues.Recount(leasing); err != nil {
+		return nil, err
+	}
 	a.ctx, a.stop = context.WithCancelCause(ctx)
 	a.leased, a.endLease = context.WithCancel(context.Background())
 	return a, nil
@@ -69,7 +74,7 @@ func (a *attempt) awaitOverlap() error {
 func (a *attempt) laneConfig(fail func(error)) lane.Config {
 	return lane.Config{
 		Queues: a.Queues, Buffer: a.buffer, Leased: a.leased, Fail: fail,
-		Append: func(entries []metadata.Entry, marks map[*checkpoint.Ledger]checkpoint.Mark) (metadata.Touched, error) {
+		Append: func(entries []metadata.Entry, marks map[*checkpoint.Ledger]checkpoint.Mark) error {
 			return a.record.Append(entries, marks)
 		},
 	}

@@ -73,7 +73,7 @@ func NewRunner(ctx context.Context, config Config) *Runner {
 	}
 	r.gates, r.unassigned = gate.NewBoard(ctx, lookout{r}), newUnassigned(r)
 	r.committer = checkpoint.NewCommitter(checkpoint.Config{
-		Store: r.store, Pipeline: r.pipeline, Board: r.gates,
+		Store: r.store, Pipeline: r.pipeline, Board: r.gates, Appended: config.Queues.Appended,
 		ByDetector: config.Way.ByDetector, Permit: config.Queues.Writer.Permit,
 		OnUnassigned: func() {
 			r.LookForPartitions()

@@ -104,10 +104,6 @@ func (sh *shard) dispatch() error {
 	if err := sh.awaitOverlap(); err != nil {
 		return err
 	}
-	// Whoever had the partitions before may have queued changes of their keys.
-	if _, err := sh.Queues.Recount(sh.ctx); err != nil {
-		return err
-	}
 	start := sync.OnceFunc(func() {
 		if sh.merged != nil {
 			sh.merged.Start()

@@ -31,6 +31,10 @@ var bugs = []bug{
 	{"past: a lost attempt records under the lease of its successor", []edit{{
 		"store/metadata/checkpoint.go", "checkpoint.Lease == shard.Lease", "true",
 	}}},
+	{"past: a gate opens before its worker knows of the queues that the commit began", []edit{{
+		"engine/read/checkpoint/committer.go", "c.Appended(receipts[s].Touched, entries)",
+		"time.AfterFunc(50*time.Millisecond, func() { c.Appended(receipts[s].Touched, entries) })",
+	}}},
 	{"a new attempt does not wait out the lease before", []edit{{
 		"engine/read/attempt.go", "wait.Sleep(a.leased, a.Overlap)", "wait.Sleep(a.leased, 0)",
 	}}},
@@ -59,8 +63,7 @@ var bugs = []bug{
 		"store/metadata/settle.go", "queues[s.Key.Hash].Head != s.Key.Head", `queues[s.Key.Hash].Hash == ""`,
 	}}},
 	{"a shard that moves does not learn of the queues", []edit{{
-		"engine/read/shard.go",
-		"if _, err := sh.Queues.Recount(sh.ctx); err != nil {\n\t\treturn err\n\t}\n\tstart :=", "start :=",
+		"engine/read/attempt.go", "_, err := r.Queues.Recount(leasing); err != nil", "false",
 	}}},
 	{"a key passes its table's queue", []edit{{
 		"store/metadata/queue.go", "ToKeyBehindTable && !queued", "ToKeyBehindTable && (!queued || true)",

@@ -24,8 +24,7 @@ type request struct {
 	entries         []metadata.Entry
 	marks           map[*Ledger]Mark
 
-	touched metadata.Touched
-	done    chan error
+	done chan error
 }
 
 // A batch is what one commit records.

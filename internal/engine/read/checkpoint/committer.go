@@ -30,6 +30,9 @@ var errClosed = errors.New("the worker is shutting down")
 type Config struct {
 	Store    *metadata.Store
 	Pipeline *metadata.Pipeline
+	// Appended is told of the queues that a commit has touched, before the board or any
+	// caller learns of the commit. A gate that opened first would let a key pass its queue.
+	Appended func(metadata.Touched, []metadata.Entry)
 	// Board is told of the progress that is committed.
 	Board *gate.Board
 	// ByDetector reports whether new partitions are the detector's to schedule.
@@ -174,6 +177,8 @@ func (c *Committer) commit(b *batch, began time.Time) {
 		// Before writes are permitted again, so that none of them is a lost shard's.
 		if lost := receipts[s].Err; lost != nil {
 			s.owner.Lost(lost)
+		} else if entries := b.shards[s].Append; len(entries) > 0 {
+			c.Appended(receipts[s].Touched, entries)
 		}
 	}
 	// The ledgers of what shards have gained exist before the next commit, whose floors must count them.
@@ -181,7 +186,6 @@ func (c *Committer) commit(b *batch, began time.Time) {
 		s.owner.Gained(partitions)
 	}
 	for _, r := range b.requests {
-		r.touched = receipts[r.shard].Touched
 		r.done <- receipts[r.shard].Err
 	}
 	if slices.ContainsFunc(list, func(r metadata.Receipt) bool { return r.Unassigned }) {

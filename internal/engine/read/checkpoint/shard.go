@@ -75,10 +75,8 @@ func (s *Shard) Take(ids []string) error { return s.submit(&request{take: ids}) 
 
 // Append adds entries to queues and, in the same commit, moves ledgers to the marks
 // that are true once those are stored.
-func (s *Shard) Append(entries []metadata.Entry, marks map[*Ledger]Mark) (metadata.Touched, error) {
-	r := &request{entries: entries, marks: marks}
-	err := s.submit(r)
-	return r.touched, err
+func (s *Shard) Append(entries []metadata.Entry, marks map[*Ledger]Mark) error {
+	return s.submit(&request{entries: entries, marks: marks})
 }
 
 // StopGaining has new partitions go elsewhere. It must come before Close.

@@ -18,9 +18,9 @@ LDFLAGS = -X github.com/tideline-cdc/tideline/internal/version.release=$(VERSION
 ROOMY = GOGC=400
 # The packages of tests that start many servers. Each list has the slowest first, so that
 # no long one is left to run alone at the end.
-CORE = ./e2e/promises ./e2e/replica ./e2e/production ./e2e/run ./e2e/sick
-MORE = ./e2e/upgrade ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/source ./e2e/product ./e2e/cli \
-	./e2e/emulator ./e2e/backlog ./e2e/health ./e2e/chaos ./e2e/bounds
+CORE = ./e2e/promises ./e2e/production ./e2e/emulator ./e2e/run ./e2e/sick
+MORE = ./e2e/replica ./e2e/upgrade ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/source ./e2e/product \
+	./e2e/cli ./e2e/backlog ./e2e/health ./e2e/chaos ./e2e/bounds
 # Any other package, so that a new one cannot be forgotten.
 REST = $(filter-out $(shell go list $(CORE) $(MORE)),$(shell go list ./...))
 TEST = $(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3

@@ -25,6 +25,31 @@ type Pipeline struct {
 	// goes to another.
 	FailoverTimeout Duration `json:"failoverTimeout,omitempty"`
 	Limits          Limits   `json:"limits,omitzero"`
+
+	// Backfills and Audit are for a sink that keeps a replica.
+	Backfills BackfillPolicy `json:"backfills,omitempty"`
+	Audit     Audit          `json:"audit,omitzero"`
+}
+
+// BackfillPolicy says who begins a backfill that a replica needs. The default is [BackfillsAuto].
+type BackfillPolicy string
+
+const (
+	// BackfillsAuto has the pipeline begin it.
+	BackfillsAuto BackfillPolicy = "auto"
+	// BackfillsManual has it wait for `tideline backfill`.
+	BackfillsManual BackfillPolicy = "manual"
+)
+
+// An Audit compares every row of a replica with its source, again and again.
+type Audit struct {
+	// Every is the time from one audit of a table to the next.
+	Every Duration `json:"every,omitempty"`
+	// Rate is the most rows that it reads in a second.
+	Rate int `json:"rate,omitempty"`
+	// Repair, if false, has it only report what it finds.
+	Repair   *bool `json:"repair,omitempty"`
+	Disabled bool  `json:"disabled,omitempty"`
 }
 
 // Source names a change stream and the part of it to deliver.

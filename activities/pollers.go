@@ -77,6 +77,7 @@ func (p *pollers) start(taskQueue string) error {
 	register(a, reads, protocol.StreamPartition, a.handOverPartition)
 	register(a, shards, protocol.StreamShard, a.runShard)
 	register(a, shards, protocol.ApplyQueues, a.runShard)
+	register(a, shards, protocol.KeepReplica, a.runShard)
 	register(a, retries, protocol.ApplyQueue, a.applyQueue)
 	for _, w := range []worker.Worker{reads, shards, retries} {
 		if err := w.Start(); err != nil {

@@ -104,6 +104,15 @@ groups:
           summary: "Writes of {{ $labels.pipeline }} keep failing, with errors of class {{ $labels.class }}"
           description: "`tideline status {{ $labels.pipeline }}` says what to fix. Delivery then resumes by itself."
 
+      - alert: TidelineAuditOverdue
+        expr: max by (pipeline, table) (tideline_audit_deadline_seconds) < time() and on (pipeline) max by (pipeline) (tideline_running) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Table {{ $labels.table }} of {{ $labels.pipeline }} has not been proved equal for two audits"
+          description: "`tideline status {{ $labels.pipeline }}` shows the audits. If they are too slow, raise audit.rate or audit.every."
+
       - alert: TidelineProblem
         expr: max by (pipeline) (tideline_problems) > 0 and on (pipeline) max by (pipeline) (tideline_running) == 1
         for: 10m

@@ -169,6 +169,22 @@ tests:
               summary: The sink of orders refuses 1 of its tables
               description: "Other tables flow. `tideline status orders` names the tables and the cause."
 
+  - name: a table that is not proved equal in time is named
+    interval: 1m
+    input_series:
+      - {series: 'tideline_running{pipeline="orders"}', values: 1x40}
+      - {series: 'tideline_audit_deadline_seconds{pipeline="orders",table="Late"}', values: 600x40}
+      - {series: 'tideline_audit_deadline_seconds{pipeline="orders",table="Proved"}', values: 600+60x40}
+    alert_rule_test:
+      - {alertname: TidelineAuditOverdue, eval_time: 15m}
+      - alertname: TidelineAuditOverdue
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {pipeline: orders, table: Late, severity: warning}
+            exp_annotations:
+              summary: Table Late of orders has not been proved equal for two audits
+              description: "`tideline status orders` shows the audits. If they are too slow, raise audit.rate or audit.every."
+
   - name: a paused pipeline raises nothing else, and nor does one that was stopped
     interval: 1m
     input_series:

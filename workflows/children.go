@@ -28,10 +28,14 @@ type child struct {
 func shardChild(ref protocol.Ref, shard int64) child {
 	id := protocol.ShardWorkflowID(ref.Pipeline, shard)
 	input := protocol.ShardInput{Ref: ref, Shard: shard}
-	if shard == protocol.DrainerShard {
+	switch shard {
+	case protocol.DrainerShard:
 		return child{id, "Drain the queues", protocol.DrainQueues, input}
+	case protocol.AuditShard:
+		return child{id, "Keep the replica right", protocol.AuditReplica, input}
+	default:
+		return child{id, fmt.Sprintf("Read shard %d", shard), protocol.ReadShard, input}
 	}
-	return child{id, fmt.Sprintf("Read shard %d", shard), protocol.ReadShard, input}
 }
 
 func keyChildren(ref protocol.Ref, keys []protocol.Key) (children []child) {

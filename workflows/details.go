@@ -77,6 +77,10 @@ func describePipeline(s protocol.Status) string {
 		lines = append(lines, fmt.Sprintf("Snapshot of %s: %d of %d chunks, %s",
 			code(t.Table), t.ChunksDone, t.Chunks, count(t.Rows, "row")))
 	}
+	for _, debt := range s.Owed {
+		lines = append(lines, fmt.Sprintf("**Owed:** a %s of %s, since %s. It %s.",
+			debt.Work, code(debt.Table), plain(debt.Reason), plain(debt.Progress)))
+	}
 	for i, problem := range s.Problems {
 		label := "Problem"
 		if i < len(s.Causes) && !s.Causes[i].Since.IsZero() {

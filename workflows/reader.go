@@ -18,6 +18,8 @@ const (
 	// Workers notice a dead one's shards by themselves, so a shard's heartbeats,
 	// which are billed, can be few.
 	leastShardHeartbeat = time.Minute
+	// Nothing else shows that the audit's worker has died.
+	auditHeartbeat = 30 * time.Second
 
 	// What an admit signal may carry. Anyone can send one, and a workflow ID or a
 	// task that the server refuses would fail the workflow's task for ever.
@@ -26,7 +28,7 @@ const (
 	maxNameBytes = 300
 )
 
-// A reader is the loop of ReadShard and DrainQueues: it runs one
+// A reader is the loop of ReadShard, DrainQueues and AuditReplica: it runs one
 // long activity again and again, and starts the keys' workflows that it asks for.
 type reader struct {
 	protocol.Ref
@@ -57,6 +59,16 @@ func drainQueues(ctx workflow.Context, in protocol.ShardInput) (protocol.Partiti
 	return (&reader{
 		Ref: in.Ref, shard: in.Shard, workflowType: protocol.DrainQueues, activity: protocol.ApplyQueues, input: in,
 		busy: "Draining", options: shardOptions(ctx, in, "Apply the queues in bulk"),
+	}).serve(ctx)
+}
+
+// auditReplica looks for damage, orders backfills and compares tables, until its pipeline halts.
+func auditReplica(ctx workflow.Context, in protocol.ShardInput) (protocol.PartitionResult, error) {
+	options := shardOptions(ctx, in, "Watch, backfill and audit the replica")
+	options.HeartbeatTimeout = auditHeartbeat
+	return (&reader{
+		Ref: in.Ref, shard: in.Shard, workflowType: protocol.AuditReplica, activity: protocol.KeepReplica, input: in,
+		busy: "Watching the replica", options: options,
 	}).serve(ctx)
 }
 

@@ -1,6 +1,7 @@
 // Package workflows has Tideline's workflows. DetectPartitions runs a pipeline.
 // It starts a few ReadShard, which read all partitions, and DrainQueues, which empties
-// queues in bulk. They start a SequenceKey for each row key that is to have one.
+// queues in bulk. They start a SequenceKey for each row key that is to have one. A
+// replica also gets an AuditReplica.
 //
 // The code is deterministic, and its histories are replayed by later releases:
 // change the commands that it issues only under workflow.GetVersion.
@@ -23,6 +24,7 @@ func Register(w worker.WorkflowRegistry) {
 	w.RegisterWorkflowWithOptions(readPartition, workflow.RegisterOptions{Name: protocol.ReadPartition})
 	w.RegisterWorkflowWithOptions(readShard, workflow.RegisterOptions{Name: protocol.ReadShard})
 	w.RegisterWorkflowWithOptions(drainQueues, workflow.RegisterOptions{Name: protocol.DrainQueues})
+	w.RegisterWorkflowWithOptions(auditReplica, workflow.RegisterOptions{Name: protocol.AuditReplica})
 	w.RegisterWorkflowWithOptions(sequenceKey, workflow.RegisterOptions{Name: protocol.SequenceKey})
 }
 

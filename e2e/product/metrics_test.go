@@ -93,6 +93,9 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 	require.NotEmpty(t, alerted)
 	// These two need a problem and a backlog, which e2e/health has.
 	names := append(s.names(), "tideline_problem_age_seconds", "tideline_catch_up_seconds")
+	// And these a replica, which e2e/replica has.
+	names = append(names, "tideline_consistent",
+		"tideline_audit_equal_seconds", "tideline_audit_deadline_seconds", "tideline_audit_mended_rows")
 	assert.Subset(t, names, alerted, "the alert rules use only metrics that exist")
 	manual := read(t, filepath.Join(root, "docs", "metrics.md"))
 	assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")),

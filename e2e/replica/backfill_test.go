@@ -116,6 +116,7 @@ func TestABackfillEndsTheNeedThatStatusShows(t *testing.T) {
 	s := newShop(t, postgreSQL, express, 20, "items", "others")
 	replica := intoSpanner(s)
 	s.Settings.Source.Tables.Include = []string{"others"}
+	s.Settings.Backfills = tideline.BackfillsManual
 	s.StartWorker()
 	s.Start()
 	s.untilStreaming()

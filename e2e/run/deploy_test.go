@@ -13,12 +13,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.temporal.io/sdk/client"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
+	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
 func deployFile(t *testing.T, name string) string {
@@ -118,6 +120,13 @@ func TestAWorkerHasEveryMetricOfTheDashboardAndTheAlerts(t *testing.T) {
 	})
 	b.StartWorker("TIDELINE_METRICS_ADDRESS=" + addr)
 	b.Start()
+	// And some only with a replica.
+	replica := b.Settings
+	replica.Name = b.Name + "-replica"
+	replica.Sink = tideline.SinkConfig{Type: "spanner", Database: b.Database("target")}
+	_, err := b.Client.ExecuteWorkflow(t.Context(),
+		client.StartWorkflowOptions{ID: replica.Name, TaskQueue: b.Name}, protocol.DetectPartitions, replica)
+	require.NoError(t, err)
 	var scrape string
 	defer func() { assert.Empty(t, unmet(rules, scrape)) }()
 	b.Until("the worker has them all", func() bool {

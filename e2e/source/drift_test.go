@@ -45,6 +45,7 @@ func TestStatusSaysWhichTablesNeedABackfill(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, tideline.SequencingExpress, schema.GoogleSQL, "FOR ALL", "Jobs", "Orders", "Remade")
 	b.intoSpanner()
+	b.Settings.Backfills = tideline.BackfillsManual
 	b.StartWorker()
 	b.Start()
 	b.UntilWatermarkPasses(b.apply(put("Jobs", 1), put("Orders", 1), put("Orders", 2), put("Remade", 1)))

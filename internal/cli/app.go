@@ -113,9 +113,10 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	group("Run", a.initCommand(), a.runCommand(), a.checkCommand(), a.applyCommand(),
 		a.startCommand(), a.pauseCommand(), a.resumeCommand(), a.stopCommand(), a.deleteCommand())
-	group("Look", a.tailCommand(), a.listCommand(), a.statusCommand(), a.partitionsCommand(), a.verifyCommand())
+	group("Look", a.tailCommand(), a.listCommand(), a.statusCommand(), a.waitCommand(),
+		a.partitionsCommand(), a.verifyCommand())
 	group("Mend", a.keysCommand(), a.transactionCommand(),
-		a.deadLettersCommand(), a.backfillCommand(), a.rewindCommand())
+		a.deadLettersCommand(), a.backfillCommand(), a.rewindCommand(), a.resyncCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: arguments(0, 0),
 		RunE: func(*cobra.Command, []string) error {

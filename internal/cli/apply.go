@@ -128,6 +128,13 @@ func (ap *applier) findCopies(ctx context.Context) {
 	if _, notes, err := ap.stored.store.PipelineWithNotes(ctx, ap.stored.name); err == nil {
 		ap.plan.Copying = slices.Sorted(maps.Keys(notes.Backfills))
 	}
+	for _, finding := range ap.in.Findings {
+		isBegun := finding.Kind == drift.Backfill && slices.Contains(ap.plan.Copying, finding.Table)
+		if i := slices.Index(ap.plan.Warnings, finding.Text); isBegun && i >= 0 {
+			advice := ap.in.Baseline.BackfillAdvice(ap.stored.name, finding.Table)
+			ap.plan.Warnings[i] = strings.TrimSuffix(finding.Text, advice)
+		}
+	}
 }
 
 // findStored looks where Temporal says that the pipeline is, and then where the file does.
@@ -256,7 +263,7 @@ func (ap *applier) render() string {
 		lines = append(lines, "Warning: "+warning)
 	}
 	if len(ap.plan.Copying) > 0 {
-		lines = append(lines, "The backfill of "+strings.Join(ap.plan.Copying, ", ")+" has begun already.")
+		lines = append(lines, "The backfill of "+strings.Join(ap.plan.Copying, ", ")+" has begun.")
 	}
 	name := ap.plan.Pipeline
 	done := map[action]string{
@@ -290,8 +297,7 @@ func (ap *applier) fillingThePast() string {
 	text := fmt.Sprintf("%s gets the changes from about %s on.",
 		builtin.Destination(ap.settings.Sink), formatTime(ap.stored.survey.Watermark()))
 	if builtin.IsTable(ap.settings.Sink.Type) {
-		return text + fmt.Sprintf("\nTo fill in the rows from before, run `tideline backfill %s TABLE...`;\n"+
-			"if it began as a copy of the old one, `tideline verify %[1]s --repair` is enough.", ap.plan.Pipeline)
+		return text + "\nThe rows from before come with the backfills."
 	}
 	return text +
 		fmt.Sprintf("\nFor earlier changes that the stream retains, stop it and run `tideline rewind %s --to TIME`;\n"+

@@ -161,15 +161,7 @@ func (b *backfill) order(ctx context.Context, names []string) error {
 	if err := last.Replace(ctx, p.store, stored.Term, baseline, func(*metadata.Notes) {}); err != nil {
 		return p.explain(err)
 	}
-	err = p.store.AddTasks(ctx, stored.Term, snapshot.BackfillTasks(settings, fresh, now), func(n *metadata.Notes) {
-		if n.Backfills == nil {
-			n.Backfills = make(map[string]time.Time)
-		}
-		for _, table := range fresh {
-			n.Backfills[table.Name] = now
-		}
-	})
-	if err != nil {
+	if err := snapshot.OrderBackfill(ctx, p.store, stored, fresh, now); err != nil {
 		return p.explain(err)
 	}
 	return b.wake(ctx, p)
@@ -196,8 +188,7 @@ func (b *backfill) render() string {
 				fmt.Sprintf("%s is being copied; `tideline status %s` shows how far.", table, b.p.name))
 		}
 		if c.Surplus {
-			lines = append(lines, fmt.Sprintf("The sink may have rows that are gone from it; "+
-				"`tideline verify %s --table %s --repair` removes them.", b.p.name, safe(c.Table)))
+			lines = append(lines, "The sink may have rows that are gone from it; the pipeline removes those next.")
 		}
 	}
 	return strings.Join(lines, "\n")

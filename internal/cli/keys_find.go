@@ -18,7 +18,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/control/preflight"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
@@ -26,9 +25,10 @@ import (
 func (a *app) findCommand() *cobra.Command {
 	return a.pipelineCommand(&cobra.Command{
 		Use:   "find NAME TABLE KEY...",
-		Short: "Find a row's workflow and queue by its primary key",
+		Short: "Show what has happened to a row, by its primary key",
 		Args:  arguments(3, unlimited),
-		Long: "Find a row's workflow and queue. Give the key as values in the primary key's order,\n" +
+		Long: "Show a row as the source and a replica have it, with its version, the filter's verdict,\n" +
+			"its workflow, its queue and its dead letters. Give the key as values in its order,\n" +
 			"as COLUMN=VALUE pairs, or as one JSON object, which can also hold NULL. " +
 			"BYTES are\nin base64. Put -- before a negative number.",
 		Example: "  tideline keys find shop Orders 7 1001\n" +
@@ -41,7 +41,7 @@ func (a *app) find(ctx context.Context, p *pipeline, args []string) error {
 	ctx, cancel := a.bounded(ctx)
 	defer cancel()
 	config := p.survey.Pipeline.Settings.Source
-	db, err := source.Open(ctx, config)
+	db, err := p.openShaped(ctx)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,11 @@ func (a *app) find(ctx context.Context, p *pipeline, args []string) error {
 		return p.explain(err)
 	}
 	view := viewKey(p.name, key)
-	return a.print(view, renderKeys([]keyView{view}, p.survey.At, paletteOf(a.stdout)))
+	story, err := p.tell(ctx, db, table, row, view)
+	if err != nil {
+		return err
+	}
+	return a.print(story, renderKeys([]keyView{view}, p.survey.At, paletteOf(a.stdout))+story.render())
 }
 
 func tableNamed(tables []schema.Table, name string) (schema.Table, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
+	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
@@ -31,6 +32,7 @@ func renderStatus(r *statusReport, s style) string {
 		renderProblems(r, s.palette),
 		renderFigures(r),
 		renderSnapshot(r.Snapshot, s.bars),
+		renderAudits(r.Audits),
 	}
 	var b strings.Builder
 	for _, section := range sections {
@@ -80,6 +82,10 @@ func renderProblems(r *statusReport, p palette) string {
 				quantity(key.Queued, "change"), formatDuration(r.At.Sub(key.Oldest)), safe(key.Hint))
 		}
 	}
+	for _, debt := range r.Owed {
+		fmt.Fprintf(&b, "%s a %s of %s, since %s. It %s.\n",
+			p.warn("Owed:"), safe(string(debt.Work)), safe(debt.Table), safe(debt.Reason), safe(debt.Progress))
+	}
 	for _, notice := range r.Notices {
 		fmt.Fprintf(&b, "%s %s\n", p.warn("Note:"), safe(notice))
 	}
@@ -107,11 +113,8 @@ func renderFigures(r *statusReport) string {
 		lag += fmt.Sprintf(" (caught up in about %s)", formatDuration(time.Duration(*r.CatchUp)))
 	}
 	rows := [][]string{{"Watermark", formatTime(r.Watermark)}, {"Lag", lag}}
-	if r.Consistent != nil && *r.Consistent {
-		rows = append(rows,
-			[]string{"Consistent", "yes: the sink holds a state that the source had, at the watermark or later"})
-	} else if r.Consistent != nil {
-		rows = append(rows, []string{"Consistent", "not yet"})
+	if r.Consistent != nil {
+		rows = append(rows, []string{"Consistent", consistency(r)})
 	}
 	if r.RetentionLeft != nil {
 		rows = append(rows, []string{"Retention", formatDuration(time.Duration(*r.RetentionLeft)) + " left"})
@@ -138,6 +141,38 @@ func renderFigures(r *statusReport) string {
 		rows = append(rows, []string{"Source", r.Source}, []string{"Sink", r.Sink})
 	}
 	return columns(rows...)
+}
+
+func consistency(r *statusReport) string {
+	switch {
+	case r.OwedTables > 0:
+		return "not yet: work is owed to " + quantity(r.OwedTables, "table")
+	case !*r.Consistent:
+		return "not yet"
+	case r.Sequencing == tideline.SequencingTransaction:
+		return "yes: the sink holds a state that the source had, at the watermark or later"
+	default:
+		return "yes: each row is as the source had it, at the watermark or later"
+	}
+}
+
+func renderAudits(audits []protocol.TableAudit) string {
+	var rows [][]string
+	for _, a := range audits {
+		if a.At.IsZero() {
+			continue
+		}
+		proof := "never proved equal"
+		if !a.EqualAt.IsZero() {
+			proof = "equal at " + formatTime(a.EqualAt)
+		}
+		rows = append(rows, []string{"  " + a.Table, proof, fmt.Sprintf("%s, %s mended, %s differing, %s unchecked",
+			quantity(a.Rows, "row"), number(a.Mended), number(a.Differing), number(a.Unchecked))})
+	}
+	if len(rows) == 0 {
+		return ""
+	}
+	return "Audit\n" + columns(rows...)
 }
 
 func renderSnapshot(tables []protocol.TableProgress, bars bool) string {

@@ -25,6 +25,7 @@ import (
 func (a *app) tailCommand() *cobra.Command {
 	var config tideline.Source
 	var start, end string
+	var key []string
 	command := &cobra.Command{
 		Use: "tail DATABASE STREAM", Short: "Print a change stream, in commit order",
 		Long: "Print each change of a stream once, in commit order. It needs no Temporal, worker,\n" +
@@ -48,7 +49,7 @@ func (a *app) tailCommand() *cobra.Command {
 			if command.Flags().Changed("table") && len(config.Tables.Include) == 0 {
 				return failf(exitBadInput, "--table: no table is named")
 			}
-			return a.tail(command.Context(), config)
+			return a.tail(command.Context(), config, key)
 		},
 	}
 	flags := command.Flags()
@@ -56,11 +57,13 @@ func (a *app) tailCommand() *cobra.Command {
 		"the first commit `time` to print: a time with its zone, or a span such as '2h ago'")
 	flags.StringVar(&end, "end", "", "the last commit `time` to print; without it, tail runs until it is stopped")
 	flags.StringSliceVar(&config.Tables.Include, "table", nil, "print only this `table`; may be repeated")
+	flags.StringArrayVar(&key, "key", nil,
+		"print only the row of --table with this `value` or COLUMN=VALUE in its key; repeat it for each column")
 	flags.StringVar(&config.Role, "role", "", "the database `role` to read as")
 	return command
 }
 
-func (a *app) tail(interrupted context.Context, config tideline.Source) error {
+func (a *app) tail(interrupted context.Context, config tideline.Source, key []string) error {
 	db, err := source.Open(interrupted, config)
 	if err != nil {
 		return failf(exitBadInput, "%w", err)
@@ -71,6 +74,13 @@ func (a *app) tail(interrupted context.Context, config tideline.Source) error {
 		return err
 	}
 	defer options.Client.Close()
+	if len(key) > 0 {
+		row, err := a.findRow(interrupted, db, config, key)
+		if err != nil {
+			return err
+		}
+		options.Print = onlyRow(row, options.Print)
+	}
 
 	// A write to a closed pipe then fails, and does not kill the process.
 	signal.Ignore(syscall.SIGPIPE)

@@ -12,7 +12,7 @@ import (
 
 // This file has the work of the detector's descendants.
 
-// RunShard reads a shard's partitions, or for [protocol.DrainerShard] drains the queues. It
+// RunShard reads a shard's partitions, or drains the queues, or keeps the replica. It
 // runs until its work is done, its pipeline halts or ctx ends, and first finishes what it has begun.
 func (e *Engine) RunShard(ctx context.Context, in protocol.ShardInput) (result protocol.PartitionResult, err error) {
 	p, err := e.acquire(ctx, in.Ref)
@@ -33,9 +33,12 @@ func (e *Engine) RunShard(ctx context.Context, in protocol.ShardInput) (result p
 		p.noteExcuse(ctx, *in.Excuse)
 		e.balancer.TakeBack(p.queues.Pipeline.Term, in.Shard)
 	}
-	if in.Shard == protocol.DrainerShard {
+	switch {
+	case in.Shard == protocol.DrainerShard:
 		result, err = p.runner.RunDrainer(ctx)
-	} else {
+	case in.Shard == protocol.AuditShard && p.keep != nil:
+		err = p.keep(ctx)
+	default:
 		result, err = p.runner.RunShard(ctx, in.Shard)
 	}
 	if p.hasEndedBy(err) || err != nil && ctx.Err() != nil {

@@ -37,6 +37,8 @@ type Connection struct {
 	IsReplica bool
 	// Attend, if not nil, runs for as long as the worker takes part in the term.
 	Attend func(context.Context)
+	// Keep, if not nil, keeps a replica right until its context ends. One worker at a time runs it.
+	Keep func(ctx context.Context, hooks sink.Hooks, wakeDetector func()) error
 	// Close is called last, once the stream and the sink are closed.
 	Close func()
 }

@@ -43,6 +43,8 @@ var errHalted = errors.New("the pipeline is not running")
 type pipeline struct {
 	queues *queue.Queues
 	runner *read.Runner
+	// keep is nil unless the sink keeps a replica.
+	keep func(context.Context) error
 	// ctx ends when the term does, or the pipeline pauses or stops.
 	ctx   context.Context
 	end   context.CancelFunc
@@ -117,6 +119,9 @@ func (e *Engine) assemble(ctx context.Context, p *pipeline, call Call, c Connect
 		Remember: func(ctx context.Context, name, value string) (string, error) {
 			return store.Remember(ctx, stored.Term, name, value)
 		},
+	}
+	if c.Keep != nil {
+		p.keep = func(ctx context.Context) error { return c.Keep(ctx, hooks, wakeDetector) }
 	}
 	writer := write.New(write.Config{
 		Settings: stored.Settings, Serial: stored.IsTransactional(), Decide: c.Decide,

@@ -15,6 +15,7 @@ const (
 	ReadShard        = "ReadShard"
 	DrainQueues      = "DrainQueues"
 	SequenceKey      = "SequenceKey"
+	AuditReplica     = "AuditReplica"
 )
 
 // Activity types.
@@ -33,6 +34,7 @@ const (
 	ApplyQueues      = "ApplyQueues"
 	FetchLastOrder   = "FetchLastOrder"
 	ApplyQueue       = "ApplyQueue"
+	KeepReplica      = "KeepReplica"
 )
 
 // Signals and queries.
@@ -98,12 +100,19 @@ const DefaultShards = 8
 // and supervised as a shard is.
 const DrainerShard = -1
 
-// ShardWorkflowID names a shard's ReadShard workflow, or the pipeline's DrainQueues.
+// AuditShard stands for AuditReplica, which is supervised as a shard is, and has no lease.
+const AuditShard = -2
+
+// ShardWorkflowID names a shard's ReadShard workflow, or the pipeline's DrainQueues or AuditReplica.
 func ShardWorkflowID(pipeline string, shard int64) string {
-	if shard == DrainerShard {
+	switch shard {
+	case DrainerShard:
 		return pipeline + "/queues"
+	case AuditShard:
+		return pipeline + "/audit"
+	default:
+		return pipeline + "/shard/" + strconv.FormatInt(shard, 10)
 	}
-	return pipeline + "/shard/" + strconv.FormatInt(shard, 10)
 }
 
 // PartitionWorkflowID names a partition's ReadPartition workflow.

@@ -50,9 +50,15 @@ type Status struct {
 	// CatchUp is how long a pipeline that is behind needs at its present pace. It
 	// is absent if the pipeline is not behind, or is not gaining.
 	CatchUp *tideline.Duration `json:"catchUp,omitempty"`
-	// Consistent is set under `sequencing: transaction`. It is true if the sink
-	// holds a state that the source had, at the watermark or later.
+	// Consistent is set for a replica, and under `sequencing: transaction`. It is true
+	// if nothing is known to be wrong or owed. Under `transaction` the sink then holds
+	// a state that the source had, at the watermark or later.
 	Consistent *bool `json:"consistent,omitempty"`
+	// OwedTables counts those of a replica that wait for a backfill or a comparison, and Owed has the first few.
+	OwedTables int    `json:"owedTables,omitempty"`
+	Owed       []Debt `json:"owed,omitempty"`
+	// Audits has a few of a replica's tables: those with differences first, and then those longest unproved.
+	Audits []TableAudit `json:"audits,omitempty"`
 
 	Partitions PartitionCounts `json:"partitions"`
 	// Shards counts those that are at work.
@@ -114,6 +120,7 @@ const (
 	KindRetention   Kind = "retention"
 	KindSource      Kind = "source"
 	KindBackfill    Kind = "backfill"
+	KindAudit       Kind = "audit"
 	KindMetadata    Kind = "metadata"
 	KindDetector    Kind = "detector"
 	KindSkipped     Kind = "skipped"

@@ -50,11 +50,14 @@ func (t Table) KeyColumns() []tideline.Column {
 // VersionsTable is where the SQL table sinks keep each key's version.
 const VersionsTable = "tideline_versions"
 
+// ProgressTable is where they keep how far each pipeline has come.
+const ProgressTable = "tideline_progress"
+
 // Delivering one of these would make every delivery cause another.
 var ownTables = []string{
 	"TidelineSchema", "TidelinePipelines", "TidelinePartitions",
 	"TidelineKeys", "TidelineQueue", "TidelineDeadLetters",
-	"TidelineShards", "TidelineKeyLists", "TidelineFacts", VersionsTable,
+	"TidelineShards", "TidelineKeyLists", "TidelineFacts", VersionsTable, ProgressTable,
 }
 
 // A Selection is the tables and columns that a pipeline delivers. The zero

@@ -106,6 +106,19 @@ type Replica interface {
 	EraseDeleted(ctx context.Context, table schema.Table, columns []string) error
 }
 
+// A Tracker is a [Replica] that shows when it has been tampered with. Any of its
+// methods may return [errors.ErrUnsupported]. Their names are the source's.
+type Tracker interface {
+	// Beat adds one to the pipeline's mark in the target, and returns what that was. Unless
+	// it was below least, it also stores the time through which the replica is complete.
+	// That is NULL otherwise, and if through is zero.
+	Beat(ctx context.Context, least int64, through time.Time) (found int64, err error)
+	// Storage returns a text that changes when the table is truncated or made again, or "" if it is missing.
+	Storage(ctx context.Context, table string) (string, error)
+	// Has reports whether the target has the table, and the column if one is named.
+	Has(ctx context.Context, table, column string) (bool, error)
+}
+
 // A Row is what a replica holds for one key.
 type Row struct {
 	// Found is false for a row that sink.softDelete has marked.

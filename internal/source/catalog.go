@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,8 @@ type catalog struct {
 	// These list columns by table: in table order, and in key order.
 	columns, watched, defaulted map[string][]string
 	keys, descending, filling   map[string][]string
+	// types is a hash of the watched columns' types.
+	types uint32
 	// references has, by table, its parent and the tables of its foreign keys. Only
 	// [Database.catalogFor] reads them.
 	references map[string][]string
@@ -58,25 +61,28 @@ func (c catalog) readReferences(ctx context.Context) (map[string][]string, error
 // BOOL and PostgreSQL a YES or NO, and then the choice of tables.
 const catalogQuery = `
 SELECT 'stream' AS kind, '' AS table_schema, '' AS table_name, '' AS column_name,
-    CASE WHEN %[1]s THEN 'YES' ELSE '' END AS flag, '' AS is_generated, '' AS spanner_state, 0 AS place
+    CASE WHEN %[1]s THEN 'YES' ELSE '' END AS flag, '' AS is_generated, '' AS spanner_state,
+    '' AS spanner_type, 0 AS place
   FROM information_schema.change_streams AS s WHERE LOWER(change_stream_name) = @p1
-UNION ALL SELECT 'table', table_schema, table_name, '', '', '', '', 0
+UNION ALL SELECT 'table', table_schema, table_name, '', '', '', '', '', 0
   FROM information_schema.tables WHERE table_type = 'BASE TABLE'
-UNION ALL SELECT 'watched table', table_schema, table_name, '', CASE WHEN %[2]s THEN 'YES' ELSE '' END, '', '', 0
+UNION ALL SELECT 'watched table', table_schema, table_name, '',
+    CASE WHEN %[2]s THEN 'YES' ELSE '' END, '', '', '', 0
   FROM information_schema.change_stream_tables WHERE LOWER(change_stream_name) = @p1
-UNION ALL SELECT 'watched column', table_schema, table_name, column_name, '', '', '', 0
+UNION ALL SELECT 'watched column', table_schema, table_name, column_name, '', '', '', '', 0
   FROM information_schema.change_stream_columns WHERE LOWER(change_stream_name) = @p1
 UNION ALL SELECT 'key', table_schema, table_name, column_name,
-    CASE WHEN column_ordering = 'DESC' THEN 'YES' ELSE '' END, '', '', ordinal_position
+    CASE WHEN column_ordering = 'DESC' THEN 'YES' ELSE '' END, '', '', '', ordinal_position
   FROM information_schema.index_columns WHERE index_type = 'PRIMARY_KEY' AND %[3]s
 UNION ALL SELECT 'column', table_schema, table_name, column_name,
-    CASE WHEN column_default IS NOT NULL THEN 'YES' ELSE '' END, is_generated, spanner_state, ordinal_position
+    CASE WHEN column_default IS NOT NULL THEN 'YES' ELSE '' END,
+    is_generated, spanner_state, spanner_type, ordinal_position
   FROM information_schema.columns WHERE %[3]s
 ORDER BY place`
 
 // A catalogRow is a row of [catalogQuery].
 type catalogRow struct {
-	table, column string
+	table, column, spannerType string
 	// flag says that a stream is for all tables, a watched table whole, a key's column
 	// descending, or that a column has a default.
 	flag                     bool
@@ -99,7 +105,7 @@ func (c catalog) readNames(ctx context.Context, stream, only string) (map[string
 	names := make(map[string][]catalogRow)
 	for _, row := range rows {
 		names[row[0]] = append(names[row[0]], catalogRow{
-			table: c.tableName(row[1], row[2]), column: row[3],
+			table: c.tableName(row[1], row[2]), column: row[3], spannerType: row[7],
 			flag: row[4] == yes, isGenerated: row[5] == "ALWAYS", isCommitted: row[6] == "COMMITTED",
 		})
 	}
@@ -176,6 +182,7 @@ func (c *catalog) addColumns(columns, listed []catalogRow) {
 		isStreamed := !n.isGenerated && (whole || isListed[[2]string{table, column}])
 		if watched && (isStreamed || slices.Contains(c.keys[table], column)) {
 			c.watched[table] = append(c.watched[table], column)
+			c.types += crc32.ChecksumIEEE([]byte(table + " " + column + " " + n.spannerType)) // in any order
 		}
 	}
 }

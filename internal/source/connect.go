@@ -29,6 +29,11 @@ func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error)
 	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(interceptors))
 }
 
+type unhurried struct{}
+
+// Unhurried returns a context whose reads have low priority, unless the pipeline names one.
+func Unhurried(ctx context.Context) context.Context { return context.WithValue(ctx, unhurried{}, true) }
+
 // prioritize gives every query and read the pipeline's priority, so that none can
 // be forgotten. Spanner takes a request without one for HIGH.
 func prioritize(priority spannerpb.RequestOptions_Priority) grpc.StreamClientInterceptor {
@@ -38,6 +43,9 @@ func prioritize(priority spannerpb.RequestOptions_Priority) grpc.StreamClientInt
 		stream, err := open(ctx, desc, conn, method, options...)
 		if err != nil {
 			return nil, err
+		}
+		if priority == spannerpb.RequestOptions_PRIORITY_UNSPECIFIED && ctx.Value(unhurried{}) != nil {
+			return prioritizedStream{stream, spannerpb.RequestOptions_PRIORITY_LOW}, nil
 		}
 		return prioritizedStream{stream, priority}, nil
 	}

@@ -94,6 +94,8 @@ type Outline struct {
 	// ForAll is true if the stream watches every table, from its creation.
 	ForAll bool
 	Tables map[string]TableOutline
+	// Types changes when the type of a watched column does.
+	Types uint32
 }
 
 // A TableOutline lists a table's columns.
@@ -115,7 +117,7 @@ func (d *Database) Outline(ctx context.Context) (Outline, error) {
 	if err != nil {
 		return Outline{}, err
 	}
-	outline := Outline{ForAll: c.forAll, Tables: make(map[string]TableOutline, len(c.columns))}
+	outline := Outline{ForAll: c.forAll, Types: c.types, Tables: make(map[string]TableOutline, len(c.columns))}
 	for name, columns := range c.columns {
 		outline.Tables[name] = TableOutline{
 			Columns: columns, Key: c.keys[name], Watched: c.watched[name], Whole: c.whole[name],

@@ -64,6 +64,23 @@ func problemAges(s protocol.Status, observe func(float64, ...attribute.KeyValue)
 	}
 }
 
+func consistency(s protocol.Status, observe func(float64, ...attribute.KeyValue)) {
+	if s.Consistent != nil {
+		flag(func(s protocol.Status) bool { return *s.Consistent })(s, observe)
+	}
+}
+
+// audited is a reading of each table that status lists, if it has one.
+func audited(read func(protocol.TableAudit) (value int64, has bool)) reading {
+	return func(s protocol.Status, observe func(float64, ...attribute.KeyValue)) {
+		for _, audit := range s.Audits {
+			if value, has := read(audit); has {
+				observe(float64(value), attribute.String("table", audit.Table))
+			}
+		}
+	}
+}
+
 // ObserveStatuses creates the gauges, which show whatever statuses returns when they are read.
 func ObserveStatuses(provider metric.MeterProvider, statuses func() []protocol.Status) (errs error) {
 	meter := provider.Meter("tideline")
@@ -108,5 +125,12 @@ func ObserveStatuses(provider metric.MeterProvider, statuses func() []protocol.S
 	gauge("dead_letters", "Changes in the dead-letter table.", figure(func(s protocol.Status) float64 {
 		return float64(s.DeadLetters)
 	}))
+	gauge("consistent", "1 while nothing is known to be wrong with a replica, or owed to it.", consistency)
+	gauge("audit_equal_seconds", "The Unix time at which a table was last proved equal.",
+		audited(func(a protocol.TableAudit) (int64, bool) { return a.EqualAt.Unix(), !a.EqualAt.IsZero() }))
+	gauge("audit_deadline_seconds", "The Unix time by which a table should have been proved equal again.",
+		audited(func(a protocol.TableAudit) (int64, bool) { return a.OverdueAt.Unix(), !a.OverdueAt.IsZero() }))
+	gauge("audit_mended_rows", "Rows that a table's last audit has mended.",
+		audited(func(a protocol.TableAudit) (int64, bool) { return a.Mended, !a.At.IsZero() }))
 	return errs
 }

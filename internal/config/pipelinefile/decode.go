@@ -29,6 +29,7 @@ var (
 			string(tideline.SequencingTransaction),
 		},
 		reflect.TypeFor[tideline.BadChangePolicy](): {string(tideline.Hold), string(tideline.DeadLetter)},
+		reflect.TypeFor[tideline.BackfillPolicy]():  {string(tideline.BackfillsAuto), string(tideline.BackfillsManual)},
 		reflect.TypeFor[tideline.Mask](): {
 			string(tideline.MaskRedact), string(tideline.MaskHash), string(tideline.MaskPass),
 		},
@@ -55,6 +56,9 @@ func (r *reader) decode(node *yaml.Node, target reflect.Value, field string) {
 	switch kind := target.Kind(); {
 	case node.Style&yaml.TaggedStyle != 0 && (!strings.HasPrefix(node.Tag, "!!") || node.Tag == "!!binary"):
 		r.failAt(node.Line, field, "YAML tags are not supported; put a value that starts with ! in quotes")
+	case kind == reflect.Pointer:
+		target.Set(reflect.New(target.Type().Elem()))
+		r.decode(node, target.Elem(), field)
 	case kind == reflect.Slice:
 		r.decodeList(node, target, field)
 	case kind == reflect.Map, kind == reflect.Struct && target.Type() != reflect.TypeFor[tideline.Moment]():

@@ -11,6 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 )
 
 const (
@@ -22,6 +23,8 @@ const (
 	defaultKeysInFlight = 20
 	defaultHeldKeys     = 200
 	defaultQueuedBytes  = 1 << 30
+	// A page of an audit is one read, which this keeps under a minute.
+	leastAuditRate = 100
 )
 
 // A span is a duration's default and bounds.
@@ -35,6 +38,7 @@ var (
 	shardFailoverSpan = span{6 * time.Second, failoverSpan.least, failoverSpan.most}
 	// Spanner's documented bounds.
 	heartbeatSpan = span{5 * time.Second, time.Second, 5 * time.Minute}
+	auditSpan     = span{least: 10 * time.Second, most: 365 * day}
 	timeoutSpan   = span{30 * time.Second, time.Millisecond, time.Hour}
 )
 
@@ -98,6 +102,22 @@ func (r *reader) complete(p *tideline.Pipeline) {
 	completeLimit(r, "limits.keysInFlight", &p.Limits.KeysInFlight, defaultKeysInFlight)
 	completeLimit(r, "limits.heldKeys", &p.Limits.HeldKeys, defaultHeldKeys)
 	completeLimit(r, "limits.queuedBytes", &p.Limits.QueuedBytes, defaultQueuedBytes)
+	r.checkUpkeep(p)
+}
+
+// checkUpkeep leaves the defaults to the keeper, which also serves pipelines that were stored without them.
+func (r *reader) checkUpkeep(p *tideline.Pipeline) {
+	for _, field := range []string{"backfills", "audit"} {
+		if r.given(field) && p.Sink.Type != "" && !builtin.IsTable(p.Sink.Type) {
+			r.fail(field, "this is for a replica, and a %s sink keeps none", p.Sink.Type)
+		}
+	}
+	if r.given("audit.every") {
+		r.completeDuration("audit.every", &p.Audit.Every, auditSpan)
+	}
+	if r.given("audit.rate") && p.Audit.Rate < leastAuditRate {
+		r.fail("audit.rate", "%d is too few; want at least %d rows a second", p.Audit.Rate, leastAuditRate)
+	}
 }
 
 func (r *reader) completeSource(s *tideline.Source) {

@@ -67,7 +67,7 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 	}
 	notes := func() metadata.SourceNotes { return call.Notes().Source }
 	guard := drift.NewGuard(db, p.Settings, baseline.Baseline, notes)
-	return engine.Connection{
+	connection := engine.Connection{
 		Stream: wire.NewClient(db.Shape().Widen(db.Config()), p.Form),
 		Source: rows{db},
 		Shape: func(ctx context.Context, changes []rowcodec.Change) ([]rowcodec.Change, error) {
@@ -84,7 +84,11 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 		IsReplica: l.isReplica,
 		Attend:    l.keepErasing,
 		Close:     db.Close,
-	}, nil
+	}
+	if l.isReplica {
+		connection.Keep = l.keep
+	}
+	return connection, nil
 }
 
 func (l *link) openSink(ctx context.Context, hooks sink.Hooks) (tideline.Sink, error) {

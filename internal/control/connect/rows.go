@@ -28,6 +28,9 @@ func (r rows) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]s
 }
 
 func (r rows) ReadChunk(ctx context.Context, chunk schema.Chunk, visit snapshot.Visit) error {
+	if chunk.Removals { // it is a backfill's, and no stream waits for it
+		ctx = source.Unhurried(ctx)
+	}
 	err := r.Database.ReadChunk(ctx, chunk, visit)
 	if source.IsTooOld(err) || spanner.ErrCode(err) == codes.NotFound {
 		return errors.Join(schema.ErrChunkLost, err)

@@ -219,7 +219,10 @@ func (w *watch) survey(ctx context.Context, own Report) (over bool) {
 	}
 	w.takeReviewTurn(ctx, store, survey)
 	w.stalled = w.stalled || time.Since(began) > time.Duration(w.pipeline.Settings.FailoverTimeout)/2
-	w.suspects = supervisor.FindSuspects(survey, false).Shards
+	// The keeper has no lease to go by, so its heartbeats tell whether it lives.
+	w.suspects = slices.DeleteFunc(supervisor.FindSuspects(survey, false).Shards, func(shard int64) bool {
+		return shard == protocol.AuditShard
+	})
 	w.hasPeers = slices.ContainsFunc(survey.Shards, func(s metadata.Shard) bool {
 		return s.Lease != 0 && s.Worker != w.Worker
 	})

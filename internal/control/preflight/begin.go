@@ -66,6 +66,7 @@ func Begin(
 	if err := checkSink(ctx, input.Pipeline, in, sinks); err != nil {
 		return nil, err
 	}
+	in.oweLeftovers(ctx, input.Pipeline, sinks)
 	var overlap time.Duration
 	began, err := within(ctx, func(ctx context.Context) (_ *Began, err error) {
 		overlap, err = in.prepareShape(ctx, store, input.Pipeline)

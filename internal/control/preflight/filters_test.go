@@ -99,7 +99,7 @@ func TestARestartSaysWhatIsGoneAndWhatNeedsABackfill(t *testing.T) {
 	require.NoError(t, in.CheckFilters(t.Context(), stored))
 	require.Len(t, in.Warnings, 2)
 	require.Contains(t, in.Warnings[0], `names table "Secrets", which stream Whole no longer watches`)
-	require.Contains(t, in.Warnings[1], "since source.mask changed; run `tideline backfill p Orders`")
+	require.Contains(t, in.Warnings[1], "since source.mask changed; the pipeline begins that by itself")
 }
 
 func emulatorClient(t *testing.T, database string) *spanner.Client {

@@ -216,8 +216,8 @@ func (in *Inspection) Resume(ctx context.Context, stored *metadata.Survey) error
 	}
 	err := in.Probe(ctx, "the stored position", slices.MinFunc([]time.Time{from, in.Now}, time.Time.Compare))
 	if fault, ok := errors.AsType[*InvalidError](err); ok && fault.expired {
-		return invalid("%v. Going on would skip changes; if they are gone, "+
-			"delete the pipeline and start it with `snapshot: true`", err)
+		return invalid("%v. Going on would skip changes; if they are gone, %s",
+			err, metadata.StartOverAdvice(stored.Pipeline.Pipeline, in.Baseline.Replica))
 	}
 	return err
 }

@@ -67,12 +67,5 @@ func (in *Inspection) backfill(
 		return err
 	}
 	tables = slices.DeleteFunc(tables, func(t schema.Table) bool { return !schema.Among(names, t.Name) })
-	return store.AddTasks(ctx, p.Term, snapshot.BackfillTasks(p.Settings, tables, now), func(n *metadata.Notes) {
-		if n.Backfills == nil {
-			n.Backfills = make(map[string]time.Time)
-		}
-		for _, table := range tables {
-			n.Backfills[table.Name] = now
-		}
-	})
+	return snapshot.OrderBackfill(ctx, store, p, tables, now)
 }

@@ -232,28 +232,6 @@ func (j *judgement) addStore() {
 	}
 }
 
-func (j *judgement) addConsistency() {
-	if !j.survey.Pipeline.IsTransactional() {
-		return
-	}
-	const notYet = "the sink is not a state that the source had"
-	before, ahead := len(j.Notices), j.survey.Notes.ReadAhead
-	switch {
-	case len(j.Snapshot) > 0:
-		j.Notices = append(j.Notices, notYet+" while tables are being copied")
-	case len(j.survey.Keys) > 0:
-		j.Notices = append(j.Notices, notYet+" while rows are queued for it, out of their transactions")
-	case !ahead.IsZero() && !j.Watermark.After(ahead):
-		j.Notices = append(j.Notices, fmt.Sprintf("%s until the watermark passes %s: a repair, "+
-			"a backfill or another setting has put rows in it out of their turn", notYet, stamp(ahead)))
-	case j.has(protocol.KindSkipped):
-		j.Notices = append(j.Notices, notYet+" while changes are missing")
-	case j.DeadLetters > 0:
-		j.Notices = append(j.Notices, notYet+" while skipped changes are in the dead letters")
-	}
-	j.Consistent = new(len(j.Notices) == before)
-}
-
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 // snapshotProgress is nil once no snapshot is under way.

@@ -47,7 +47,7 @@ func WindDown(ctx context.Context, w Launcher, survey *metadata.Survey) {
 	const poll, pollsPerSignal = 200 * time.Millisecond, 10
 	name := survey.Pipeline.Pipeline
 	var ids []string
-	for shard := int64(protocol.DrainerShard); shard < int64(survey.Pipeline.ShardCount()); shard++ {
+	for shard := int64(protocol.AuditShard); shard < int64(survey.Pipeline.ShardCount()); shard++ {
 		ids = append(ids, protocol.ShardWorkflowID(name, shard))
 	}
 	for _, key := range survey.Keys {

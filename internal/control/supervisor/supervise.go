@@ -54,6 +54,7 @@ func FindSuspects(survey *metadata.Survey, all bool) Suspects {
 		hasWork := needed[shard.Number] || shard.Partitions > 0
 		needed[shard.Number] = hasWork && (all || !shard.IsAtWork(p, survey.At))
 	}
+	needed[protocol.AuditShard] = survey.Notes.Source.IsReplica && (all || !survey.Notes.Upkeep.IsAlive(survey.At))
 	for _, number := range slices.Sorted(maps.Keys(needed)) {
 		if needed[number] {
 			s.Shards = append(s.Shards, number)

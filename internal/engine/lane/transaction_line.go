@@ -174,10 +174,12 @@ func (l *line) describeRefusal(tx *frontier.Transaction, f *write.Failure) metad
 	if more := len(rows) - len(keys); more > 0 {
 		keys = append(keys, fmt.Sprintf("%d more", more))
 	}
-	way := fmt.Sprintf("mend the cause and it goes on by itself, "+
-		"or `tideline transaction skip %s %s` moves it to the dead letters", p.Pipeline, tx.ID)
-	if errors.Is(f, sink.ErrTooLarge) {
+	way := "mend the cause and it goes on by itself"
+	switch {
+	case errors.Is(f, sink.ErrTooLarge):
 		way = fmt.Sprintf("`tideline transaction split %s %s` applies it in parts", p.Pipeline, tx.ID)
+	case f.Class == tideline.BadChange: // otherwise the fault is the sink's, and the next would meet it too
+		way += fmt.Sprintf(", or `tideline transaction skip %s %s` moves it to the dead letters", p.Pipeline, tx.ID)
 	}
 	return metadata.Problem{
 		Hint: fmt.Sprintf("the line is stopped at transaction %s of %s%s: %s; %s",

@@ -95,7 +95,7 @@ func (r *reader) read(ctx context.Context) error {
 	for setbacks := 0; ; {
 		before := r.Position
 		err := r.inTurn(ctx, r.readToEnd)
-		hint := explain(err)
+		hint := r.explain(err)
 		switch {
 		case err == nil:
 			return r.ledger.Finish(r.EndedAt())
@@ -129,7 +129,7 @@ func (r *reader) readToEnd(ctx context.Context) error {
 
 // explain returns what status says of an error that only an operator can mend, or "" of any
 // other. Spanner's errors of reads name tables and columns but no rows, so it may quote them.
-func explain(err error) string {
+func (r *reader) explain(err error) string {
 	if refusal, ok := errors.AsType[*lane.Refusal](err); ok {
 		return refusal.Error()
 	}
@@ -143,8 +143,8 @@ func explain(err error) string {
 	switch at := stop.At.Format(time.RFC3339Nano); stop.Cause {
 	case stream.Expired:
 		return "the stream no longer has this partition's changes from " + at + ": its retention has passed, " +
-			"or it was created anew. Nothing is skipped; to go on, delete the pipeline and start it " +
-			"with `snapshot: true`. Spanner says: " + stop.Says
+			"or it was created anew. Nothing is skipped; to go on, " +
+			metadata.StartOverAdvice(r.shard.pipeline.Pipeline, r.shard.IsReplica) + ". Spanner says: " + stop.Says
 	case stream.Denied:
 		return "the worker may not read the stream; grant it access, and reading resumes by itself. Spanner says: " +
 			stop.Says

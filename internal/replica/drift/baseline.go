@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -30,8 +29,10 @@ type Baseline struct {
 	Exposures []Exposure `json:"exposures,omitempty"`
 	Moves     []Move     `json:"moves,omitempty"`
 	// Changed is when the watched tables and columns were first seen as they are.
-	Changed time.Time  `json:"changed,omitzero"`
-	News    []Addition `json:"news,omitempty"`
+	Changed time.Time `json:"changed,omitzero"`
+	// Types is as in [source.Outline].
+	Types uint32     `json:"types,omitempty"`
+	News  []Addition `json:"news,omitempty"`
 	// CopiedWithout are the columns that a copy of rows has lacked, since Spanner
 	// was still giving them their default.
 	CopiedWithout []Name `json:"copiedWithout,omitempty"`
@@ -45,6 +46,11 @@ type Baseline struct {
 	Blind    bool   `json:"blind,omitempty"`
 	// Hidden says why the schema itself cannot be seen. All else is then out of date.
 	Hidden string `json:"hidden,omitempty"`
+
+	// Replica is true if the sink keeps one, and Manual if its backfills wait for an operator.
+	Replica     bool   `json:"replica,omitempty"`
+	Manual      bool   `json:"manual,omitempty"`
+	Destination string `json:"destination,omitempty"`
 
 	Retention tideline.Duration `json:"retention,omitempty"`
 	// Emulated is true of Google's emulator, which streams no default of a new column.
@@ -69,7 +75,9 @@ type Table struct {
 	Left    time.Time `json:"left,omitzero"`
 	Dropped bool      `json:"dropped,omitempty"`
 
-	Need Need `json:"need,omitzero"`
+	// Need is why it is owed a backfill, and Comparison why it is owed one of those.
+	Need       Need `json:"need,omitzero"`
+	Comparison Need `json:"comparison,omitzero"`
 	// FilledAt is the time at which the last backfill read it.
 	FilledAt time.Time `json:"filledAt,omitzero"`
 }
@@ -82,30 +90,6 @@ type Form struct {
 	Naming string `json:"naming,omitempty"`
 	// PassesNew is true if new columns are delivered in spite of Mask.
 	PassesNew bool `json:"passesNew,omitempty"`
-}
-
-// A Need says why a replica's table is incomplete.
-type Need struct {
-	Reasons []string `json:"reasons,omitempty"`
-	// Since is the earliest time at which a copy has everything.
-	Since time.Time `json:"since,omitzero"`
-	// Surplus is true if the replica may have rows that the source lacks.
-	Surplus bool `json:"surplus,omitempty"`
-}
-
-// Filled records that a table has been copied as it was at a time. That ends a
-// need which a review had found by then.
-func (b *Baseline) Filled(table string, at time.Time) {
-	for name, t := range b.Tables {
-		if !strings.EqualFold(name, table) || at.Before(t.FilledAt) {
-			continue
-		}
-		t.FilledAt = at.UTC()
-		if !at.Before(t.Need.Since) {
-			t.Need = Need{}
-		}
-		b.Tables[name] = t
-	}
 }
 
 // Equal reports whether the two would be stored alike.
@@ -169,18 +153,22 @@ func (b Baseline) Findings(pipeline string) (findings []Finding) {
 	}
 	for _, name := range sortedKeys(b.Tables) {
 		t := b.Tables[name]
-		if len(t.Need.Reasons) == 0 || len(t.Delivered) == 0 {
+		if !t.Need.Exists() || len(t.Delivered) == 0 {
 			continue
 		}
-		text := fmt.Sprintf("table %s needs a backfill, since %s; run `tideline backfill %s %[1]s`",
-			name, strings.Join(t.Need.Reasons, ", and "), pipeline)
-		if t.Need.Surplus {
-			text += fmt.Sprintf(", and `tideline verify %s --table %s --repair` to remove the rows that are gone",
-				pipeline, name)
-		}
+		text := fmt.Sprintf("table %s needs a backfill, since %s", name, t.Need.reason())
+		text += b.BackfillAdvice(pipeline, name)
 		findings = append(findings, Finding{Backfill, name, text})
 	}
 	return findings
+}
+
+// BackfillAdvice is the end of the text of a [Backfill] finding.
+func (b Baseline) BackfillAdvice(pipeline, table string) string {
+	if b.Manual {
+		return fmt.Sprintf("; run `tideline backfill %s %s`", pipeline, table)
+	}
+	return "; the pipeline begins that by itself"
 }
 
 func (b Baseline) watches(n Name) bool {

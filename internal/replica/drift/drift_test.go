@@ -13,6 +13,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
+	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/replica/drift"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
@@ -160,7 +161,7 @@ func TestWhatJoinsTheStreamWithRowsNeedsABackfillUntilItHasOne(t *testing.T) {
 		f.ddl(f.table("vacant"), "ALTER CHANGE STREAM s SET FOR ALL")
 		needs := []string{
 			"needsBackfill invoices: table invoices needs a backfill, " +
-				"since it joined the stream with rows in it; run `tideline backfill p invoices`",
+				"since it joined the stream with rows in it; the pipeline begins that by itself",
 			"needsBackfill jobs: table jobs needs a backfill, since column b is newly watched",
 		}
 		f.review(needs...)
@@ -190,11 +191,17 @@ func TestOnlySchemaChangesThatLeaveTheReplicaWrongNeedABackfill(t *testing.T) {
 
 		f.ddl(f.table("invoices"), "ALTER TABLE jobs ADD COLUMN b INT64",
 			"ALTER TABLE jobs ADD COLUMN d INT64 DEFAULT (5)")
-		f.review("since it was dropped and made again; run `tideline backfill p invoices`, "+
-			"and `tideline verify p --table invoices --repair`",
+		f.review("since it was dropped and made again;",
 			"since column b was dropped and added again, and column d was added with a default;")
 		f.fill("jobs")
 		f.fill("invoices")
+		owed := f.baseline.Notes().Debts
+		require.Len(f, owed, 1, "only a comparison removes the rows of the table that was dropped")
+		require.Equal(f, protocol.WorkComparison, owed[0].Work)
+		f.baseline.Compared("invoices", owed[0].Since.Add(-time.Second))
+		require.Equal(f, owed, f.baseline.Notes().Debts, "that one began too early")
+		f.baseline.Compared("invoices", owed[0].Since)
+		require.Empty(f, f.baseline.Notes().Debts)
 
 		// No review comes between these, so the two schemas do not show them.
 		f.ddl("DROP TABLE invoices", f.table("invoices"),

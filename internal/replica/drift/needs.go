@@ -9,6 +9,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"google.golang.org/grpc/codes"
 
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/source"
 )
 
@@ -80,6 +81,8 @@ func (r *review) causes(name string, t Table) []cause {
 	copied := len(old.Delivered)+len(old.Former) > 0
 	one := func(reason string, surplus bool) []cause { return []cause{{reason, surplus, r.outline.At}} }
 	switch {
+	case r.last.Destination != "" && r.last.Destination != builtin.Destination(r.settings.Sink):
+		return one("the pipeline was moved to another destination", true)
 	case !known && r.last.ForAll && r.outline.ForAll && !r.anyVanished():
 		return nil // it is new, so the stream has all of its rows
 	case !known, !old.Left.IsZero() && !copied:

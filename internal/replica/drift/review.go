@@ -61,6 +61,8 @@ func (r *review) run(ctx context.Context) (next Baseline, err error) {
 		Through: r.last.Through, Stream: config.Stream, ForAll: r.outline.ForAll, Tables: r.tables(),
 		Missing: unwatched(r.names(), r.outline), Changed: r.last.Changed, CopiedWithout: r.last.CopiedWithout,
 		Retention: r.last.Retention, Emulated: r.last.Emulated,
+		Replica: replica, Manual: r.settings.Backfills == tideline.BackfillsManual,
+		Destination: builtin.Destination(r.settings.Sink), Types: r.outline.Types,
 	}
 	if stream.Name != "" {
 		next.Retention = tideline.Duration(stream.Retention)
@@ -132,12 +134,13 @@ func (r *review) tables() map[string]Table {
 		}
 		old := tables[name]
 		t := Table{
-			Key:      now.Key,
-			Watched:  now.Watched,
-			Whole:    now.Whole,
-			Form:     r.form(name),
-			Need:     old.Need,
-			FilledAt: old.FilledAt,
+			Key:        now.Key,
+			Watched:    now.Watched,
+			Whole:      now.Whole,
+			Form:       r.form(name),
+			Need:       old.Need,
+			Comparison: old.Comparison,
+			FilledAt:   old.FilledAt,
 		}
 		t.Withheld = r.withheld(name, now)
 		if r.selection.Table(name) {

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
@@ -41,11 +42,12 @@ func (s Stored) Replace(
 	}
 	var findings []metadata.Finding
 	for _, found := range next.Findings(term.Pipeline) {
-		finding := metadata.Finding{Text: found.Text}
-		if found.Kind == Backfill {
-			finding.Backfill = found.Table
+		switch {
+		case found.Kind != Backfill:
+			findings = append(findings, metadata.Finding{Text: found.Text})
+		case next.Manual: // any other is no problem, but only a debt
+			findings = append(findings, metadata.Finding{Backfill: found.Table, Text: found.Text})
 		}
-		findings = append(findings, finding)
 	}
 	return store.ReplaceBaseline(ctx, term, s.text, string(text), func(n *metadata.Notes) {
 		n.Findings = findings[:min(len(findings), mostFindings)]
@@ -54,9 +56,31 @@ func (s Stored) Replace(
 	})
 }
 
+// Update changes the stored baseline, whatever others store meanwhile. Made twice, the
+// change must give what it gives once.
+func Update(ctx context.Context, store *metadata.Store, term metadata.Term, change func(*Baseline)) error {
+	for {
+		stored, err := Load(ctx, store, term.Pipeline)
+		if err != nil {
+			return err
+		}
+		next := stored.Baseline
+		next.Tables = maps.Clone(next.Tables)
+		change(&next)
+		if next.Equal(stored.Baseline) {
+			return nil
+		}
+		if err := stored.Replace(ctx, store, term, next, func(*metadata.Notes) {}); err != nil {
+			return err
+		}
+	}
+}
+
 // Notes returns what status and the other workers' guards need of the baseline.
 func (b Baseline) Notes() metadata.SourceNotes {
+	debts, owed := b.debts()
 	return metadata.SourceNotes{
+		IsReplica: b.Replica, OwedTables: owed, Debts: debts,
 		Retention: b.Retention, Notices: b.Notices(),
 		Changed: b.Changed, Digest: b.digest(), Refused: b.refused(), Twins: b.Twins, Seen: b.Seen, Blind: b.Blind,
 	}

@@ -4,6 +4,7 @@
 package snapshot
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -39,6 +40,20 @@ func Tasks(settings tideline.Pipeline, tables []schema.Table, at time.Time) []me
 // BackfillTasks is Tasks for a copy that goes on beside the stream.
 func BackfillTasks(settings tideline.Pipeline, tables []schema.Table, at time.Time) []metadata.Announcement {
 	return firstTasks(settings, tables, at, task{Backfill: at})
+}
+
+// OrderBackfill stores those tasks, and notes that the tables are being filled.
+func OrderBackfill(
+	ctx context.Context, store *metadata.Store, p *metadata.Pipeline, tables []schema.Table, at time.Time,
+) error {
+	return store.AddTasks(ctx, p.Term, BackfillTasks(p.Settings, tables, at), func(n *metadata.Notes) {
+		if n.Backfills == nil {
+			n.Backfills = make(map[string]time.Time)
+		}
+		for _, table := range tables {
+			n.Backfills[table.Name] = at
+		}
+	})
 }
 
 // RepairTask returns a task that writes rows of a replica again, as the source

@@ -28,6 +28,8 @@ type verdict struct {
 	Finding
 	// certain is false if the row may have been caught between two changes.
 	certain bool
+	// isForeign is true of an extra row that has no version.
+	isForeign bool
 }
 
 // resolveSuspects decides on the suspects, repairs them if asked to, and reports them.
@@ -42,6 +44,9 @@ func (r *run) resolveSuspects(ctx context.Context) error {
 		err = r.repair(ctx, verdicts)
 	}
 	for _, v := range verdicts {
+		if v.Kind == Extra && v.isForeign {
+			r.countForeign()
+		}
 		if v.Kind != "" {
 			v.Table, v.Key = v.table.Name, tideline.Values(v.key.String())
 			if err := r.report(v.Finding); err != nil {
@@ -145,6 +150,7 @@ func (r *run) judgeAt(
 			continue
 		}
 		v.Kind, v.Columns = r.compare(table, rows[i].New, stored[i])
+		v.isForeign = v.Kind == Extra && stored[i].Version.IsZero()
 		v.certain = closed || v.Kind == ""
 	}
 	return err

@@ -19,7 +19,7 @@ const repairRows, repairBytes = 2000, 4 << 20
 // verdicts how that went.
 func (r *run) repair(ctx context.Context, verdicts []*verdict) error {
 	wrong := slices.DeleteFunc(slices.Clone(verdicts), func(v *verdict) bool {
-		return v.Kind == "" || v.Kind == Unchecked
+		return v.Kind == "" || v.Kind == Unchecked || r.spares(v)
 	})
 	if len(wrong) == 0 {
 		return nil

@@ -69,7 +69,13 @@ func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, e
 		last  tideline.Key
 		bytes int
 	)
+	if r.Audit != nil {
+		last = r.Audit.After
+	}
 	flush := func() error {
+		if err := r.pace(ctx, len(batch)); err != nil {
+			return err
+		}
 		err := r.compareBatch(ctx, &table, batch)
 		rows += int64(len(batch))
 		r.progress(table.Name+": source", rows, max(rows, total))
@@ -92,6 +98,9 @@ func (r *run) scanSource(ctx context.Context, table schema.Table) (rows int64, e
 		}
 		if err == nil {
 			err = r.settleIfFull(ctx)
+		}
+		if err == nil {
+			err = r.checkpoint(ctx, last)
 		}
 		if err != nil {
 			return rows, err
@@ -124,6 +133,8 @@ func (r *run) compareBatch(ctx context.Context, table *schema.Table, batch []row
 // has no such row, or the pipeline's filter leaves it out.
 func (r *run) compare(table *schema.Table, values tideline.Values, stored sink.Row) (Kind, []string) {
 	switch {
+	case r.Audit != nil && r.Audit.OnlyWritten && stored.Version.IsZero():
+		return "", nil
 	case values == nil && stored.Found:
 		return Extra, nil
 	case values == nil:
@@ -157,6 +168,9 @@ func (r *run) scanTarget(ctx context.Context, table schema.Table, expected int64
 	var keys []tideline.Key
 	var rows int64
 	flush := func() error {
+		if err := r.pace(ctx, len(keys)); err != nil {
+			return err
+		}
 		err := r.suspectAbsent(ctx, &table, keys)
 		rows, keys = rows+int64(len(keys)), nil
 		r.progress(table.Name+": target", rows, max(rows, expected))
@@ -167,6 +181,7 @@ func (r *run) scanTarget(ctx context.Context, table schema.Table, expected int64
 	}
 	for key, err := range r.Target.Keys(ctx, table) {
 		if stray, ok := errors.AsType[*sink.StrayRow](err); ok {
+			r.countForeign()
 			err = r.report(Finding{
 				Kind: Extra, Table: table.Name, Key: tideline.Values("{}"), ID: stray.ID,
 				Reason: "its ID is no key of the table, so no repair reaches it; remove it yourself",

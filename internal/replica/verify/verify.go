@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
@@ -67,6 +69,8 @@ type Summary struct {
 	Differing int64     `json:"differing"`
 	Repaired  int64     `json:"repaired"`
 	Unchecked int64     `json:"unchecked"`
+	// Foreign counts, in an audit, the extra rows that the pipeline did not write.
+	Foreign int64 `json:"foreign,omitempty"`
 }
 
 // Differences counts the rows that are still wrong.
@@ -102,6 +106,9 @@ type Job struct {
 	// rows in question.
 	Patience time.Duration
 
+	// Audit is nil for a job that an operator has ordered.
+	Audit *Audit
+
 	// Report gets each finding once it is certain.
 	Report func(Finding) error
 	// Progress may be nil, which saves counting each table's rows.
@@ -117,11 +124,21 @@ type run struct {
 	// overdue is a time that the pipeline failed to reach. Until it does,
 	// nothing waits for it again.
 	overdue time.Time
+	// limiter and checkpointAt are an audit's.
+	limiter      *rate.Limiter
+	checkpointAt time.Time
 }
 
 // Run compares the tables. With an error, the summary covers what was done.
 func (j Job) Run(ctx context.Context) (Summary, error) {
-	r := &run{Job: j, pending: make(map[rowcodec.RowID]bool)}
+	r := &run{Job: j, pending: make(map[rowcodec.RowID]bool), checkpointAt: time.Now()}
+	if j.Audit != nil {
+		r.summary = j.Audit.Earlier
+		r.summary.AsOf = time.Time{}
+	}
+	if j.Audit != nil && j.Audit.Pace > 0 {
+		r.limiter = rate.NewLimiter(j.Audit.Pace, batchRows)
+	}
 	err := r.run(ctx)
 	if source.IsTooOld(err) {
 		err = fmt.Errorf("the source no longer keeps its rows as they were at the pipeline's position; "+
@@ -180,7 +197,11 @@ func (r *run) begin(ctx context.Context) error {
 }
 
 func (r *run) tables(ctx context.Context) ([]schema.Table, error) {
-	all, err := r.Source.TablesAt(ctx, r.summary.AsOf, "")
+	only := ""
+	if r.Audit != nil { // it spells its table as the source does
+		only = r.Tables[0]
+	}
+	all, err := r.Source.TablesAt(ctx, r.summary.AsOf, only)
 	if err != nil {
 		return nil, err
 	}

@@ -25,15 +25,16 @@ const (
 
 // A Sink writes to one database.
 type Sink struct {
-	env        sink.Env
-	rules      replica.Rules
-	rename     replica.Rename
-	softDelete bool
-	pool       *pgxpool.Pool
-	writers    *semaphore.Weighted
-	database   *database
-	catalog    *catalog.Catalog
-	sweeper    replica.Sweeper
+	env         sink.Env
+	rules       replica.Rules
+	rename      replica.Rename
+	softDelete  bool
+	fixedSchema bool
+	pool        *pgxpool.Pool
+	writers     *semaphore.Weighted
+	database    *database
+	catalog     *catalog.Catalog
+	sweeper     replica.Sweeper
 
 	// These are when versions and rows that were taken for new last were not, and
 	// when a refused value last made the sink read the target's schema again.
@@ -56,7 +57,7 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 	}
 	return &Sink{
 		env: env, rules: replica.NewRules(env, config), rename: config.Rename, softDelete: config.SoftDelete,
-		pool: pool, writers: semaphore.NewWeighted(int64(settings.MaxConns)),
+		fixedSchema: config.FixedSchema, pool: pool, writers: semaphore.NewWeighted(int64(settings.MaxConns)),
 		database: target, catalog: catalog.New(target, env, config),
 	}, nil
 }

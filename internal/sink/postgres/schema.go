@@ -114,6 +114,26 @@ func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns
 	return d.change(ctx, "ALTER TABLE "+table.Stored+" "+define("ADD COLUMN IF NOT EXISTS ", columns))
 }
 
+func (*database) AddColumnSQL(table *catalog.Table, column tideline.Column) string {
+	return "ALTER TABLE " + table.Stored + " " + define("ADD COLUMN ", []tideline.Column{column})
+}
+
+func (*database) RetypeSQL(table *catalog.Table, column *catalog.Column, to tideline.Type) string {
+	const format = "ALTER TABLE %s ALTER COLUMN %s TYPE %s USING %s(%[2]s, 'UTF8')"
+	switch column.Type {
+	case "bytea":
+		return fmt.Sprintf(format, table.Stored, quote(column.Name), "text", "convert_from")
+	case "text", "character varying":
+		return fmt.Sprintf(format, table.Stored, quote(column.Name), typesFor(to)[0], "convert_to")
+	default:
+		return ""
+	}
+}
+
+func (d *database) Alter(ctx context.Context, statement string) error {
+	return d.change(ctx, statement)
+}
+
 func define(prefix string, columns []tideline.Column) string {
 	definitions := make([]string, len(columns))
 	for i, column := range columns {

@@ -189,6 +189,32 @@ func (d *database) AddColumns(ctx context.Context, table *catalog.Table, columns
 	return d.change(ctx, statements...)
 }
 
+// speller has the dialect of the last connection, through which any table has been described.
+func (d *database) speller() *connection { return &connection{dialect: *d.lastDialect.Load()} }
+
+func (d *database) AddColumnSQL(table *catalog.Table, column tideline.Column) string {
+	c := d.speller()
+	return fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s",
+		c.quote(table.Stored), c.dialect.Quote(c.column(column.Name)), declare(c.dialect, column.Type, false))
+}
+
+// RetypeSQL says NOT NULL again in GoogleSQL, where a change of type would otherwise drop that.
+func (d *database) RetypeSQL(table *catalog.Table, column *catalog.Column, to tideline.Type) string {
+	c := d.speller()
+	definition := declare(c.dialect, to, false)
+	if c.dialect == schema.PostgreSQL {
+		definition = "TYPE " + definition
+	} else if !column.Nullable {
+		definition += " NOT NULL"
+	}
+	return fmt.Sprintf("ALTER TABLE %s ALTER COLUMN %s %s",
+		c.quote(table.Stored), c.dialect.Quote(column.Name), definition)
+}
+
+func (d *database) Alter(ctx context.Context, statement string) error {
+	return d.change(ctx, statement)
+}
+
 func (c *connection) define(table schema.Table) ([]string, error) {
 	definitions := make([]string, len(table.Columns))
 	for i, column := range table.Columns {

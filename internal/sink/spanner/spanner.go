@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"cloud.google.com/go/iam/apiv1/iampb"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
@@ -78,6 +79,8 @@ type database struct {
 	// judgesCascades refuses the foreign keys that even whole transactions do not make safe.
 	judgesCascades bool
 
+	lastDialect atomic.Pointer[schema.Dialect]
+
 	turn    chan struct{} // guards what follows
 	current *connection
 	// retired are clients of a dropped database, which writes may still hold.
@@ -111,6 +114,7 @@ func (d *database) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	d.current = &connection{db, dialect}
+	d.lastDialect.Store(&dialect)
 	return d.current, nil
 }
 

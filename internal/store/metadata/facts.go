@@ -46,38 +46,38 @@ func (s *Store) Remember(ctx context.Context, term Term, name, value string) (st
 
 // Baseline returns what was last seen of the source's schema, or "" if nothing was.
 func (s *Store) Baseline(ctx context.Context, pipeline string) (string, error) {
-	return readBaseline(ctx, s.db.Snapshot(), pipeline)
+	return readLongFact(ctx, s.db.Snapshot(), pipeline, baselineFact)
 }
 
-// baselinePiece is under Spanner's 2,621,440 characters a string, which the outline
+// factPiece is under Spanner's 2,621,440 characters a string, which the outline
 // of 5,000 tables can pass.
-const baselinePiece = 1 << 20
+const factPiece = 1 << 20
 
-// baselineRows are the fact and its further pieces, "baseline#0001" and so on.
-func baselineRows(pipeline string) rowstore.KeySet {
-	return rowstore.Range{Start: rowstore.Key{pipeline, baselineFact}, End: rowstore.Key{pipeline, baselineFact + "$"}}
+// piecesOf returns the rows of a long fact, such as "baseline", "baseline#0001" and so on.
+func piecesOf(pipeline, name string) rowstore.KeySet {
+	return rowstore.Range{Start: rowstore.Key{pipeline, name}, End: rowstore.Key{pipeline, name + "$"}}
 }
 
-func readBaseline(ctx context.Context, txn rowstore.Reader, pipeline string) (string, error) {
+func readLongFact(ctx context.Context, txn rowstore.Reader, pipeline, name string) (string, error) {
 	var text strings.Builder
-	err := each(ctx, txn, factsTable, baselineRows(pipeline), 0, func(piece fact) error {
+	err := each(ctx, txn, factsTable, piecesOf(pipeline, name), 0, func(piece fact) error {
 		text.WriteString(piece.Value)
 		return nil
 	})
 	return text.String(), err
 }
 
-func writeBaseline(txn rowstore.Txn, pipeline, text string) error {
-	if err := txn.Write(rowstore.Delete(factsTable, baselineRows(pipeline))); err != nil {
+func writeLongFact(txn rowstore.Txn, pipeline, name, text string) error {
+	if err := txn.Write(rowstore.Delete(factsTable, piecesOf(pipeline, name))); err != nil {
 		return err
 	}
-	name, pieces := baselineFact, 0
-	for piece := range slices.Chunk([]rune(text), baselinePiece) {
-		if err := writeFact(txn, pipeline, name, string(piece)); err != nil {
+	row, pieces := name, 0
+	for piece := range slices.Chunk([]rune(text), factPiece) {
+		if err := writeFact(txn, pipeline, row, string(piece)); err != nil {
 			return err
 		}
 		pieces++
-		name = fmt.Sprintf("%s#%04d", baselineFact, pieces)
+		row = fmt.Sprintf("%s#%04d", name, pieces)
 	}
 	return nil
 }
@@ -86,12 +86,13 @@ func writeBaseline(txn rowstore.Txn, pipeline, text string) error {
 // longer old: then another worker has looked at the source meanwhile.
 func (s *Store) ReplaceBaseline(ctx context.Context, term Term, old, next string, change func(*Notes)) error {
 	return s.fenced(ctx, term, func(ctx context.Context, txn rowstore.Txn) error {
-		if stored, err := readBaseline(ctx, forUpdate{txn}, term.Pipeline); stored != old || err != nil {
+		stored, err := readLongFact(ctx, forUpdate{txn}, term.Pipeline, baselineFact)
+		if stored != old || err != nil {
 			return err
 		}
 		if err := updateNotes(ctx, txn, term.Pipeline, change); err != nil {
 			return err
 		}
-		return writeBaseline(txn, term.Pipeline, next)
+		return writeLongFact(txn, term.Pipeline, baselineFact, next)
 	})
 }

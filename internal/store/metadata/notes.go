@@ -23,6 +23,7 @@ type Notes struct {
 	// Findings are the ways in which the source has moved away from the settings or the replica.
 	Findings []Finding   `json:"findings,omitempty"`
 	Source   SourceNotes `json:"source,omitzero"`
+	Upkeep   Upkeep      `json:"upkeep,omitzero"`
 	// Backfills has, by table, the time from which one that is under way reads.
 	Backfills map[string]time.Time `json:"backfills,omitempty"`
 	// ReadAhead is the latest time of the source at which a row has reached a

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/protocol"
 )
 
 // SourceNotes are what the last review of the source's schema tells every worker,
@@ -13,6 +14,12 @@ type SourceNotes struct {
 	Retention tideline.Duration `json:"retention,omitempty"`
 	// Notices are worth knowing, and need no action.
 	Notices []string `json:"notices,omitempty"`
+
+	// IsReplica is true if the sink keeps one. OwedTables counts its tables that are owed
+	// a backfill or a comparison, and Debts has the first few.
+	IsReplica  bool            `json:"isReplica,omitempty"`
+	OwedTables int             `json:"owedTables,omitempty"`
+	Debts      []protocol.Debt `json:"debts,omitempty"`
 
 	// Changed is when the watched tables and columns were first seen as they are,
 	// and Digest is a hash of their names.

@@ -42,6 +42,11 @@ type Database interface {
 	CreateVersions(ctx context.Context) error
 	Create(ctx context.Context, table schema.Table) error
 	AddColumns(ctx context.Context, table *Table, columns []tideline.Column) error
+	// AddColumnSQL and RetypeSQL return statements, for an operator or for Alter. The second
+	// converts between text and bytes, and is "" if the column's type is neither.
+	AddColumnSQL(table *Table, column tideline.Column) string
+	RetypeSQL(table *Table, column *Column, to tideline.Type) string
+	Alter(ctx context.Context, statement string) error
 	// Accepts reports whether the column can store values of the type.
 	Accepts(column *Column, t tideline.Type) bool
 }
@@ -58,6 +63,8 @@ type Catalog struct {
 	database Database
 	source   sink.Source
 	config   tideline.SinkConfig
+	// remember is [sink.Hooks.Remember].
+	remember func(ctx context.Context, name, value string) (string, error)
 	// transactional is true if the target passes only through states that the source had.
 	transactional bool
 	// relations is the latest answer of [Catalog.sourceRelations].
@@ -81,7 +88,8 @@ type Catalog struct {
 // New returns an empty catalog. It does no I/O.
 func New(database Database, env sink.Env, config tideline.SinkConfig) *Catalog {
 	c := &Catalog{
-		database: database, source: env.Source, config: config, transactional: env.Transactional,
+		database: database, source: env.Source, config: config,
+		remember: env.Remember, transactional: env.Transactional,
 		tables: make(map[string]*Table), changes: make(map[string]chan struct{}), reading: semaphore.NewWeighted(1),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
@@ -167,7 +175,8 @@ func (c *Catalog) target(table schema.Table) string {
 }
 
 func checkName(name string) error {
-	if strings.EqualFold(name, schema.VersionsTable) || slices.Contains(strings.Split(name, "."), "") {
+	isOwn := strings.EqualFold(name, schema.VersionsTable) || strings.EqualFold(name, schema.ProgressTable)
+	if isOwn || slices.Contains(strings.Split(name, "."), "") {
 		return sink.NeedsOperator(nil, "%q cannot be the name of a target table; change sink.rename", name)
 	}
 	return nil
@@ -230,6 +239,12 @@ func (c *Catalog) start(name string, need *schema.Table) (<-chan struct{}, *outc
 		close(done)
 	})
 	return done, own
+}
+
+// Has reports whether the target has a table, and a source's column if one is named.
+func (c *Catalog) Has(ctx context.Context, name, column string) (bool, error) {
+	table, err := c.Describe(ctx, name)
+	return table != nil && (column == "" || table.Column(column) != nil), err
 }
 
 // Describe reads a table as it is now. It returns nil if there is none.

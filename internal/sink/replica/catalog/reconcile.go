@@ -69,6 +69,10 @@ func (c *Catalog) mend(
 ) (*Table, error) {
 	source := find(tables, need.Name)
 	if table != nil {
+		tried, err := c.retype(ctx, table, source)
+		if tried || err != nil {
+			return nil, err
+		}
 		table.findOutdated(need, source)
 	}
 	if err := c.judge(name, table, &need); err != nil {
@@ -129,6 +133,9 @@ func definition(name string, need, source schema.Table) schema.Table {
 // create makes a table, and if the target can do so at once, all the other
 // source tables that it lacks.
 func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schema.Table) error {
+	if _, err := c.origin(ctx, table.Name, made); err != nil {
+		return err
+	}
 	batcher, ok := c.database.(Batcher)
 	if !ok {
 		return c.database.Create(ctx, table)
@@ -139,7 +146,7 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 	c.creating.Lock()
 	defer c.creating.Unlock()
 	// The batch that held the lock may have made it.
-	if made, err := c.Describe(ctx, table.Name); made != nil || err != nil {
+	if existing, err := c.Describe(ctx, table.Name); existing != nil || err != nil {
 		return err
 	}
 	batch, places := []schema.Table{table}, map[string]bool{replica.Place(table.Name): true}
@@ -149,10 +156,13 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 			continue
 		}
 		places[replica.Place(other.Name)] = true
-		if made, err := c.Describe(ctx, other.Name); err != nil {
-			return err
-		} else if made == nil {
+		existing, err := c.Describe(ctx, other.Name)
+		if err == nil && existing == nil {
 			batch = append(batch, other)
+			_, err = c.origin(ctx, other.Name, made)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	err := batcher.CreateAll(ctx, batch)
@@ -160,7 +170,7 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 		return err
 	}
 	// The fault may be another table's, and a batch can stop half way.
-	if made, err := c.Describe(ctx, table.Name); made != nil || err != nil {
+	if existing, err := c.Describe(ctx, table.Name); existing != nil || err != nil {
 		return err
 	}
 	return c.database.Create(ctx, table)

@@ -99,12 +99,16 @@ func (t *Table) Place(source tideline.Column) (*Column, error) {
 	column := t.Column(source.Name)
 	if column == nil {
 		return nil, sink.NeedsOperator(nil, "column %q of table %q is missing in the target; "+
-			"add it, and delivery resumes by itself", t.ColumnName(source.Name), t.Name)
+			"add it, and delivery resumes by itself: %s",
+			t.ColumnName(source.Name), t.Name, t.database.AddColumnSQL(t, source))
 	}
 	if !t.database.Accepts(column, source.Type) {
-		return nil, sink.NeedsOperator(nil,
-			"column %q of table %q has type %q in the target, which cannot hold %s; change its type",
-			source.Name, t.Name, column.Type, source.Type)
+		remedy := "change its type"
+		if statement := t.retypeSQL(column, source.Type); statement != "" {
+			remedy += ": " + statement
+		}
+		return nil, sink.NeedsOperator(nil, "column %q of table %q has type %q in the target, which cannot hold %s; %s",
+			source.Name, t.Name, column.Type, source.Type, remedy)
 	}
 	return column, nil
 }

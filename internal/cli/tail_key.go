@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/order/frontier"
+	"github.com/tideline-cdc/tideline/internal/source"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
+)
+
+// printFunc is [tail.Options.Print].
+type printFunc = func([]frontier.Transaction) error
+
+// findRow reads the values of --key as the key of the one --table.
+func (a *app) findRow(
+	ctx context.Context, db *source.Database, config tideline.Source, key []string,
+) (rowcodec.RowID, error) {
+	if len(config.Tables.Include) != 1 {
+		return "", failf(exitBadInput, "--key: name its table with one --table")
+	}
+	ctx, cancel := a.bounded(ctx)
+	defer cancel()
+	tables, err := db.Tables(ctx)
+	if err != nil {
+		return "", explainSource(config, err)
+	}
+	table, err := tableNamed(tables, config.Tables.Include[0])
+	if err != nil {
+		return "", err
+	}
+	row, err := parseRow(table, key)
+	if err != nil {
+		return "", failf(exitBadInput, "--key: %w", err)
+	}
+	return row.Row, nil
+}
+
+// onlyRow prints the changes of one row, and no transaction that has none.
+func onlyRow(row rowcodec.RowID, print printFunc) printFunc {
+	return func(all []frontier.Transaction) error {
+		var kept []frontier.Transaction
+		for _, tx := range all {
+			tx.Changes = slices.DeleteFunc(
+				slices.Clone(tx.Changes),
+				func(c rowcodec.Change) bool { return c.Row != row },
+			)
+			if len(tx.Changes) > 0 {
+				kept = append(kept, tx)
+			}
+		}
+		return print(kept)
+	}
+}

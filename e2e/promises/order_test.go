@@ -2,6 +2,7 @@ package promises_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,6 +10,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 var forms = map[string]simulator.Config{
@@ -151,4 +153,37 @@ func TestOrderHoldsWhenRestartedInTheOtherSettingWithAQueue(t *testing.T) {
 		b.Complete()
 		b.RequireDeliveredOnce(tl)
 	})
+}
+
+func TestOrderHoldsAfterTransactionsHaveReadPastAMove(t *testing.T) {
+	t.Parallel()
+	b := testbed.New(t, tideline.SequencingTransaction)
+	tl := simulator.New(simulator.Config{Mutable: true}, "A", "B", "C")
+	tl.Commit(tl.At(10), set("A", 1, 1))
+	tl.Move(tl.At(20), "A", "B")
+	tl.Move(tl.At(25), "B", "C")
+	tl.Commit(tl.At(30), set("C", 1, 2))
+	release := b.Simulate(tl).Hold("A", tl.At(10))
+	b.EndAt(tl.Last())
+	b.StartWorker()
+	b.Start()
+	untilPartition(b, "B", "has passed both moves", func(p metadata.Partition) bool {
+		return !p.Watermark.Before(tl.At(25))
+	})
+	b.Stop()
+
+	b.Settings.Sequencing = tideline.SequencingAuto
+	b.Start()
+	b.Until("C waits, or has gone on", func() bool {
+		survey, err := b.Store().Survey(t.Context(), b.Name)
+		require.NoError(t, err)
+		waits := func(s metadata.Shard) bool { return s.Gated > 0 }
+		isAuto := survey.Pipeline.Settings.Sequencing == tideline.SequencingAuto
+		return len(b.Sink.Changes()) > 0 || isAuto && slices.ContainsFunc(survey.Shards, waits)
+	})
+	require.Empty(t, delivered(b, 1))
+	release()
+
+	b.Complete()
+	b.RequireDeliveredOnce(tl)
 }

@@ -24,6 +24,11 @@ const (
 func (r *reader) passStartGate(ctx context.Context) error {
 	p, row := r.shard.pipeline, r.row
 	everyone := gate.Gate{At: row.StartTimestamp, On: []string{gate.Everyone}, Until: gate.Finished}
+	if row.ID != metadata.RootID && r.shard.merged == nil {
+		if err := r.passIfUngated(ctx, r.Position.Time, forever); err != nil {
+			return err
+		}
+	}
 	switch {
 	case row.Changes > 0: // it has passed
 		return nil
@@ -88,11 +93,28 @@ func (r *reader) Leave(ctx context.Context) error {
 
 func (r *reader) passMove(ctx context.Context, g gate.Gate) error {
 	const named = 3
-	what := "the partitions that keys move in from (" + strings.Join(g.On[:min(len(g.On), named)], ", ") + ")"
-	if r.takesTurns() {
-		return r.pass(ctx, g, what, briefly)
+	if len(g.On) == 0 {
+		return nil
 	}
-	return r.pass(ctx, g, what, forever)
+	what := "the partitions that keys move in from (" + strings.Join(g.On[:min(len(g.On), named)], ", ") + ")"
+	patience := forever
+	if r.takesTurns() {
+		patience = briefly
+	}
+	if err := r.passIfUngated(ctx, g.At, patience); err != nil {
+		return err
+	}
+	return r.pass(ctx, g, what, patience)
+}
+
+// passIfUngated waits for all partitions to reach a time, if one of them may have been read past it
+// under `sequencing: transaction`. That one's position would open gates that it has not passed itself.
+func (r *reader) passIfUngated(ctx context.Context, at time.Time, patience time.Duration) error {
+	if !at.Before(r.shard.pipeline.UngatedBefore) {
+		return nil
+	}
+	everyone := gate.Gate{At: at, On: []string{gate.Everyone}, Until: gate.Finished}
+	return r.pass(ctx, everyone, gate.Everyone, patience)
 }
 
 func (r *reader) pass(ctx context.Context, g gate.Gate, what string, patience time.Duration) error {

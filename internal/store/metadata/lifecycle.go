@@ -72,6 +72,10 @@ func (s *Store) Begin(
 		p.Epoch = p.Epoch + 1
 		p.Owner = owner
 		p.State = Running
+		definition.UngatedBefore = p.UngatedBefore
+		if p.IsTransactional() && !definition.IsTransactional() {
+			definition.UngatedBefore = origin.Start.Add(lastTermsLead)
+		}
 		p.Definition = definition
 		// An end can move earlier at once. A later one waits for the next read span,
 		// since partitions may already have finished at the present one.
@@ -88,6 +92,9 @@ func (s *Store) Begin(
 	}
 	return p, s.dissolveShards(ctx, p)
 }
+
+// lastTermsLead is longer than a start's checks, during which the workers of a terminated detector read on.
+const lastTermsLead = time.Minute
 
 func newPipeline(name string, definition Definition, origin Origin) *Pipeline {
 	p := &Pipeline{
@@ -194,6 +201,7 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 		p.Owner = ""
 		p.State = Stopped
 		p.Watermark = to
+		p.UngatedBefore = time.Time{}
 		skip := Skip{Searched: true}
 		if from := survey.Notes.Skip.From; from.Before(to) {
 			skip.From = from

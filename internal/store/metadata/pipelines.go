@@ -52,6 +52,9 @@ type Definition struct {
 	Omits bool `json:"omits,omitempty"`
 	// End is the settings' end as a fixed time, or zero.
 	End time.Time `json:"end,omitzero"`
+	// UngatedBefore is set by [Store.Begin]. Under `sequencing: transaction` partitions wait at no
+	// gate, so a position before this time does not show that what came before it was delivered.
+	UngatedBefore time.Time `json:"ungatedBefore,omitzero"`
 }
 
 // A Pipeline is a pipeline's stored state.

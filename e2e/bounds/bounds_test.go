@@ -64,7 +64,6 @@ func TestFullCellAndHundredMiBTransactionGoThroughAndKeepProgress(t *testing.T) 
 }
 
 func TestManyKeysAndOneVeryHotKeyLeaveNoWorkflowOpen(t *testing.T) {
-	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		tl := simulator.New(simulator.Config{Capture: simulator.NewValues}, "P")
 		for id := range 100 {
@@ -143,7 +142,6 @@ func TestThousandLivePartitionsRunOnOneWorker(t *testing.T) {
 }
 
 func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
-	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingWorkflow)
 	partitions := size(b, 20_000, 1200) // more than one commit inserts
@@ -153,15 +151,17 @@ func TestThousandsOfPartitionsAtOnceAreStartedInPages(t *testing.T) {
 	b.StartWorker()
 	b.Start()
 
+	b.Until("the root has announced them all", func() bool {
+		root, err := b.Store().Partition(t.Context(), b.Name, metadata.RootID)
+		return err == nil && root.State == metadata.Finished
+	})
+	announced := time.Now()
 	status := b.UntilStatus("some hundreds have finished", func(s protocol.Status) bool {
-		return s.Partitions.Finished > 300
+		return s.Partitions.Finished > 300 && (s.At.After(announced) || s.State == protocol.Completed)
 	})
 
 	require.EqualValues(t, partitions+1,
 		int64(status.Partitions.Waiting+status.Partitions.Running)+status.Partitions.Finished)
 	require.Empty(t, status.Problems)
-	root, err := b.Store().Partition(t.Context(), b.Name, metadata.RootID)
-	require.NoError(t, err)
-	require.Equal(t, metadata.Finished, root.State)
 	requireSmallHistories(b)
 }

@@ -184,3 +184,38 @@ func TestResyncRemovesWhatWasDeletedInTheGapAndNothingOfOthers(t *testing.T) {
 	require.Equal(t, 1, strings.Count(lines, "\n"), lines)
 	require.Contains(t, lines, `"followed"`)
 }
+
+// Not parallel with other tests, since each emulator's address is in this process's environment.
+func TestBigtableAndFirestoreAreMadeRightToo(t *testing.T) {
+	testbed.LongIf(t, true)
+	for name, into := range map[string]func(*shop) target{"bigtable": intoBigtable, "firestore": intoFirestore} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			const rows = 30
+			s := newShop(t, googleSQL, auto, rows, "items")
+			replica := into(s)
+			worker := s.StartWorker()
+			s.Start()
+			s.untilWatched()
+
+			require.NoError(t, worker.Stop())
+			for id := range rows {
+				require.NoError(t, replica.remove(id))
+			}
+			s.StartWorker()
+			s.untilOwedAndPaid("items", "emptied")
+			s.requireSameNames(replica)
+
+			s.Stop()
+			editByHand(t, replica)
+			s.Settings.Audit.Every = often
+			s.Start()
+			s.untilAudit("the edits are mended", func(a protocol.TableAudit) bool { return a.Mended == 2 })
+			names, err := replica.names()
+			require.NoError(t, err)
+			require.Equal(t, "another writer's", names["500"])
+			require.NoError(t, replica.remove(500))
+			s.requireSameNames(replica)
+		})
+	}
+}

@@ -75,7 +75,8 @@ func TestAReplicaOutlivesRandomMishapsWithNoOperator(t *testing.T) {
 		for _, i := range l.random.Perm(len(mishaps)) {
 			l.events++
 			l.UntilWatermarkPasses(l.apply(
-				put("items", l.row(), fmt.Sprint("event ", l.events), 0), spanner.Delete("items", spanner.Key{l.row()})))
+				put("items", l.row(), fmt.Sprint("event ", l.events), 0),
+				spanner.Delete("items", spanner.Key{l.row()})))
 			t.Log(mishaps[i]())
 		}
 		calm := time.Now()

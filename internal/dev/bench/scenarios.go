@@ -102,46 +102,75 @@ var sets = []set{
 			(*rig).temporalSink, 2 * time.Minute, ownServers,
 		},
 	}},
-	{"rest", []scenario{
-		{
-			"packed", "the standard backlog and its readers, with 64 KiB in each message",
-			(*rig).packedPeers, 3 * time.Minute, sharedServers,
+	{
+		"rest",
+		[]scenario{
+			{
+				"packed", "the standard backlog and its readers, with 64 KiB in each message",
+				(*rig).packedPeers, 3 * time.Minute, sharedServers,
+			},
+			{
+				"latency", "from commit to webhook at a low rate, under express and workflow",
+				(*rig).latency, time.Minute, ownServers,
+			},
+			{
+				"roundtrip", "the default setting with 5 ms of round trip to Spanner, Temporal and the sink",
+				(*rig).roundTrips, 3 * time.Minute, ownServers,
+			},
+			{
+				"handover",
+				"from a parent's last record to its child's first",
+				(*rig).handOver,
+				time.Minute,
+				sharedServers,
+			},
+			{
+				"slowsink", "the standard backlog to a sink that takes 20 ms a write",
+				(*rig).slowSink, 90 * time.Second, sharedServers,
+			},
+			{
+				"hotkey",
+				"a backlog in which one key has half of the changes",
+				(*rig).hotKey,
+				2 * time.Minute,
+				sharedServers,
+			},
+			{
+				"failover", "from kill -9 of the only worker until a new one delivers",
+				(*rig).failover, time.Minute, sharedServers,
+			},
+			{"large", "memory with a 10 MiB cell and a 100 MiB transaction", (*rig).large, 3 * time.Minute, ownServers},
+			{
+				"workflow", "the workflow setting, and empty child workflows",
+				(*rig).keyWorkflows, 5 * time.Minute, ownServers,
+			},
+			{
+				"idle", "what 10 idle partitions ask of Temporal and Spanner under workflow",
+				(*rig).idleWorkflow, 2 * time.Minute, ownServers,
+			},
+			{"long", "memory with ten times the standard backlog", (*rig).longBacklog, 6 * time.Minute, sharedServers},
+			{"tables", "memory with 2,000 tables of 500 columns", (*rig).manyTables, 3 * time.Minute, sharedServers},
+			{"fleet", "ten times the workers, and ten times the pipelines", (*rig).fleet, 5 * time.Minute, ownServers},
+			{
+				"audit",
+				"a replica's audit: speed, memory and its cost to the stream",
+				(*rig).audits,
+				6 * time.Minute,
+				ownServers,
+			},
+			{
+				"widebacklog",
+				"memory with a backlog on 4,000 partitions",
+				(*rig).wideBacklog,
+				6 * time.Minute,
+				ownServers,
+			},
+			{
+				"hugetransaction", "memory with transactions of 500,000 small rows",
+				(*rig).hugeTransactions, 3 * time.Minute, sharedServers,
+			},
 		},
-		{
-			"latency", "from commit to webhook at a low rate, under express and workflow",
-			(*rig).latency, time.Minute, ownServers,
-		},
-		{
-			"roundtrip", "the default setting with 5 ms of round trip to Spanner, Temporal and the sink",
-			(*rig).roundTrips, 3 * time.Minute, ownServers,
-		},
-		{"handover", "from a parent's last record to its child's first", (*rig).handOver, time.Minute, sharedServers},
-		{
-			"slowsink", "the standard backlog to a sink that takes 20 ms a write",
-			(*rig).slowSink, 90 * time.Second, sharedServers,
-		},
-		{"hotkey", "a backlog in which one key has half of the changes", (*rig).hotKey, 2 * time.Minute, sharedServers},
-		{
-			"failover", "from kill -9 of the only worker until a new one delivers",
-			(*rig).failover, time.Minute, sharedServers,
-		},
-		{"large", "memory with a 10 MiB cell and a 100 MiB transaction", (*rig).large, 3 * time.Minute, ownServers},
-		{
-			"workflow", "the workflow setting, and empty child workflows",
-			(*rig).keyWorkflows, 5 * time.Minute, ownServers,
-		},
-		{
-			"idle", "what 10 idle partitions ask of Temporal and Spanner under workflow",
-			(*rig).idleWorkflow, 2 * time.Minute, ownServers,
-		},
-		{"long", "memory with ten times the standard backlog", (*rig).longBacklog, 6 * time.Minute, sharedServers},
-		{"tables", "memory with 2,000 tables of 500 columns", (*rig).manyTables, 3 * time.Minute, sharedServers},
-		{"widebacklog", "memory with a backlog on 4,000 partitions", (*rig).wideBacklog, 6 * time.Minute, ownServers},
-		{
-			"hugetransaction", "memory with transactions of 500,000 small rows",
-			(*rig).hugeTransactions, 3 * time.Minute, sharedServers,
-		},
-	}},
+	},
 }
 
 // named returns a set's scenarios, or the one scenario of that name, or none.

@@ -109,6 +109,7 @@ func (k *keeper) audit(ctx context.Context, source schema.Table) error {
 	k.mu.Lock()
 	t, known := k.state.Tables[source.Name], k.baseline.Tables[source.Name]
 	k.mu.Unlock()
+	k.Logger.Info("a comparison has begun", "table", source.Name)
 	began := time.Now()
 	result, err := k.compare(ctx, source.Name, t, known)
 	isEqual := err == nil && result.Unchecked+result.Differing == 0
@@ -136,6 +137,8 @@ func (k *keeper) audit(ctx context.Context, source schema.Table) error {
 	if err != nil {
 		return err
 	}
+	k.Logger.Info("a comparison has ended", "table", source.Name, "rows", result.Rows,
+		"differing", result.Mended+result.Differing, "took", time.Since(began).Round(time.Millisecond))
 	if result.Mended+result.Differing > 0 {
 		k.Logger.Warn("an audit found rows that differ",
 			"table", source.Name, "mended", result.Mended, "left", result.Differing)

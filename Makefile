@@ -25,7 +25,7 @@ MORE = ./e2e/replica ./e2e/upgrade ./internal/sink/conformance ./internal/dev/cl
 REST = $(filter-out $(shell go list $(CORE) $(MORE)),$(shell go list ./...))
 TEST = $(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3
 
-.PHONY: build install dist demo demo-replica setup compile test test-more test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-bugs chaos fuzz bench histories clean help
+.PHONY: build install dist demo demo-replica setup compile test test-more test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-replicas sim-bugs chaos fuzz bench histories clean help
 
 build: ## Build bin/tideline-worker and bin/tideline
 	@echo "Building $(BIN)/tideline-worker and $(BIN)/tideline (the first time takes some minutes)"
@@ -67,6 +67,7 @@ test: ## Run the tests, on servers that they start
 
 test-more: setup ## Run the tests of each sink and command, of upgrades and under chaos; CI runs them too
 	@$(TEST) -timeout 18m $(MORE)
+	@$(MAKE) --no-print-directory sim-replicas SEEDS=5
 
 test-engine: ## Run only the engine's tests and a few simulated days, which need no server
 	$(TEST) ./internal/engine/... ./internal/order/...
@@ -104,6 +105,11 @@ sim-race: SEEDS ?= 100
 sim-race: DAY ?= 40s
 sim-race: ## Run SEEDS=100 short bad days under the race detector
 	$(SIMULATE) -race -timeout 18m -run TestThePromisesHold -sim.first=$(SEED) -sim.seeds=$(SEEDS) -sim.day=$(DAY)
+
+sim-replicas: SEEDS ?= 200
+sim-replicas: DAY ?= 20m
+sim-replicas: ## Run a replica through a year's migrations and damage (SEEDS=200 runs)
+	$(SIMULATE) -tags replicas -v -timeout 0 -run Year -sim.first=$(SEED) -sim.seeds=$(SEEDS) -sim.day=$(DAY)
 
 sim-bugs: SEEDS ?= 500
 sim-bugs: ## Plant each known bug, and require that the simulation catches it within SEEDS=500

@@ -80,7 +80,7 @@ func Register(c client.Client, w worker.ActivityRegistry, options Options) (stop
 	connector := &connect.Connector{Worker: a.pollers.identity, SinksOn: a.sinksOn, Logger: slog.Default()}
 	a.engine = engine.New(engine.Config{
 		Worker: a.pollers.identity, Launcher: a.workflows, OpenStore: spannerstore.Prepare, Connect: connector.Connect,
-		NewReviewer: func() monitor.Reviewer { return new(drift.Reviewer) },
+		NewReviewer: func() monitor.Reviewer { return drift.NewReviewer() },
 		ReadSlots:   options.ReadSlots, Metrics: metrics, Logger: slog.Default(),
 	})
 	stop = func() {

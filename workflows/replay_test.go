@@ -44,7 +44,7 @@ func TestRecordedHistoriesOfEveryVersionReplay(t *testing.T) {
 	}
 	for _, name := range []string{
 		protocol.DetectPartitions, protocol.ReadPartition,
-		protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey,
+		protocol.ReadShard, protocol.DrainQueues, protocol.SequenceKey, protocol.AuditReplica,
 	} {
 		require.NotZero(t, found[name], "no history of %s; record them with `go test ./e2e/histories -record`", name)
 	}

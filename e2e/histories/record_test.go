@@ -19,6 +19,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
+	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
 // version is raised for the first change of a workflow after a release.
@@ -64,6 +65,7 @@ func TestRecord(t *testing.T) {
 	a.keep("detector-completed", a.history(a.Name, ""))
 
 	a.shardAndDrain(tl, items)
+	a.keepReplica()
 
 	a.Settings.Source.Stream = "absent"
 	a.Start()
@@ -122,4 +124,20 @@ func (a *album) shardAndDrain(tl *simulator.Timeline, items *simulator.Table) {
 	a.keep("detector-sharded", a.history(a.Name, ""))
 	a.keep("shard-halted", a.history(a.shard(), ""))
 	a.keep("drainer-halted", a.history(protocol.ShardWorkflowID(a.Name, protocol.DrainerShard), ""))
+}
+
+func (a *album) keepReplica() {
+	target, err := a.Spanner.CreateDatabase(a.T.Context(), "replica", schema.GoogleSQL)
+	require.NoError(a.T, err)
+	a.Name += "-replica"
+	a.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: target}
+	audit := protocol.ShardWorkflowID(a.Name, protocol.AuditShard)
+	a.Start()
+	a.Until("the audit runs", func() bool { return a.IsRunning(audit) })
+	started, err := a.Client.DescribeWorkflow(a.T.Context(), audit, "")
+	require.NoError(a.T, err)
+	a.Stop()
+	a.Until("the audit has closed", func() bool { return !a.IsRunning(audit) })
+	a.keep("detector-replica", a.history(a.Name, started.ParentWorkflowExecution.RunID))
+	a.keep("audit-halted", a.history(audit, ""))
 }

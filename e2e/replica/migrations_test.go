@@ -105,3 +105,35 @@ func TestASpannerReplicaFollowsATypeAndAMoveFillsTheNewDestination(t *testing.T)
 	require.Equal(t, "6", s.replicaText("SELECT count(*)::text FROM items"))
 	require.Empty(t, s.UntilStatus("it is consistent", isConsistent).Problems)
 }
+
+func TestARenamedTableIsFollowedThoughChangesUnderBothNamesAreOnTheirWay(t *testing.T) {
+	t.Parallel()
+	for name, into := range map[string]func(*shop){
+		"postgres": func(s *shop) { intoPostgres(s) },
+		"spanner":  func(s *shop) { intoSpanner(s) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			testbed.LongIf(t, name != "postgres")
+			t.Parallel()
+			s := newShop(t, googleSQL, auto, 10, "items")
+			into(s)
+			s.StartWorker()
+			s.StartWorker()
+			s.Start()
+			s.untilStreaming()
+			s.Stop()
+
+			s.apply(spanner.Delete("items", spanner.Key{3}), restock("items", 4, 40))
+			s.migrate("ALTER TABLE items RENAME TO goods")
+			s.apply(spanner.Update("goods", []string{"id", "name"}, []any{4, "renamed"}))
+			s.Start()
+			s.must("wait", s.Name)
+			s.requireVerify(0, nil)
+			status := s.UntilStatus("it is consistent", isConsistent)
+			require.NotContains(t, strings.Join(status.Notices, "\n"), "no longer brings")
+			if name == "postgres" {
+				require.NotContains(t, s.replicaColumns(), "items.")
+			}
+		})
+	}
+}

@@ -63,6 +63,9 @@ type Source interface {
 	Origin(ctx context.Context) (schema.Origin, error)
 	// Links returns the foreign keys and interleavings that the source enforces.
 	Links(ctx context.Context) ([]schema.Link, error)
+	// Renames leads from each name that a table has had in the last week to its present
+	// one. It returns none if the source's schema changes cannot be listed.
+	Renames(ctx context.Context) []schema.Rename
 }
 
 // A Checker can test its destination without writing a change.

@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -86,8 +85,7 @@ func (c *checker) identify(changes []tideline.Change) (w write) {
 	for i := range changes {
 		change := &changes[i]
 		name := nameOf(change)
-		var values cells
-		_ = json.Unmarshal(change.New, &values) // a delete has none
+		values := cellsOf(change.New)
 		o := c.byName[name]
 		switch {
 		case o == nil:

@@ -16,6 +16,7 @@ const (
 	forWorld
 	forTimeline
 	forFlicker
+	forYear
 )
 
 // dice is a source of chance that goroutines can share.

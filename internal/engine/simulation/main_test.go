@@ -32,8 +32,20 @@ const longRun = 200
 // stoppedClock is real time, a hundred times what a run takes.
 const stoppedClock = time.Minute
 
-// Seeds run in their order, one on each core, until one fails.
 func TestThePromisesHoldThroughBadDays(t *testing.T) {
+	runSeeds(t, rareEvents, func(t *testing.T, seed uint64) *world {
+		w, err := newWorld(newPlan(seed, *day))
+		require.NoError(t, err)
+		w.run()
+		return w
+	})
+}
+
+// A story is one run, from its seed to its end.
+type story func(t *testing.T, seed uint64) *world
+
+// runSeeds runs them in their order, one on each core, until one fails.
+func runSeeds(t *testing.T, rare []event, run story) {
 	var mu sync.Mutex
 	reached := make(map[event]int)
 	var runs errgroup.Group
@@ -41,7 +53,7 @@ func TestThePromisesHoldThroughBadDays(t *testing.T) {
 	for i := uint64(0); i < uint64(*seeds) && (*keepGoing || !t.Failed()); i++ {
 		runs.Go(func() error {
 			t.Run(fmt.Sprint("seed/", *firstSeed+i), func(t *testing.T) {
-				counts := runSeed(t, *firstSeed+i)
+				counts := runSeed(t, *firstSeed+i, run)
 				mu.Lock()
 				defer mu.Unlock()
 				for e, n := range counts {
@@ -52,7 +64,7 @@ func TestThePromisesHoldThroughBadDays(t *testing.T) {
 		})
 	}
 	require.NoError(t, runs.Wait())
-	for _, e := range rareEvents {
+	for _, e := range rare {
 		t.Logf("%6d times %s", reached[e], e)
 		if *seeds >= longRun && !t.Failed() {
 			require.NotZero(t, reached[e], "no seed reached this: %s", e)
@@ -60,16 +72,14 @@ func TestThePromisesHoldThroughBadDays(t *testing.T) {
 	}
 }
 
-func runSeed(t *testing.T, seed uint64) (counts map[event]int) {
+func runSeed(t *testing.T, seed uint64, run story) (counts map[event]int) {
 	defer time.AfterFunc(stoppedClock, func() {
 		debug.SetTraceback("all")
 		panic(fmt.Sprintf("the clock of seed %d has stopped: "+
 			"a goroutine spins, or waits for a lock that is held across I/O", seed))
 	}).Stop()
 	synctest.Test(t, func(t *testing.T) {
-		w, err := newWorld(newPlan(seed, *day))
-		require.NoError(t, err)
-		w.run()
+		w := run(t, seed)
 		counts = w.trace.counts
 		breach := w.checker.firstBreach()
 		if breach != nil {
@@ -92,6 +102,6 @@ func report(t *testing.T, w *world, b *breach) {
 	const shown = 40
 	lines := w.trace.about(b.row, b.line)
 	last := strings.Join(lines[max(0, len(lines)-shown):], "\n")
-	t.Errorf("%s\n%s\n%s\nThe whole trace is in %s. Run it again with: make sim SEED=%d SEEDS=1 DAY=%s",
-		b.text, w.plan, last, saveTrace(t, w), w.plan.seed, w.plan.day)
+	t.Errorf("%s\n%s\n%s\nThe whole trace is in %s. Run it again with: make %s SEED=%d SEEDS=1 DAY=%s",
+		b.text, w.plan, last, saveTrace(t, w), w.plan.target, w.plan.seed, w.plan.day)
 }

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type operator struct {
 	*world
 	dice     *dice
 	settings tideline.Pipeline
+	// sinkType, if it is set, replaces the default settings' own.
+	sinkType string
 	end      time.Time
 	starts   int
 }
@@ -75,6 +78,7 @@ func (o *operator) start() *run {
 		o.checker.fail(rowKey{}, "the plan's settings are not valid: %v", err)
 		return nil
 	}
+	settings.Sink.Type = cmp.Or(o.sinkType, settings.Sink.Type)
 	definition := metadata.Definition{
 		Settings: settings, Form: stream.Form{Dialect: schema.GoogleSQL, Mutable: o.stream.mutable},
 		End: o.end.UTC(), Retention: tideline.Duration(retention),

@@ -36,6 +36,8 @@ var sequencings = []tideline.Sequencing{
 
 // A plan is all that a seed decides before its run.
 type plan struct {
+	// target is the Makefile's that runs it.
+	target string
 	seed    uint64
 	climate climate
 	// day is how long the faults and the source's commits go on. pause is the mean time between two faults.
@@ -63,7 +65,7 @@ type plan struct {
 func newPlan(seed uint64, day time.Duration) *plan {
 	d := newDice(seed, forPlan)
 	p := &plan{
-		seed: seed, climate: pick(d, calm, stalling, stormy, stormy, stormy, stormy, stormy, stormy),
+		target: "sim", seed: seed, climate: pick(d, calm, stalling, stormy, stormy, stormy, stormy, stormy, stormy),
 		day: day, pause: pick(d, day/150, day/40, day/15),
 		workers: 3 + d.below(2), workload: newWorkload(d, day),
 		firstEnd: pick(d, 0, day/5, day/2), steady: !d.oneIn(3),

@@ -20,7 +20,7 @@ type modelSource struct {
 	shape *shape.Shape
 }
 
-var errNoReplica = errors.New("only a replica has rows read by key or walked, and the simulation has none")
+var errNoReplica = errors.New("only a replica has rows read by key or walked, and this world has none")
 
 func (s modelSource) Now(ctx context.Context) (time.Time, error) {
 	return time.Now(), s.link.pass(ctx, toSource)
@@ -30,11 +30,15 @@ func (s modelSource) TablesAt(ctx context.Context, _ time.Time, name string) ([]
 	return []schema.Table{tableNamed(name)}, s.link.pass(ctx, toSource)
 }
 
-func (s modelSource) Chunks(ctx context.Context, table schema.Table, at time.Time) (chunks []schema.Chunk, err error) {
+func (s modelSource) Chunks(ctx context.Context, table schema.Table, at time.Time) ([]schema.Chunk, error) {
+	return chunksOf(table, at), s.link.pass(ctx, toSource)
+}
+
+func chunksOf(table schema.Table, at time.Time) (chunks []schema.Chunk) {
 	for i := range chunksATable {
 		chunks = append(chunks, schema.Chunk{Table: table, At: at, Partition: []byte{byte(i)}})
 	}
-	return chunks, s.link.pass(ctx, toSource)
+	return chunks
 }
 
 func (s modelSource) ReadChunk(ctx context.Context, chunk schema.Chunk, visit snapshot.Visit) error {

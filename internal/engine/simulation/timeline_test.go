@@ -46,6 +46,11 @@ func rowKeyOf(c *tideline.Change) rowKey {
 // cells are a row's values without its key. An INT64 is in decimal, and NULL is "".
 type cells map[string]string
 
+func cellsOf(values tideline.Values) (c cells) {
+	_ = json.Unmarshal(values, &c) // a delete has none
+	return c
+}
+
 func (c cells) encode() tideline.Values {
 	if c == nil {
 		return nil

@@ -34,9 +34,10 @@ func (w *world) startWorker() *worker {
 	openStore := func(context.Context, string, func()) (*metadata.Store, error) {
 		return metadata.New(distantStore{n}), nil
 	}
+	connect := func(_ context.Context, call engine.Call) (engine.Connection, error) { return w.connect(n, call), nil }
 	n.engine = engine.New(engine.Config{
-		Worker: n.name, Launcher: launcher{n}, OpenStore: openStore, Connect: n.connect, ReadSlots: w.plan.slots,
-		NewReviewer: func() monitor.Reviewer { return fixedSchema{} },
+		Worker: n.name, Launcher: launcher{n}, OpenStore: openStore, Connect: connect, ReadSlots: w.plan.slots,
+		NewReviewer: func() monitor.Reviewer { return w.newReviewer(n) },
 		Metrics:     w.metrics, Logger: slog.New(slog.NewTextHandler(workerLog{w.trace, n.name}, nil)),
 	})
 	w.trace.add(n.name, "starts")
@@ -44,7 +45,7 @@ func (w *world) startWorker() *worker {
 	return n
 }
 
-func (w *worker) connect(_ context.Context, call engine.Call) (engine.Connection, error) {
+func (w *worker) connect(call engine.Call) engine.Connection {
 	s := shape.New(call.Pipeline.Settings.Source, nil)
 	return engine.Connection{
 		Source: modelSource{w, s}, Stream: distantStream{w}, Close: func() {},
@@ -52,7 +53,7 @@ func (w *worker) connect(_ context.Context, call engine.Call) (engine.Connection
 			return s.Apply(changes, false)
 		},
 		OpenSink: func(context.Context, sink.Hooks) (tideline.Sink, error) { return distantSink{w}, nil },
-	}, nil
+	}
 }
 
 // stop is SIGTERM: the worker takes no more tasks, and finishes those that it has.

@@ -1,6 +1,8 @@
 package simulation
 
 import (
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
+	"github.com/tideline-cdc/tideline/internal/engine"
 	"context"
 	"errors"
 	"fmt"
@@ -46,6 +48,9 @@ type world struct {
 	store    *metadata.Store
 	sink     modelSink
 	temporal *temporal
+	// connect and newReviewer give a worker its source and its sink.
+	connect     func(*worker, engine.Call) engine.Connection
+	newReviewer func(*worker) monitor.Reviewer
 	// outcast is nil unless the plan has one.
 	outcast *worker
 	// inBulk is what the last survey under `sequencing: auto` showed.
@@ -71,6 +76,7 @@ func newWorld(p *plan) (*world, error) {
 	w := &world{
 		plan: p, dice: newDice(p.seed, forWorld), trace: newTrace(), metrics: metrics,
 		stream: newModelStream(timeline), start: timeline.start, db: db, store: metadata.New(db),
+		connect: (*worker).connect, newReviewer: func(*worker) monitor.Reviewer { return fixedSchema{} },
 	}
 	if p.settings.Source.Snapshot {
 		w.start = timeline.mods[p.workload.backlog/2].at

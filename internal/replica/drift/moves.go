@@ -2,7 +2,6 @@ package drift
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -95,25 +94,6 @@ func (r *review) hides(table, column string) bool {
 	return named && mask != tideline.MaskPass || !r.selection.Column(table, column)
 }
 
-// Each of these captures an old name and a new one.
-var (
-	renamePair  = regexp.MustCompile(`(?i)(?:^RENAME TABLE|,) ?([\w.]+) TO ([\w.]+)`)
-	alterRename = regexp.MustCompile(
-		`(?i)(?:^|, ?)ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) RENAME (?:WITH SYNONYM )?TO ([\w.]+)`)
-)
-
-// renamesIn returns a statement's renames, in order.
-func renamesIn(s source.Statement) (renames []Move) {
-	pattern := alterRename
-	if strings.HasPrefix(strings.ToUpper(s.Text), "RENAME TABLE ") {
-		pattern = renamePair
-	}
-	for _, names := range pattern.FindAllStringSubmatch(s.Text, -1) {
-		renames = append(renames, Move{From: names[1], To: names[2], At: s.At})
-	}
-	return renames
-}
-
 // follow adds a rename to the moves. Rows that had come to its old name go on to its new one.
 func follow(moves []Move, rename Move) []Move {
 	var kept, added []Move
@@ -145,9 +125,9 @@ func follow(moves []Move, rename Move) []Move {
 func (r *review) findMoves(statements []source.Statement) []Move {
 	moves := slices.Clone(r.last.Moves)
 	for _, s := range statements {
-		for _, rename := range renamesIn(s) {
-			rename.Withheld = r.last.Tables[spelling(r.last.Tables, rename.From)].Withheld
-			moves = follow(moves, rename)
+		for _, rename := range s.Renames() {
+			withheld := r.last.Tables[spelling(r.last.Tables, rename.From)].Withheld
+			moves = follow(moves, Move{From: rename.From, To: rename.To, At: rename.At, Withheld: withheld})
 		}
 	}
 	for _, m := range r.evidentMoves() {

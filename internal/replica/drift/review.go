@@ -1,6 +1,7 @@
 package drift
 
 import (
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"errors"
 	"fmt"
@@ -20,8 +21,18 @@ import (
 // for which a stream can hold the table's records.
 const leftLife = 35 * 24 * time.Hour
 
+// A Source is a [source.Database].
+type Source interface {
+	Outline(ctx context.Context) (source.Outline, error)
+	Stream(ctx context.Context) (source.Stream, error)
+	Statements(ctx context.Context) ([]source.Statement, error)
+	HasRows(ctx context.Context, table string) (bool, error)
+	Shape() *shape.Shape
+	Close()
+}
+
 type review struct {
-	db        *source.Database
+	db        Source
 	settings  tideline.Pipeline
 	selection schema.Selection
 	outline   source.Outline
@@ -32,7 +43,7 @@ type review struct {
 // modify. It takes four queries of the information schema. For a replica, or settings
 // that keep data back, it also calls the admin API. The findings' commands use settings.Name.
 func Review(
-	ctx context.Context, db *source.Database, settings tideline.Pipeline, baseline Baseline,
+	ctx context.Context, db Source, settings tideline.Pipeline, baseline Baseline,
 ) (Baseline, []Finding, error) {
 	r := review{db: db, settings: settings, selection: schema.Select(settings.Source), last: baseline}
 	next, err := r.run(ctx)

@@ -1,6 +1,7 @@
 package drift
 
 import (
+	"github.com/tideline-cdc/tideline"
 	"context"
 	"maps"
 	"slices"
@@ -13,8 +14,18 @@ import (
 // A Reviewer holds a running pipeline against its source's schema, and stores what it
 // finds. It keeps its client of the source for as long as the term lasts.
 type Reviewer struct {
+	// Open makes that client.
+	Open func(context.Context, tideline.Source) (Source, error)
+
 	term metadata.Term
-	db   *source.Database
+	db   Source
+}
+
+// NewReviewer returns one of real databases.
+func NewReviewer() *Reviewer {
+	return &Reviewer{Open: func(ctx context.Context, config tideline.Source) (Source, error) {
+		return source.Open(ctx, config)
+	}}
 }
 
 // Close closes that client.
@@ -31,12 +42,12 @@ func (r *Reviewer) Review(ctx context.Context, store *metadata.Store, name strin
 		return err
 	}
 	if p.Term != r.term {
-		db, err := source.Open(ctx, p.Settings.Source)
+		db, err := r.Open(ctx, p.Settings.Source)
 		if err != nil {
 			return err
 		}
 		r.Close()
-		*r = Reviewer{p.Term, db}
+		r.term, r.db = p.Term, db
 	}
 	stored, err := Load(ctx, store, name)
 	if err != nil {

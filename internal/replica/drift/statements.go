@@ -7,15 +7,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/status"
 
 	"github.com/tideline-cdc/tideline/internal/source"
 )
-
-// logTimeout keeps a slow admin API from using up a review's time.
-const logTimeout = 3 * time.Second
 
 // The statements whose effect a later one can hide from a comparison of schemas.
 // Each captures a table and then, if it has one, a column.
@@ -24,14 +20,12 @@ var (
 	dropColumn = regexp.MustCompile(`(?i)^ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) DROP (?:COLUMN )?(\w+)$`)
 	addDefault = regexp.MustCompile(
 		`(?i)^ALTER TABLE (?:IF EXISTS )?(?:ONLY )?([\w.]+) ADD (?:COLUMN )?(?:IF NOT EXISTS )?(\w+) .*\bDEFAULT\b`)
-
-	unquoted = strings.NewReplacer("`", "", `"`, "", "public.", "")
 )
 
 // listStatements returns those since the last review, oldest first and in one spelling,
 // and notes in next how far they are known. A failure leaves them to a later review.
 func (r *review) listStatements(ctx context.Context, next *Baseline) (statements []source.Statement) {
-	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	ctx, cancel := context.WithTimeout(ctx, source.ListTimeout)
 	defer cancel()
 	all, err := r.db.Statements(ctx)
 	next.Blind = errors.Is(err, source.ErrMayNotList) || errors.Is(err, source.ErrLongList)
@@ -44,8 +38,8 @@ func (r *review) listStatements(ctx context.Context, next *Baseline) (statements
 	since := cmp.Or(r.last.Through, r.settings.Source.Start.Resolve(r.outline.At), r.outline.At)
 	whole := err == nil
 	for _, s := range all {
-		s.Text = unquoted.Replace(strings.Join(strings.Fields(s.Text), " "))
-		if s.At.IsZero() && len(renamesIn(s)) > 0 { // it may have committed, and not say so yet
+		s = s.Plain()
+		if s.At.IsZero() && len(s.Renames()) > 0 { // it may have committed, and not say so yet
 			whole = false
 		}
 		if s.At.After(since) && !s.At.After(r.outline.At) {

@@ -10,6 +10,7 @@
 package keeper
 
 import (
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"context"
 	"errors"
 	"log/slog"
@@ -24,7 +25,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )
@@ -44,7 +44,7 @@ type Config struct {
 	Pipeline *metadata.Pipeline
 	Store    *metadata.Store
 	// Source reads at low priority, and shapes rows as the pipeline does.
-	Source       *source.Database
+	Source       verify.Source
 	Target       sink.Replica
 	WakeDetector func()
 	Logger       *slog.Logger
@@ -145,7 +145,7 @@ func (k *keeper) refresh(ctx context.Context) error {
 	}
 	tables := k.tables
 	if tables == nil || formOf(stored.Baseline) != formOf(k.baseline) {
-		tables, err = k.Source.Tables(ctx)
+		tables, err = k.Source.TablesAt(ctx, time.Time{}, "")
 		if err != nil {
 			return sink.Transient(err, "cannot read the source's schema")
 		}

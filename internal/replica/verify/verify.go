@@ -90,12 +90,23 @@ type Detector interface {
 	Wake(ctx context.Context) error
 }
 
+// A Source is a [source.Database], which shapes rows as the pipeline does.
+type Source interface {
+	Now(ctx context.Context) (time.Time, error)
+	TablesAt(ctx context.Context, at time.Time, only string) ([]schema.Table, error)
+	Count(ctx context.Context, table string) (int64, error)
+	Page(ctx context.Context, table schema.Table, after tideline.Key, limit int, at time.Time, visit source.Visit) error
+	Lookup(
+		ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit source.Visit,
+	) (time.Time, error)
+}
+
 // A Job is one verification.
 type Job struct {
 	Pipeline string
 	Store    *metadata.Store
 	Detector Detector
-	Source   *source.Database
+	Source   Source
 	Target   sink.Replica
 
 	// Tables limits the job to some tables.

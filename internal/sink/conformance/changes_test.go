@@ -99,12 +99,15 @@ type source struct {
 	past   []tideline.Change
 	origin schema.Origin
 	links  []schema.Link
+	renames []schema.Rename
 	reads  atomic.Int64
 }
 
 func (s *source) Origin(context.Context) (schema.Origin, error) { return s.origin, nil }
 
 func (s *source) Links(context.Context) ([]schema.Link, error) { return s.links, nil }
+
+func (s *source) Renames(context.Context) []schema.Rename { return s.renames }
 
 func (s *source) ReadRowsAt(
 	ctx context.Context, table string, keys []tideline.Key, at time.Time,

@@ -184,6 +184,20 @@ func (s respeltSource) Links(ctx context.Context) ([]schema.Link, error) {
 	return links, err
 }
 
+// Renames leaves out the tables that sink.rename gives a place.
+func (s respeltSource) Renames(ctx context.Context) (renames []schema.Rename) {
+	for _, r := range s.names.source.Renames(ctx) {
+		if s.names.rename.Places(r) {
+			continue
+		}
+		// The sink may read the new table before a write has brought it.
+		if _, err := s.names.dictionaryFor(ctx, []tideline.Change{{Table: r.To}}); err == nil {
+			renames = append(renames, schema.Rename{From: s.names.table(r.From), To: s.names.table(r.To), At: r.At})
+		}
+	}
+	return renames
+}
+
 func (s respeltSource) ReadRows(ctx context.Context, table string, keys []tideline.Key) ([]tideline.Change, error) {
 	return s.read(ctx, table, keys, s.names.source.ReadRows)
 }

@@ -130,6 +130,11 @@ func (*database) RetypeSQL(table *catalog.Table, column *catalog.Column, to tide
 	}
 }
 
+func (*database) RenameSQL(table *catalog.Table, name string) string {
+	_, name = splitName(name)
+	return "ALTER TABLE " + table.Stored + " RENAME TO " + quote(name)
+}
+
 func (d *database) Alter(ctx context.Context, statement string) error {
 	return d.change(ctx, statement)
 }

@@ -34,6 +34,13 @@ func (r Rename) Find(table string) (string, bool) {
 	return "", false
 }
 
+// Places reports whether either name of a table that the source has renamed is given a place.
+func (r Rename) Places(renamed schema.Rename) bool {
+	_, before := r.Find(renamed.From)
+	_, after := r.Find(renamed.To)
+	return before || after
+}
+
 // Delivered leaves out the tables that a source's filters exclude, since they
 // take no place in the target.
 func (r Rename) Delivered(source tideline.Source) Rename {

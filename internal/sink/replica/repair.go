@@ -54,7 +54,14 @@ func (r Rules) Apply(ctx context.Context, changes []tideline.Change, attempt Att
 			return sink.Transient(nil, "another writer keeps changing the same rows of table %q", rows[0].Target)
 		}
 		rows, err = attempt(ctx, rows)
-		switch outdated, isOutdated := errors.AsType[*Outdated](err); {
+		outdated, isOutdated := errors.AsType[*Outdated](err)
+		renamed, isRenamed := errors.AsType[*Renamed](err)
+		switch {
+		case isRenamed:
+			changes, err = r.readRenamed(ctx, changes, renamed)
+			if err == nil {
+				rows, err = r.rowsOf(ctx, changes)
+			}
 		case isOutdated: // versions make it harmless to begin again
 			changes = outdated.convert(changes)
 			rows, err = r.rowsOf(ctx, changes)
@@ -87,10 +94,7 @@ func (r Rules) repairMissing(ctx context.Context, changes []tideline.Change, row
 			missing[row.Table] = append(missing[row.Table], row)
 		}
 	}
-	var at time.Time
-	if r.env.Atomic(changes) {
-		at = changes[len(changes)-1].CommitTime
-	}
+	at := r.readTime(changes)
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(repairReads)
 	for table, rows := range missing {

@@ -211,6 +211,14 @@ func (d *database) RetypeSQL(table *catalog.Table, column *catalog.Column, to ti
 		c.quote(table.Stored), c.dialect.Quote(column.Name), definition)
 }
 
+func (d *database) RenameSQL(table *catalog.Table, name string) string {
+	c := d.speller()
+	if c.dialect == schema.PostgreSQL {
+		name = name[strings.IndexByte(name, '.')+1:]
+	}
+	return "ALTER TABLE " + c.quote(table.Stored) + " RENAME TO " + c.quote(name)
+}
+
 func (d *database) Alter(ctx context.Context, statement string) error {
 	return d.change(ctx, statement)
 }

@@ -46,6 +46,8 @@ type Database interface {
 	// converts between text and bytes, and is "" if the column's type is neither.
 	AddColumnSQL(table *Table, column tideline.Column) string
 	RetypeSQL(table *Table, column *Column, to tideline.Type) string
+	// RenameSQL keeps the table in its schema.
+	RenameSQL(table *Table, name string) string
 	Alter(ctx context.Context, statement string) error
 	// Accepts reports whether the column can store values of the type.
 	Accepts(column *Column, t tideline.Type) bool
@@ -83,6 +85,8 @@ type Catalog struct {
 	mu      sync.Mutex
 	tables  map[string]*Table
 	changes map[string]chan struct{} // closed when the table's change in progress ends
+	// formerNames are those that the target is known to lack.
+	formerNames map[string]schema.Rename
 }
 
 // New returns an empty catalog. It does no I/O.
@@ -91,6 +95,7 @@ func New(database Database, env sink.Env, config tideline.SinkConfig) *Catalog {
 		database: database, source: env.Source, config: config,
 		remember: env.Remember, transactional: env.Transactional,
 		tables: make(map[string]*Table), changes: make(map[string]chan struct{}), reading: semaphore.NewWeighted(1),
+		formerNames: make(map[string]schema.Rename),
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	return c
@@ -109,12 +114,17 @@ func (c *Catalog) Forget() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.tables)
+	clear(c.formerNames)
 }
 
 // Ready returns the rows' tables by target name, once they and the version
 // table exist and have the columns that the rows use. Its error is a
-// [replica.Outdated] for rows from before a column's type changed.
+// [replica.Outdated] for rows from before a column's type changed, and a
+// [replica.Renamed] for those from before their table's name did.
 func (c *Catalog) Ready(ctx context.Context, rows []*replica.Row) (map[string]*Table, error) {
+	if err := c.checkFormerNames(rows); err != nil {
+		return nil, err
+	}
 	needed, err := needs(rows)
 	if err != nil {
 		return nil, err

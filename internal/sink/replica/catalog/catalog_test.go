@@ -77,6 +77,8 @@ func (b *batching) Describe(ctx context.Context, name string) (*Table, error) {
 	return b.existing.Describe(ctx, name)
 }
 
+func (*batching) Renames(context.Context) []schema.Rename { return nil }
+
 func (*batching) CheckCreate(context.Context, schema.Table) error { return nil }
 
 func (b *batching) CreateAll(_ context.Context, tables []schema.Table) error {
@@ -122,6 +124,8 @@ func newOneByOne(tables int) *oneByOne {
 	}
 	return o
 }
+
+func (*oneByOne) Renames(context.Context) []schema.Rename { return nil }
 
 func (o *oneByOne) Tables(context.Context) ([]schema.Table, error) {
 	o.reads++

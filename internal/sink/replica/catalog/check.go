@@ -52,6 +52,16 @@ func (c *Catalog) check(ctx context.Context, name string, need *schema.Table, pr
 	if err != nil {
 		return err
 	}
+	// Only a running pipeline knows which tables it has made.
+	if table == nil && need != nil && (c.remember != nil || c.config.FixedSchema) {
+		tables, err := c.RecentTables(ctx, *need)
+		if err == nil {
+			_, err = c.former(ctx, need.Name, tables)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if err := c.judge(name, table, need); err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (c *Catalog) step(ctx context.Context, name string, need *schema.Table) (*T
 		return nil, err
 	}
 	table, err = c.mend(ctx, name, table, *need, tables)
-	if errors.Is(err, ErrRace) {
+	if _, isRenamed := errors.AsType[*replica.Renamed](err); isRenamed || errors.Is(err, ErrRace) {
 		return nil, err
 	}
 	return table, sink.InTable(need.Name, err)
@@ -68,7 +68,12 @@ func (c *Catalog) mend(
 	ctx context.Context, name string, table *Table, need schema.Table, tables []schema.Table,
 ) (*Table, error) {
 	source := find(tables, need.Name)
-	if table != nil {
+	if table == nil {
+		tried, err := c.followRename(ctx, need, tables)
+		if tried || err != nil {
+			return nil, err
+		}
+	} else {
 		tried, err := c.retype(ctx, table, source)
 		if tried || err != nil {
 			return nil, err
@@ -149,11 +154,18 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 	if existing, err := c.Describe(ctx, table.Name); existing != nil || err != nil {
 		return err
 	}
+	renames, err := c.renames(ctx, tables)
+	if err != nil {
+		return err
+	}
 	batch, places := []schema.Table{table}, map[string]bool{replica.Place(table.Name): true}
 	for _, source := range tables {
 		other := definition(c.target(source), source, source)
 		if places[replica.Place(other.Name)] || checkName(other.Name) != nil || batcher.CheckCreate(ctx, other) != nil {
 			continue
+		}
+		if slices.ContainsFunc(renames, func(r schema.Rename) bool { return r.To == source.Name }) {
+			continue // it may come of a rename
 		}
 		places[replica.Place(other.Name)] = true
 		existing, err := c.Describe(ctx, other.Name)
@@ -165,7 +177,7 @@ func (c *Catalog) create(ctx context.Context, table schema.Table, tables []schem
 			return err
 		}
 	}
-	err := batcher.CreateAll(ctx, batch)
+	err = batcher.CreateAll(ctx, batch)
 	if err == nil || len(batch) == 1 {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 // Only a table that the pipeline has made is changed. Of any other, an operator is told the SQL.
 
 // What is remembered of a table.
-const made, found = "made", "found"
+const made, renamed, found = "made", "renamed", "found"
 
 // origin returns what is remembered of a table, which is the given word if nothing was.
 func (c *Catalog) origin(ctx context.Context, name, word string) (string, error) {
@@ -47,7 +47,7 @@ func (c *Catalog) retype(ctx context.Context, table *Table, source schema.Table)
 		return false, nil
 	}
 	origin, err := c.origin(ctx, table.Name, found)
-	if err != nil || origin != made {
+	if err != nil || origin == found {
 		return false, err
 	}
 	now := mistyped[i]

@@ -22,6 +22,9 @@ const reuseFactor = 10
 type sourceRead struct {
 	tables  []schema.Table
 	expires time.Time
+	// renames are read after the tables, and only once the target lacks one.
+	renames    []schema.Rename
+	hasRenames bool
 }
 
 // has reports whether the read has the table, with each of its columns at its type.
@@ -67,7 +70,7 @@ func (c *Catalog) readAndKeep(ctx context.Context) ([]schema.Table, error) {
 	began := time.Now()
 	tables, err := c.sourceTables(ctx)
 	if err == nil {
-		c.recent = sourceRead{tables, time.Now().Add(max(maxAge, reuseFactor*time.Since(began)))}
+		c.recent = sourceRead{tables: tables, expires: time.Now().Add(max(maxAge, reuseFactor*time.Since(began)))}
 	}
 	return tables, err
 }

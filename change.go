@@ -33,6 +33,9 @@ type Change struct {
 	Old Values
 	// Partial is true when New holds only the columns that were written.
 	Partial bool
+	// FilledAt is zero unless source.wholeRows could no longer read the row as of its commit.
+	// The columns that the update did not write are then from this later time.
+	FilledAt time.Time
 	// Snapshot is true when the row was read from its table, not from the
 	// stream. CommitTime is then the time of the read.
 	Snapshot    bool
@@ -76,6 +79,9 @@ func (c *Change) AppendJSON(b []byte) []byte {
 	b = appendOrNull(append(b, `,"new":`...), c.New)
 	b = appendOrNull(append(b, `,"old":`...), c.Old)
 	b = strconv.AppendBool(append(b, `,"partial":`...), c.Partial)
+	if !c.FilledAt.IsZero() {
+		b = appendSortableTime(append(b, `,"filledAt":`...), c.FilledAt)
+	}
 	b = strconv.AppendBool(append(b, `,"snapshot":`...), c.Snapshot)
 	b = appendSortableTime(append(b, `,"commitTime":`...), c.CommitTime)
 	b = appendString(append(b, `,"transaction":{"id":`...), c.Transaction.ID)
@@ -127,6 +133,7 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 		New         Values      `json:"new"`
 		Old         Values      `json:"old"`
 		Partial     bool        `json:"partial"`
+		FilledAt    time.Time   `json:"filledAt"`
 		Snapshot    bool        `json:"snapshot"`
 		CommitTime  time.Time   `json:"commitTime"`
 		Transaction Transaction `json:"transaction"`
@@ -138,7 +145,7 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 	}
 	*c = Change{
 		ID: wire.ID, Table: wire.Table, Op: wire.Op, New: wire.New, Old: wire.Old,
-		Partial: wire.Partial, Snapshot: wire.Snapshot,
+		Partial: wire.Partial, FilledAt: wire.FilledAt, Snapshot: wire.Snapshot,
 		CommitTime: wire.CommitTime, Transaction: wire.Transaction, Capture: wire.Capture,
 	}
 	types := make(map[string]Type)

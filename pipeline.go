@@ -69,7 +69,13 @@ type Source struct {
 	Columns map[string]Filter `json:"columns,omitempty"`
 	// Where has, by table name, a CEL expression that a row must match.
 	Where map[string]string `json:"where,omitempty"`
-	// Mask hides values, by table name and then column name.
+	// When has, by table name, a CEL expression that an event must match.
+	When map[string]string `json:"when,omitempty"`
+	// WholeRows fills each partial update with the rest of its row, as of its commit.
+	// If it is nil, that is done where a partial row would give a wrong result.
+	WholeRows *bool `json:"wholeRows,omitempty"`
+	// Mask hides values, by table name and then column name. A path such as
+	// Details.card.number leads into a JSON column.
 	Mask map[string]map[string]Mask `json:"mask,omitempty"`
 	// MaskSecret names the secret that is the key of [MaskHash].
 	MaskSecret string `json:"maskSecret,omitempty"`
@@ -128,6 +134,8 @@ type SinkConfig struct {
 	Type string `json:"type"`
 	// Timeout bounds one write, for every type.
 	Timeout Duration `json:"timeout,omitempty"`
+	// Watermarks is how often a [WatermarkSink] is told how far all has been sent. Zero is never.
+	Watermarks Duration `json:"watermarks,omitempty"`
 
 	Path string `json:"path,omitempty"` // jsonl
 
@@ -167,6 +175,8 @@ type SinkConfig struct {
 	SASL              string              `json:"sasl,omitempty"`              // kafka
 	Username          string              `json:"username,omitempty"`          // kafka
 
+	Avro Avro `json:"avro,omitzero"` // kafka
+
 	Dataset   string `json:"dataset,omitempty"`   // bigquery: projects/P/datasets/D
 	Changelog string `json:"changelog,omitempty"` // bigquery: a pattern for the names of changelog tables
 
@@ -188,6 +198,17 @@ type SinkConfig struct {
 
 	// Options are the settings of a sink of your own.
 	Options map[string]string `json:"options,omitempty"`
+}
+
+// Avro has Kafka's records written in Avro, with their schemas in a registry.
+type Avro struct {
+	// Registry is the URL of one with Confluent's API.
+	Registry string `json:"registry,omitempty"`
+	// Username and PasswordSecret are for basic authentication.
+	Username       string `json:"username,omitempty"`
+	PasswordSecret string `json:"passwordSecret,omitempty"`
+	// Google signs in with the worker's credentials, to Google's managed registry.
+	Google bool `json:"google,omitempty"`
 }
 
 // Naming is how a target spells the source's names. The zero Naming keeps them.

@@ -17,6 +17,15 @@ type Sink interface {
 	Write(ctx context.Context, changes []Change) error
 }
 
+// A WatermarkSink is a [Sink] that can take sink.watermarks.
+type WatermarkSink interface {
+	Sink
+	// WriteWatermark tells consumers that every change which was committed through a time
+	// has been written, by this worker or another, or is a dead letter. It is called beside
+	// Write, on any worker. After a fault, a time can come behind a later one.
+	WriteWatermark(ctx context.Context, through time.Time) error
+}
+
 // An OpenSink makes the sink of the named pipeline. A worker calls it once for
 // each start of the pipeline that it serves.
 type OpenSink func(ctx context.Context, pipeline string, config SinkConfig) (Sink, error)

@@ -40,9 +40,9 @@ func New(options Options) (*Shaper, error) {
 			}
 		}
 	}
-	s := shape.New(tideline.Source{Where: options.Where, Mask: options.Mask}, func() (string, error) {
-		return options.Key, nil
-	})
+	// There is no source to read from.
+	settings := tideline.Source{Where: options.Where, Mask: options.Mask, WholeRows: new(false)}
+	s := shape.New(settings, func() (string, error) { return options.Key, nil })
 	if err := s.Err(); err != nil {
 		return nil, err
 	}

@@ -73,6 +73,9 @@ func (e *Engine) FetchWatermark(ctx context.Context, in protocol.Term) (protocol
 // CompletePipeline returns nil if there is more to read after all.
 func (e *Engine) CompletePipeline(ctx context.Context, in protocol.Term) (*protocol.Summary, error) {
 	return runStep(ctx, e, in, func(ctx context.Context, s step) (*protocol.Summary, error) {
+		if err := e.sendLastWatermark(ctx, s, in.Ref); err != nil {
+			return nil, err
+		}
 		survey, err := s.store.Complete(ctx, s.term)
 		if err != nil {
 			return nil, err

@@ -89,6 +89,9 @@ func (e *Engine) open(ctx context.Context, ref protocol.Ref) error {
 	parts, stopParts := context.WithCancel(context.Background())
 	e.assemble(parts, p, call, connection)
 	go e.keepWaking(p)
+	if interval := time.Duration(stored.Settings.Sink.Watermarks); interval > 0 {
+		p.users.Go(func() { p.keepSendingWatermarks(interval) })
+	}
 	if connection.Attend != nil {
 		p.users.Go(func() { connection.Attend(p.ctx) })
 	}
@@ -116,6 +119,7 @@ func (e *Engine) assemble(ctx context.Context, p *pipeline, call Call, c Connect
 	wakeDetector := func() { wait.Nudge(p.wake) }
 	hooks := sink.Hooks{
 		ReadAhead: func(ctx context.Context, at time.Time) error { return store.NoteReadAhead(ctx, stored.Term, at) },
+		Watermark: func() time.Time { return p.currentNotes().Sent.Through },
 		Remember: func(ctx context.Context, name, value string) (string, error) {
 			return store.Remember(ctx, stored.Term, name, value)
 		},

@@ -8,7 +8,7 @@ type Origin struct {
 	// Capture is the stream's value_capture_type.
 	Capture string
 	// WholeRowsDDL makes the stream capture the whole row of an update. It is
-	// empty if the stream does so already.
+	// empty if the stream does so already, or source.wholeRows makes up for that.
 	WholeRowsDDL string
 	// Watched lists each table's watched columns, in the table's order. Where the
 	// stream watches a whole table that includes generated columns, which no change has.

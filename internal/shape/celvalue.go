@@ -33,7 +33,7 @@ func celType(t tideline.Type) *cel.Type {
 		return cel.BytesType
 	case tideline.TypeTimestamp:
 		return cel.TimestampType
-	case tideline.TypeJSON, tideline.TypePGJSONB:
+	case tideline.TypeJSON, tideline.TypePGJSONB, "": // a change has no type for a column that it lacks
 		return cel.DynType
 	default:
 		return cel.StringType

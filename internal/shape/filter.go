@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"cmp"
 	"bytes"
 	"errors"
 	"fmt"
@@ -30,6 +31,9 @@ var (
 	// from writing one into it.
 	null = types.NewErrWithNodeID(-1, "%w", errNull)
 
+	// unknown stands for a value that only the source has.
+	unknown = types.NewErrWithNodeID(-1, "%w", errIncomplete)
+
 	// errIncomplete is a change that does not hold the plain value of every input.
 	errIncomplete = errors.New("the change lacks a column that the expression reads")
 )
@@ -37,6 +41,7 @@ var (
 // A filter is one table's expression.
 type filter struct {
 	field, text string
+	subject     subject
 	inputs      []input
 	// err is set if the text does not parse.
 	err error
@@ -56,9 +61,19 @@ type program struct {
 	err            error
 }
 
-func parse(field, text string) *filter {
-	e, err := parseExpression(text)
-	return &filter{field: field, text: text, inputs: e.inputs, err: err}
+func parse(field, text string, of subject) *filter {
+	e, err := parseExpression(text, of)
+	return &filter{field: field, text: text, subject: of, inputs: e.inputs, err: err}
+}
+
+// columns names those that it reads, perhaps twice. The filter may be nil.
+func (f *filter) columns() (names []string) {
+	for i := 0; f != nil && i < len(f.inputs); i++ {
+		if f.inputs[i].side != aboutIt {
+			names = append(names, f.inputs[i].name)
+		}
+	}
+	return names
 }
 
 func (f *filter) program(inputs []tideline.Type) *program {
@@ -70,7 +85,7 @@ func (f *filter) program(inputs []tideline.Type) *program {
 	i := slices.IndexFunc(f.programs, func(p *program) bool { return slices.Equal(p.types, inputs) })
 	if i < 0 {
 		p := &program{types: slices.Clone(inputs)}
-		p.err = p.compile(f.text)
+		p.err = p.compile(f.text, f.subject)
 		i, f.programs = len(f.programs), append(f.programs, p)
 	}
 	f.last.Store(f.programs[i])
@@ -78,8 +93,8 @@ func (f *filter) program(inputs []tideline.Type) *program {
 }
 
 // compile parses anew, since checking a tree changes it.
-func (p *program) compile(text string) (err error) {
-	p.expression, err = parseExpression(text)
+func (p *program) compile(text string, of subject) (err error) {
+	p.expression, err = parseExpression(text, of)
 	if err != nil {
 		return err
 	}
@@ -211,7 +226,11 @@ func (f *filter) evaluate(w *work) (bool, error) {
 	}
 	w.converted = slices.Grow(w.converted[:0], len(w.values))[:len(w.values)]
 	clear(w.converted)
+	w.lacked = nil
 	result, _, err := p.plain.Eval(w)
+	if err != nil && w.lacked != nil {
+		return false, w.lacked
+	}
 	if err == nil {
 		if matches, ok := result.(types.Bool); ok || result == types.NullValue {
 			return bool(matches), nil
@@ -254,6 +273,10 @@ func (w *work) ResolveName(name string) (any, bool) {
 		return nil, false
 	}
 	i, _ := strconv.Atoi(name[len(valuePrefix):]) // parsing wrote it
+	if w.values[i] == nil { // `false && unknown` is still false
+		w.lacked = cmp.Or(w.lacked, w.lacks[i])
+		return unknown, true
+	}
 	if strings.HasPrefix(name, nullPrefix) {
 		return types.Bool(isNull(w.values[i])), true
 	}

@@ -1,6 +1,8 @@
 package shape
 
 import (
+	"strings"
+	"maps"
 	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -16,12 +18,32 @@ import (
 // omit removes a column that was decoded only because the filter reads it.
 const omit tideline.Mask = "omit"
 
+// within is the mask of a JSON column that has [pathRule]s.
+const within tideline.Mask = "within"
+
 // hashBytes is the length of a hash as JSON.
 const hashBytes = 2*sha256.Size + len(`""`)
 
 type rule struct {
 	column []byte
 	mask   tideline.Mask
+}
+
+// addMasks puts a column's own mask before those of its paths, which it covers.
+func (t *table) addMasks(masks map[string]tideline.Mask) {
+	for _, name := range slices.Sorted(maps.Keys(masks)) {
+		column, path, isPath := strings.Cut(name, ".")
+		switch {
+		case masks[name] == tideline.MaskPass:
+		case isPath:
+			t.paths = append(t.paths, pathRule{name, column, strings.Split(path, "."), masks[name]})
+		default:
+			t.rules = append(t.rules, rule{[]byte(name), masks[name]})
+		}
+	}
+	for _, p := range t.paths {
+		t.rules = append(t.rules, rule{[]byte(p.column), within})
+	}
 }
 
 // maskOf returns "" for a column that is delivered as it is.
@@ -40,7 +62,8 @@ func (s *Shape) Hashes() bool {
 		return false
 	}
 	for _, t := range s.tables {
-		if slices.ContainsFunc(t.rules, func(r rule) bool { return r.mask == tideline.MaskHash }) {
+		if slices.ContainsFunc(t.rules, func(r rule) bool { return r.mask == tideline.MaskHash }) ||
+			slices.ContainsFunc(t.paths, func(p pathRule) bool { return p.mask == tideline.MaskHash }) {
 			return true
 		}
 	}
@@ -60,6 +83,8 @@ func (t *table) retype(columns []tideline.Column, isKey func(string) bool) []tid
 	shaped := make([]tideline.Column, 0, len(columns))
 	for _, column := range columns {
 		switch mask := t.maskOf([]byte(column.Name)); {
+		case isKey(column.Name) && t.hashes(column.Name):
+			column.Type = hashType(column.Type)
 		case isKey(column.Name):
 		case mask == omit:
 			continue
@@ -85,7 +110,7 @@ func (s *Shape) mask(w *work, t *table, c *tideline.Change, masked []string) (er
 		return nil
 	}
 	for _, part := range c.Key {
-		if err := t.checkKey(part.Name); err != nil {
+		if err := t.checkKey(part.Name, false); err != nil {
 			return err
 		}
 	}
@@ -108,17 +133,6 @@ func (s *Shape) mask(w *work, t *table, c *tideline.Change, masked []string) (er
 		t.retyped.Store(last)
 	}
 	c.Columns = last[1]
-	return nil
-}
-
-func (t *table) checkKey(column string) error {
-	for _, r := range t.rules {
-		if r.mask != omit && len(r.column) == len(column) && bytes.EqualFold(r.column, []byte(column)) {
-			return &tideline.SinkError{Class: tideline.NeedsOperator, Hint: "source.mask." + t.name + "." + column +
-				": a key column cannot be masked, since repairs and verify find a row in the source by its key; " +
-				"remove the mask, or exclude the table"}
-		}
-	}
 	return nil
 }
 
@@ -148,6 +162,12 @@ func (s *Shape) maskValues(
 				return nil, err
 			}
 			out = w.appendHash(append(out, values[copied:start]...), value, isDecimal(columns, name))
+		case within:
+			var err error
+			out, err = s.appendDocuments(append(out, values[copied:start]...), w, t.pathsOf(name, masked), value)
+			if err != nil {
+				return nil, err
+			}
 		default:
 			out = append(append(out, values[copied:start]...), "null"...)
 		}

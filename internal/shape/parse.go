@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"github.com/tideline-cdc/tideline"
 	"cmp"
 	"errors"
 	"fmt"
@@ -20,7 +21,6 @@ import (
 )
 
 const (
-	rowName = "row"
 	// An input becomes two variables, whose names no expression can spell: one
 	// of these and its index.
 	valuePrefix = "@v"
@@ -49,16 +49,37 @@ var language = sync.OnceValues(func() (*cel.Env, error) {
 	)
 })
 
-// An input is a column that a filter reads.
+// A subject is what an expression is about.
+type subject bool
+
+const ofRows, ofEvents subject = false, true
+
+// A side says where an input comes from, in the words of an expression.
+type side string
+
+const (
+	afterIt  side = "row"
+	beforeIt side = "old"
+	aboutIt  side = "transaction"
+)
+
+// The inputs that are about an event. The first stands alone.
+const opName, tagName, systemName = "op", "tag", "system"
+
+// An input is a column that a filter reads, or a fact about an event.
 type input struct {
+	side side
 	name string
 	// node is where the expression first names it.
 	node int64
 }
 
+func (in input) is(other input) bool { return in.side == other.side && strings.EqualFold(in.name, other.name) }
+
 // An expression is a filter's syntax tree, with variables in place of columns.
 type expression struct {
 	text   string
+	subject subject
 	tree   *cel.Ast
 	inputs []input
 	// constants are the literals that are no ints. converts is true if it has a double() or uint().
@@ -68,7 +89,7 @@ type expression struct {
 	branches bool
 }
 
-func parseExpression(text string) (e expression, err error) {
+func parseExpression(text string, of subject) (e expression, err error) {
 	env, err := language()
 	if err != nil {
 		return e, err
@@ -76,32 +97,35 @@ func parseExpression(text string) (e expression, err error) {
 	var issues *cel.Issues
 	plain, literals := liftNumbers(text)
 	e.text = text
+	e.subject = of
 	e.tree, issues = env.Parse(plain)
 	if issues.Err() != nil {
 		return e, describe(text, issues.Errors()[0])
 	}
 	factory := ast.NewExprFactory()
-	variable := func(prefix, column string, node int64) ast.Expr {
-		i := slices.IndexFunc(e.inputs, func(in input) bool { return strings.EqualFold(in.name, column) })
+	variable := func(prefix string, in input) ast.Expr {
+		i := slices.IndexFunc(e.inputs, in.is)
 		if i < 0 {
-			i, e.inputs = len(e.inputs), append(e.inputs, input{column, node})
+			i, e.inputs = len(e.inputs), append(e.inputs, in)
 		}
-		return factory.NewIdent(node, prefix+strconv.Itoa(i))
+		return factory.NewIdent(in.node, prefix+strconv.Itoa(i))
 	}
 	// Nodes that the rewriting adds need IDs that the parser has not used.
 	spare := ast.MaxID(e.tree.NativeRep())
 	ast.PreOrderVisit(e.tree.NativeRep().Expr(), ast.NewExprVisitor(func(node ast.Expr) {
-		if column, wantNull, ok := nullTest(node); ok {
-			test := variable(nullPrefix, column, node.ID())
+		err = cmp.Or(err, e.checkOperation(node))
+		if in, wantNull, ok := e.nullTest(node); ok {
+			in.node = node.ID()
+			test := variable(nullPrefix, in)
 			if !wantNull {
 				spare++
 				test = factory.NewCall(node.ID(), operators.LogicalNot, factory.NewIdent(spare, test.AsIdent()))
 			}
 			node.SetKindCase(test)
-		} else if column, ok := columnOf(node); ok {
-			node.SetKindCase(variable(valuePrefix, column, node.ID()))
-		} else if isRow(node) || node.Kind() == ast.ComprehensionKind && node.AsComprehension().IterVar() == rowName {
-			err = cmp.Or(err, e.errorAt(node.ID(), "row must be followed by a column, as in row.State"))
+		} else if in, ok := e.inputOf(node); ok {
+			node.SetKindCase(variable(valuePrefix, in))
+		} else if misuse := e.misuse(node); misuse != "" {
+			err = cmp.Or(err, e.errorAt(node.ID(), misuse))
 		}
 		e.branches = e.branches || node.Kind() == ast.CallKind && node.AsCall().FunctionName() == operators.LogicalOr
 	}))
@@ -152,39 +176,76 @@ func (e *expression) copyPlace(from, to int64) {
 	}
 }
 
-func isRow(node ast.Expr) bool { return node.Kind() == ast.IdentKind && node.AsIdent() == rowName }
+// isSide reports whether a name has members in this expression.
+func (e *expression) isSide(name string) bool {
+	return side(name) == afterIt || e.subject == ofEvents && (side(name) == beforeIt || side(name) == aboutIt)
+}
 
-// columnOf recognises row.Name, and row['Name'] for names that CEL reserves.
-func columnOf(node ast.Expr) (string, bool) {
-	if node.Kind() == ast.SelectKind && isRow(node.AsSelect().Operand()) {
-		return node.AsSelect().FieldName(), true
+// inputOf recognises row.Name, and row['Name'] for names that CEL reserves. In an
+// expression of events it does the same for old, and knows op and the transaction's members.
+func (e *expression) inputOf(node ast.Expr) (in input, ok bool) {
+	switch call := node.AsCall(); {
+	case e.subject == ofEvents && node.AsIdent() == opName:
+		return input{aboutIt, opName, node.ID()}, true
+	case node.Kind() == ast.SelectKind:
+		in = input{side(node.AsSelect().Operand().AsIdent()), node.AsSelect().FieldName(), node.ID()}
+	case call.FunctionName() == operators.Index:
+		name, isText := call.Args()[1].AsLiteral().(types.String)
+		if !isText {
+			return in, false
+		}
+		in = input{side(call.Args()[0].AsIdent()), string(name), node.ID()}
 	}
-	if node.Kind() != ast.CallKind || node.AsCall().FunctionName() != operators.Index ||
-		!isRow(node.AsCall().Args()[0]) {
-		return "", false
+	return in, e.isSide(string(in.side)) && (in.side != aboutIt || in.name == tagName || in.name == systemName)
+}
+
+// misuse says what is wrong with a node that has one of the given names, and is no input.
+func (e *expression) misuse(node ast.Expr) string {
+	name := cmp.Or(node.AsIdent(), node.AsComprehension().IterVar())
+	switch {
+	case e.subject == ofEvents && name == opName:
+		return "op is the event's operation; give the variable another name"
+	case !e.isSide(name):
+		return ""
+	case side(name) == aboutIt:
+		return "transaction has only tag and system, as in transaction.tag"
+	default:
+		return fmt.Sprintf("%s must be followed by a column, as in %[1]s.State", name)
 	}
-	name, ok := node.AsCall().Args()[1].AsLiteral().(types.String)
-	return string(name), ok
 }
 
 // nullTest recognises has(row.Name), and a column compared with the literal null.
-func nullTest(node ast.Expr) (column string, wantNull, ok bool) {
+func (e *expression) nullTest(node ast.Expr) (in input, wantNull, ok bool) {
 	if node.Kind() == ast.SelectKind && node.AsSelect().IsTestOnly() {
-		column, ok = columnOf(node)
-		return column, false, ok
-	}
-	if node.Kind() != ast.CallKind {
-		return "", false, false
+		in, ok = e.inputOf(node)
+		return in, false, ok
 	}
 	if call := node.AsCall(); call.FunctionName() == operators.Equals || call.FunctionName() == operators.NotEquals {
 		for i, operand := range call.Args() {
-			column, ok = columnOf(operand)
+			in, ok = e.inputOf(operand)
 			if ok && call.Args()[1-i].AsLiteral() == types.NullValue {
-				return column, call.FunctionName() == operators.Equals, true
+				return in, call.FunctionName() == operators.Equals, true
 			}
 		}
 	}
-	return "", false, false
+	return in, false, false
+}
+
+// checkOperation refuses a comparison of op with a text that is no operation, which would never match.
+func (e *expression) checkOperation(node ast.Expr) error {
+	call := node.AsCall()
+	isTest := slices.Contains([]string{operators.Equals, operators.NotEquals, operators.In}, call.FunctionName())
+	isOp := func(operand ast.Expr) bool { return operand.AsIdent() == opName }
+	if e.subject != ofEvents || !isTest || !slices.ContainsFunc(call.Args(), isOp) {
+		return nil
+	}
+	for _, operand := range slices.Concat(call.Args(), call.Args()[1].AsList().Elements()) {
+		text, isText := operand.AsLiteral().(types.String)
+		if isText && !slices.Contains([]tideline.Op{tideline.Insert, tideline.Update, tideline.Delete}, tideline.Op(text)) {
+			return e.errorAt(operand.ID(), "op is 'insert', 'update' or 'delete', in lower case")
+		}
+	}
+	return nil
 }
 
 func (e *expression) location(node int64) common.Location {

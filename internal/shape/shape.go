@@ -1,4 +1,4 @@
-// Package shape applies source.where and source.mask to changes. The stream and
+// Package shape applies source.where, when, wholeRows and mask to changes. The stream and
 // every read of the source pass through it, so they agree on what a row is. It
 // does no I/O of its own, and its errors hold no value of a masked column.
 package shape
@@ -24,6 +24,8 @@ import (
 type Shape struct {
 	// tables are by name in lower case.
 	tables map[string]*table
+	// fills is true if all partial updates are to be made whole.
+	fills  bool
 	secret func() (string, error)
 	key    atomic.Pointer[string]
 	works  sync.Pool
@@ -31,9 +33,13 @@ type Shape struct {
 
 type table struct {
 	// name is spelled as in the settings.
-	name   string
-	filter *filter
-	rules  []rule
+	name string
+	// filter chooses rows, and when chooses events. Either may be nil.
+	filter, when *filter
+	// readsOld is true if the filter may ask the source what a row was before a change.
+	readsOld bool
+	rules    []rule
+	paths    []pathRule
 	// retyped is the column list that was shaped last, and its result.
 	retyped atomic.Pointer[[2][]tideline.Column]
 }
@@ -46,6 +52,9 @@ type work struct {
 	converted []ref.Val
 	// keyOnly is true if the key holds all of those inputs.
 	keyOnly bool
+	// lacks says why each value that is nil is unknown, and lacked is the first that an evaluation needed.
+	lacks  []error
+	lacked error
 
 	mac     hash.Hash
 	scratch []byte
@@ -55,33 +64,34 @@ type work struct {
 // secret gives the key of hashes, and is not called until one is needed. A
 // filter that does not parse fails on every row; [Shape.Err] reports it.
 func New(source tideline.Source, secret func() (string, error)) *Shape {
-	if len(source.Where) == 0 && len(source.Mask) == 0 {
+	fills := source.WholeRows != nil && *source.WholeRows
+	if len(source.Where)+len(source.When)+len(source.Mask) == 0 && !fills {
 		return nil
 	}
-	s := &Shape{tables: make(map[string]*table), secret: secret, works: sync.Pool{New: func() any { return new(work) }}}
+	s := &Shape{tables: make(map[string]*table), fills: fills, secret: secret}
+	s.works.New = func() any { return new(work) }
 	named := func(name string) *table {
 		if s.table(name) == nil {
-			s.tables[strings.ToLower(name)] = &table{name: name}
+			s.tables[strings.ToLower(name)] = &table{name: name, readsOld: fills || source.WholeRows == nil}
 		}
 		return s.table(name)
 	}
-	selection := schema.Select(source)
 	for name, text := range source.Where {
-		t := named(name)
-		t.filter = parse("source.where."+name, text)
-		for _, input := range t.filter.inputs {
-			if !selection.Column(name, input.name) {
-				t.rules = append(t.rules, rule{[]byte(input.name), omit})
+		named(name).filter = parse("source.where."+name, text, ofRows)
+	}
+	for name, text := range source.When {
+		named(name).when = parse("source.when."+name, text, ofEvents)
+	}
+	selection := schema.Select(source)
+	for _, t := range s.tables {
+		for _, column := range t.inputs() {
+			if !selection.Column(t.name, column) {
+				t.rules = append(t.rules, rule{[]byte(column), omit})
 			}
 		}
 	}
 	for name, masks := range source.Mask {
-		t := named(name)
-		for _, column := range slices.Sorted(maps.Keys(masks)) {
-			if masks[column] != tideline.MaskPass {
-				t.rules = append(t.rules, rule{[]byte(column), masks[column]})
-			}
-		}
+		named(name).addMasks(masks)
 	}
 	return s
 }
@@ -100,11 +110,18 @@ func (s *Shape) table(name string) *table {
 	return s.tables[string(lower)]
 }
 
-// Inputs names the columns that a table's filter reads, as it spells them.
-func (s *Shape) Inputs(table string) (names []string) {
-	if t := s.table(table); t != nil && t.filter != nil {
-		for _, input := range t.filter.inputs {
-			names = append(names, input.name)
+// Inputs names the columns that a table's conditions read, as they spell them.
+func (s *Shape) Inputs(table string) []string {
+	if t := s.table(table); t != nil {
+		return t.inputs()
+	}
+	return nil
+}
+
+func (t *table) inputs() (names []string) {
+	for _, name := range slices.Concat(t.filter.columns(), t.when.columns()) {
+		if !schema.Among(names, name) {
+			names = append(names, name)
 		}
 	}
 	return names
@@ -128,20 +145,20 @@ func (s *Shape) Widen(source tideline.Source) tideline.Source {
 }
 
 // Apply shapes the stream's changes in place, and returns those that are left.
-// A change on which the filter fails comes out masked and undecided, for
+// One on which a condition fails, or that lacks what it reads, comes out masked and undecided, for
 // [Shape.Decide]. After an error the changes are of no use.
 //
 // replica says that the sink must be told of every row that it may hold and
 // should not. Any other is told only of a row that is known to have matched.
 func (s *Shape) Apply(changes []rowcodec.Change, replica bool) ([]rowcodec.Change, error) {
-	if s == nil {
+	if s == nil || len(s.tables) == 0 {
 		return changes, nil
 	}
 	w := s.works.Get().(*work)
 	defer s.release(w)
 	kept := 0
 	for i := range changes {
-		keep, err := s.apply(w, &changes[i].Change, replica)
+		keep, err := s.apply(w, &changes[i], replica, true)
 		if err != nil {
 			return nil, err
 		}
@@ -158,18 +175,23 @@ func (s *Shape) Apply(changes []rowcodec.Change, replica bool) ([]rowcodec.Chang
 
 // Read shapes a row that was read from its table. One that does not match
 // becomes a delete.
-func (s *Shape) Read(row *tideline.Change) error {
+func (s *Shape) Read(row *rowcodec.Change) error { return s.read(row, false) }
+
+// Copy is Read for a row of a snapshot, which source.when takes for an insert.
+func (s *Shape) Copy(row *rowcodec.Change) error { return s.read(row, true) }
+
+func (s *Shape) read(row *rowcodec.Change, isEvent bool) error {
 	if s == nil {
 		return nil
 	}
 	w := s.works.Get().(*work)
 	defer s.release(w)
-	keep, err := s.apply(w, row, true)
+	keep, err := s.apply(w, row, true, isEvent)
 	if err != nil || keep {
 		return err
 	}
 	row.Op, row.New = tideline.Delete, nil
-	return s.mask(w, s.table(row.Table), row, nil)
+	return s.mask(w, s.table(row.Table), &row.Change, nil)
 }
 
 // release keeps a pooled work from holding a large row alive.
@@ -179,22 +201,45 @@ func (s *Shape) release(w *work) {
 	s.works.Put(w)
 }
 
-func (s *Shape) apply(w *work, c *tideline.Change, replica bool) (keep bool, err error) {
+func (s *Shape) apply(w *work, c *rowcodec.Change, replica, isEvent bool) (keep bool, err error) {
 	t := s.table(c.Table)
 	if t == nil {
 		return true, nil
 	}
-	keep, failure := t.applyFilter(w, c, replica)
+	var failure error
+	if isEvent && t.when != nil {
+		keep, failure = t.applyBoth(w, &c.Change, replica)
+	} else {
+		keep, failure = t.applyFilter(w, &c.Change, replica)
+	}
 	if failure == nil && !keep {
 		return false, nil
 	}
-	if err := s.mask(w, t, c, nil); err != nil {
+	if err := s.mask(w, t, &c.Change, nil); err != nil {
+		return false, err
+	}
+	if err := s.hashKey(w, t, c, replica); err != nil {
 		return false, err
 	}
 	if failure != nil {
-		markUndecided(c, s.Record(c.Table).Masked)
+		markUndecided(&c.Change, s.Record(c.Table).Masked)
 	}
 	return true, nil
+}
+
+// applyBoth is applyFilter, and then source.when, which sees the event as the source had it.
+func (t *table) applyBoth(w *work, c *tideline.Change, replica bool) (keep bool, failure error) {
+	filtered := *c
+	keep, filterFailure := t.applyFilter(w, &filtered, replica)
+	if filterFailure == nil && !keep {
+		return false, nil
+	}
+	keep, failure = t.when.judge(w, &event{Change: c, table: t}, afterIt)
+	if failure != nil || !keep {
+		return false, failure
+	}
+	*c = filtered
+	return true, filterFailure
 }
 
 // A priorMatch says whether a row matched before its change.
@@ -225,10 +270,15 @@ func (t *table) applyFilter(w *work, c *tideline.Change, replica bool) (keep boo
 	if f == nil {
 		return true, nil
 	}
+	// A replica can be told of any row that it may hold. Other sinks are told only of one that has matched.
+	needsOld := t.readsOld && !replica && c.Op != tideline.Insert && capturesNoOld(c)
 	if c.Op == tideline.Delete {
 		matches, failure := f.matches(w, c, c.Old)
 		if failure == nil || w.keyOnly {
 			return matches, failure
+		}
+		if needsOld {
+			return false, errIncomplete
 		}
 		c.Old = nil // it may be of a row that was kept back
 		return true, nil
@@ -236,6 +286,9 @@ func (t *table) applyFilter(w *work, c *tideline.Change, replica bool) (keep boo
 	matches, failure := f.matches(w, c, c.New)
 	if failure != nil || w.keyOnly {
 		return matches, failure
+	}
+	if needsOld {
+		return false, errIncomplete
 	}
 	before := unreported
 	if c.Op == tideline.Update && c.Old != nil {
@@ -261,5 +314,6 @@ func convertAtFilterEdge(c *tideline.Change, before priorMatch, matches, replica
 	default:
 		c.Op, c.New, c.Old = tideline.Delete, nil, nil
 	}
+	c.Partial = c.Partial && c.Op != tideline.Delete
 	return true
 }

@@ -183,9 +183,10 @@ func TestMasksCoverNewAndOldValuesAndEqualValuesHashAlike(t *testing.T) {
 
 func TestMaskingFailsClosed(t *testing.T) {
 	row := []rowcodec.Change{{Change: change(tideline.Insert, `{"State":"x"}`, "")}}
-	_, err := shapeOf("", masks{"Id": "hash"}).Apply(row, false)
+	_, err := shapeOf("", masks{"Id": "hash"}).Apply(row, true)
 	require.ErrorContains(t, err, "a key column cannot be masked")
 
+	row = []rowcodec.Change{{Change: change(tideline.Insert, `{"State":"x"}`, "")}}
 	_, err = New(tideline.Source{Mask: map[string]masks{"Orders": {"State": "hash"}}}, func() (string, error) {
 		return sink.Secret("unset")
 	}).Apply(row, false)
@@ -206,6 +207,17 @@ func TestAFilterCanReadAColumnThatIsNotDelivered(t *testing.T) {
 		require.Equal(t, `update {"N":"1"}`, brief(got))
 		require.NotContains(t, got[0].Columns, orders.Columns[1])
 		require.Contains(t, got[0].Columns, orders.Columns[0])
+	}
+}
+
+// oneByOne makes a history of a function that reads whole rows.
+func oneByOne(read func(context.Context, *tideline.Change, time.Time) (tideline.Change, error)) History {
+	return func(ctx context.Context, wants []Want) (found []Found) {
+		for _, want := range wants {
+			row, err := read(ctx, want.Change, want.At)
+			found = append(found, Found{Row: row, Err: err})
+		}
+		return found
 	}
 }
 
@@ -254,12 +266,12 @@ func TestAMaskedInputOfAHeldRowComesFromTheSourceAndIsNeverQuoted(t *testing.T) 
 	}
 	broken := shapeOf("{'a': true}[row.Email]", mask)
 	stored, text := held(t, broken, row)
-	_, err := broken.Decide(t.Context(), stored, false, source)
+	_, err := broken.Decide(t.Context(), stored, false, oneByOne(source))
 	require.True(t, sink.IsBadChange(err))
 	require.NotContains(t, text+err.Error(), "secret")
 
 	for _, mask := range []masks{mask, nil} { // its NULL is not the row's, even once the mask is gone
-		decided, err := shapeOf("row.Email.endsWith('@b')", mask).Decide(t.Context(), stored, false, source)
+		decided, err := shapeOf("row.Email.endsWith('@b')", mask).Decide(t.Context(), stored, false, oneByOne(source))
 		require.NoError(t, err)
 		require.Equal(t, `insert {"Email":null}`, brief(decided))
 	}
@@ -271,15 +283,15 @@ func TestAMaskedInputOfAHeldRowComesFromTheSourceAndIsNeverQuoted(t *testing.T) 
 		return tideline.Change{}, ErrForgotten
 	}
 	mended := shapeOf("row.Email != ''", mask)
-	_, err = mended.Decide(t.Context(), stored, false, forgetful)
+	_, err = mended.Decide(t.Context(), stored, false, oneByOne(forgetful))
 	require.Contains(t, sink.Classify(err).Hint, "version_retention_period")
-	decided, err := mended.Decide(t.Context(), stored, true, forgetful)
+	decided, err := mended.Decide(t.Context(), stored, true, oneByOne(forgetful))
 	require.NoError(t, err, "a replica can go by the present row")
 	require.Len(t, decided, 1)
 
 	outage := sink.Transient(errors.New("down"), "the source is down")
 	_, err = mended.Decide(t.Context(), stored, true,
-		func(context.Context, *tideline.Change, time.Time) (tideline.Change, error) { return row, outage })
+		oneByOne(func(context.Context, *tideline.Change, time.Time) (tideline.Change, error) { return row, outage }))
 	require.Equal(t, tideline.Transient, sink.Classify(err).Class)
 }
 
@@ -293,7 +305,7 @@ func TestAnExpressionsCostIsBounded(t *testing.T) {
 
 func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 	check := func(s *Shape) error {
-		return s.Check(orders, func(name string, _ []string) string { return "; near " + name })
+		return s.Check(orders, false, func(name string, _ []string) string { return "; near " + name })
 	}
 	require.NoError(t, check(shapeOf("row.State == 'PAID' && row.Total > 5", masks{"Email": "hash", "Doc": "redact"})))
 	require.EqualError(t, check(shapeOf("row.Ok &&\n row.Stat == 1", nil)),
@@ -318,6 +330,20 @@ func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 	}
 	require.ErrorContains(t, check(shapeOf("", masks{"ID": "redact"})), "a key column cannot be masked")
 	require.ErrorContains(t, check(shapeOf("", masks{"Doc": "hash"})), "use redact")
+	require.ErrorContains(t, check(shapeOf("", masks{"Email.a": "hash"})), "a path leads only into JSON")
+	require.NoError(t, check(shapeOf("", masks{"Doc.a": "hash", "Id": "hash"})))
+	require.NoError(t, check(whenOf("op in ['update'] && old.N < row.N && !transaction.system && transaction.tag != ''")))
+	for when, want := range map[string]string{
+		"op == 'UPDATE'":        "column 7: op is 'insert', 'update' or 'delete'",
+		"op in ['insert', 'x']": "op is 'insert', 'update' or 'delete'",
+		"old.Stat == 'x'":       `source.when.Orders: line 1, column 4: the stream watches no column "Stat"`,
+		"old.N == 'x'":          "no matching overload",
+		"transaction.id == ''":  "transaction has only tag and system",
+		"old == null":           "old must be followed by a column",
+	} {
+		assert.ErrorContains(t, check(whenOf(when)), want)
+	}
+	require.ErrorContains(t, check(shapeOf("old.N == 1", nil)), "undeclared reference to 'old'")
 }
 
 func FuzzMasksChangeOnlyTheirColumns(f *testing.F) {

@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
@@ -34,7 +32,7 @@ func IsWithdrawn(c *tideline.Change) bool { return c.Op == withdrawn }
 // A Record says what has been done to a stored change. Its values cannot: a token
 // may look like a hash, and a NULL may be the row's own. Its JSON is stored.
 type Record struct {
-	// Masked names the columns whose values are no longer plain.
+	// Masked names the columns, and paths into them, whose values are no longer plain.
 	Masked []string `json:"masked,omitempty"`
 	// Where stands for the condition that last judged the change.
 	Where string `json:"where,omitempty"`
@@ -47,9 +45,12 @@ func (s *Shape) Record(table string) (record Record) {
 		return record
 	}
 	for _, r := range t.rules {
-		if r.mask != omit {
+		if r.mask != omit && r.mask != within {
 			record.Masked = append(record.Masked, string(r.column))
 		}
+	}
+	for _, p := range t.paths {
+		record.Masked = append(record.Masked, p.name)
 	}
 	if t.filter != nil {
 		digest := sha256.Sum256([]byte(t.filter.text))
@@ -70,7 +71,10 @@ func (s *Shape) Reshape(c tideline.Change, had, own Record, replica bool) (tidel
 	defer s.release(w)
 	undecided := IsUndecided(&c)
 	if undecided {
-		had.Masked = markedNames(c.Columns)
+		paths := slices.DeleteFunc(slices.Clone(had.Masked), func(name string) bool {
+			return schema.MaskedColumn(name) == name
+		})
+		had.Masked = append(markedNames(c.Columns), paths...)
 		c.Op = c.Op[len(undecidedPrefix):]
 	} else if own.Where != had.Where {
 		c.Columns = marked(c.Columns, had.Masked)
@@ -120,7 +124,8 @@ func (s *Shape) Proven(
 		if len(proven) == len(names) {
 			break
 		}
-		row, err := history(ctx, c, at)
+		found := history(ctx, []Want{{Change: c, At: at}})[0]
+		row, err := found.Row, found.Err
 		if failure, ok := errors.AsType[*tideline.SinkError](err); ok && failure.Class == tideline.Transient {
 			return nil, sink.Transient(err,
 				"a row of table %q must be read to tell whether a stored change is masked, and that failed", c.Table)
@@ -144,10 +149,8 @@ func (s *Shape) Proven(
 
 // valueOf returns nil for a NULL too.
 func valueOf(values tideline.Values, name string) []byte {
-	for column, value := range jsonscan.Members(values) {
-		if strings.EqualFold(string(column), name) && !isNull(value) {
-			return value
-		}
+	if value := memberOf(values, name); !isNull(value) {
+		return value
 	}
 	return nil
 }

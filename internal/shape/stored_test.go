@@ -51,7 +51,7 @@ func TestANewFilterJudgesAStoredChangeByPlainValuesOnly(t *testing.T) {
 	require.True(t, IsUndecided(&late))
 	require.Equal(t, `{"Email":`+hashOf42+`,"State":null}`, string(late.New))
 	source := func(context.Context, *tideline.Change, time.Time) (tideline.Change, error) { return c, nil }
-	decided, err := stricter.Decide(t.Context(), []tideline.Change{late}, false, source)
+	decided, err := stricter.Decide(t.Context(), []tideline.Change{late}, false, oneByOne(source))
 	require.NoError(t, err)
 	require.Equal(t, apply(t, stricter, c, false), decided)
 }
@@ -65,7 +65,7 @@ func TestOnlyTheSourceProvesThatAValueWithoutARecordIsAHash(t *testing.T) {
 		}
 		return change(tideline.Insert, `{"Email":"42","State":`+hashOf42+`}`, ""), nil
 	}
-	proven, err := s.Proven(t.Context(), &stored, []string{"Email", "State"}, source)
+	proven, err := s.Proven(t.Context(), &stored, []string{"Email", "State"}, oneByOne(source))
 	require.NoError(t, err)
 	require.Equal(t, []string{"Email"}, proven)
 }

@@ -29,6 +29,8 @@ type Driver struct {
 	// Sorts is true of a sink that is no replica, if its readers still get each
 	// row's latest change whatever the order of writing.
 	Sorts bool
+	// NeedsWholeRows, if not nil, reports whether a partial update would give a wrong result.
+	NeedsWholeRows func(tideline.SinkConfig) bool
 	// NoTransactions says why it cannot keep the promise of `sequencing:
 	// transaction`. It is empty if it can.
 	NoTransactions string
@@ -37,6 +39,9 @@ type Driver struct {
 	// Secrets, if not nil, names the secrets that Open needs. Empty names are ignored.
 	Secrets func(tideline.SinkConfig) []string
 }
+
+// KeepsRows reports whether the sink has only the present state of each row.
+func (d Driver) KeepsRows(tideline.SinkConfig) bool { return d.Replica }
 
 // Keeps says why the sink cannot keep the promise of a sequencing, if it cannot.
 func (d Driver) Keeps(sequencing tideline.Sequencing) error {

@@ -37,6 +37,8 @@ type Hooks struct {
 	// that was read from the source at a later time than the write's last
 	// commit. The replica is no state of the source until the stream gets there.
 	ReadAhead func(ctx context.Context, at time.Time) error
+	// Watermark returns the last one that any worker has sent, or zero.
+	Watermark func() time.Time
 	// Remember stores value under name for the pipeline, unless one is stored
 	// already, and returns the stored one.
 	Remember func(ctx context.Context, name, value string) (string, error)
@@ -148,3 +150,6 @@ func JSONSize(c *tideline.Change) int {
 	const besideValues = 450
 	return len(c.New) + len(c.Old) + besideValues
 }
+
+// TimeText spells a time as a change's JSON does its commit time, so that the two compare as text.
+func TimeText(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000000Z") }

@@ -66,7 +66,7 @@ func (d *Database) ReadChunk(ctx context.Context, chunk schema.Chunk, visit Visi
 	txn := d.db.BatchReadOnlyTransactionFromID(id)
 	defer txn.Close()
 	return visitRows(txn.Execute(ctx, &partition), chunk.Table, func() (time.Time, error) { return chunk.At, nil },
-		d.shaped(func(row rowcodec.Change) error {
+		shaped(d.shape.Copy, func(row rowcodec.Change) error {
 			if row.Op == tideline.Delete && !chunk.Removals {
 				return nil
 			}

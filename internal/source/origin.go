@@ -26,7 +26,8 @@ func (d *Database) Origin(ctx context.Context) (schema.Origin, error) {
 			origin.Watched[table] = c.columns[table]
 		}
 	}
-	if !stream.Capture.HasNewRow() {
+	isFilled := d.config.WholeRows != nil && *d.config.WholeRows
+	if !stream.Capture.HasNewRow() && !isFilled {
 		origin.WholeRowsDDL = stream.CaptureNewRow()
 	}
 	required, err := texts(c.snapshot.Query(ctx, statement(c.dialect,

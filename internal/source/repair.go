@@ -30,7 +30,7 @@ func (d *Database) ReadRows(ctx context.Context, name string, keys []tideline.Ke
 func (d *Database) decided(
 	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
 ) ([]tideline.Change, error) {
-	rows, err := d.rowsAt(ctx, table, keys, at)
+	rows, err := rowsAt(ctx, d.Lookup, table, keys, at)
 	if err != nil {
 		return nil, err
 	}
@@ -45,15 +45,19 @@ func (d *Database) decided(
 	return rows, nil
 }
 
-func (d *Database) rowsAt(
-	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time,
+// A lookup is [Database.Lookup], shaped or not.
+type lookup func(context.Context, schema.Table, []tideline.Key, time.Time, Visit) (time.Time, error)
+
+// rowsAt returns a row or a delete for each of the distinct keys.
+func rowsAt(
+	ctx context.Context, lookUp lookup, table schema.Table, keys []tideline.Key, at time.Time,
 ) ([]tideline.Change, error) {
 	places := make(map[string]int, len(keys))
 	for i, key := range keys {
 		places[key.String()] = i
 	}
 	rows, stray := make([]tideline.Change, len(keys)), false
-	_, err := d.Lookup(ctx, table, keys, at, func(c rowcodec.Change) error {
+	at, err := lookUp(ctx, table, keys, at, func(c rowcodec.Change) error {
 		if i, ok := places[c.Key.String()]; ok || len(keys) == 1 {
 			rows[i] = c.Change
 		} else {
@@ -66,7 +70,7 @@ func (d *Database) rowsAt(
 		case rows[i].Table != "":
 		case stray: // its key may have come back spelled otherwise, and must not be taken for a delete
 			var alone []tideline.Change
-			alone, err = d.rowsAt(ctx, table, keys[i:i+1], at)
+			alone, err = rowsAt(ctx, lookUp, table, keys[i:i+1], at)
 			copy(rows[i:], alone)
 		default:
 			rows[i], err = absence(table, keys[i], at)
@@ -92,6 +96,8 @@ type cachedTable struct {
 	table   schema.Table
 	columns string // all of the table's columns, watched or not
 	loaded  time.Time
+	// seen is the latest time of the source at which it had those columns.
+	seen time.Time
 }
 
 // How long a change to the stream's own definition can go unnoticed.
@@ -120,8 +126,13 @@ func (d *Database) currentTable(ctx context.Context, name string) (schema.Table,
 	columns := fmt.Sprint(rows)
 	d.mu.Lock()
 	cached := d.tables[name]
+	isCurrent := cached.columns == columns && time.Since(cached.loaded) < tableCacheLife
+	if isCurrent {
+		cached.seen = at
+		d.tables[name] = cached
+	}
 	d.mu.Unlock()
-	if cached.columns == columns && time.Since(cached.loaded) < tableCacheLife {
+	if isCurrent {
 		return cached.table, at.UTC(), nil
 	}
 	tables, err := d.TablesAt(ctx, at, name)
@@ -133,6 +144,6 @@ func (d *Database) currentTable(ctx context.Context, name string) (schema.Table,
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.tables[name] = cachedTable{tables[0], columns, time.Now()}
+	d.tables[name] = cachedTable{tables[0], columns, time.Now(), at}
 	return tables[0], at.UTC(), nil
 }

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"github.com/tideline-cdc/tideline/internal/sink"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -33,7 +34,7 @@ func (d *Database) Page(
 		}
 		keys = spanner.KeyRange{Start: start, End: spanner.Key{}, Kind: spanner.OpenClosed}
 	}
-	_, err := d.read(ctx, table, keys, limit, at, d.shaped(visit))
+	_, err := d.read(ctx, table, keys, limit, at, shaped(d.shape.Read, visit))
 	return err
 }
 
@@ -63,6 +64,16 @@ func (d *Database) HasRows(ctx context.Context, table string) (bool, error) {
 func (d *Database) Lookup(
 	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit Visit,
 ) (time.Time, error) {
+	return d.lookUpUnshaped(ctx, table, keys, at, shaped(d.shape.Read, visit))
+}
+
+func (d *Database) lookUpUnshaped(
+	ctx context.Context, table schema.Table, keys []tideline.Key, at time.Time, visit Visit,
+) (time.Time, error) {
+	if d.shape.HashesKey(table.Name, table.PrimaryKey) {
+		return at, sink.BadChange(nil, "a row of table %q must be read from the source, "+
+			"and source.mask has hashed its key; skip the change", table.Name)
+	}
 	set := make([]spanner.Key, len(keys))
 	for i, key := range keys {
 		var err error
@@ -71,7 +82,7 @@ func (d *Database) Lookup(
 			return at, err
 		}
 	}
-	return d.read(ctx, table, spanner.KeySetFromKeys(set...), 0, at, d.shaped(visit))
+	return d.read(ctx, table, spanner.KeySetFromKeys(set...), 0, at, visit)
 }
 
 // read visits rows as they are in the source, unshaped.

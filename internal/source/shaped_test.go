@@ -118,3 +118,28 @@ func TestAChangeThatLacksTheFiltersColumnsIsJudgedByItsRowAtItsTime(t *testing.T
 		`insert{"gone":null,"group":null,"total":"20"}`, `update{"gone":null,"group":null,"total":"21"}`, "delete",
 	}, got)
 }
+
+func TestWholeRowsHaveTheColumnsThatTheirTableHadAtTheirCommit(t *testing.T) {
+	f := newFixture(t, schema.GoogleSQL, shop[schema.GoogleSQL]...)
+	db := f.open(tideline.Source{Stream: "Everything", WholeRows: new(true)})
+	orders := f.table(db, "orders")
+	var changes []tideline.Change
+	for total, ddl := range []string{"ADD COLUMN a BOOL", "ADD COLUMN b BOOL", "ADD COLUMN c BOOL"} {
+		changes = append(changes, tideline.Change{
+			Table: "orders", Op: tideline.Update, Partial: true, CommitTime: f.apply(order("eu", 1, total)),
+			Key: key(orders, `"1"`, `"eu"`), Columns: orders.KeyColumns(), New: tideline.Values("{}"),
+		})
+		require.NoError(t, emulator.UpdateDDL(t.Context(), f.name, "ALTER TABLE orders "+ddl))
+	}
+	tooOld := changes[0]
+	tooOld.CommitTime = tooOld.CommitTime.Add(-2 * time.Hour)
+	changes, err := db.Decide(t.Context(), append(changes, tooOld), false)
+	require.NoError(t, err)
+	for i, c := range changes[:3] {
+		total, _ := c.New.Get("total")
+		require.Equal(t, fmt.Sprintf(`"%d"`, i), string(total))
+		require.Zero(t, c.FilledAt)
+	}
+	require.Contains(t, string(changes[2].New), `"b":null`)
+	require.True(t, changes[3].FilledAt.After(changes[2].CommitTime))
+}

@@ -41,6 +41,9 @@ const (
 // HasNewRow reports whether an update carries its whole row.
 func (c Capture) HasNewRow() bool { return c == NewRow || c == NewRowAndOldValues }
 
+// HasOld reports whether a change carries the old values of what it writes.
+func (c Capture) HasOld() bool { return c == OldAndNewValues || c == NewRowAndOldValues }
+
 // omittingOptions make a stream leave out some of the changes that it watches.
 var omittingOptions = []string{
 	"exclude_insert", "exclude_update", "exclude_delete", "exclude_ttl_deletes", "allow_txn_exclusion",
@@ -58,6 +61,8 @@ type Database struct {
 	screens []Screen
 	log     schemaLog
 	shared  sharedCatalog
+	// pastReads bounds the reads of [Database.History].
+	pastReads *semaphore.Weighted
 
 	mu      sync.Mutex
 	dialect schema.Dialect
@@ -77,6 +82,8 @@ func Open(ctx context.Context, config tideline.Source) (*Database, error) {
 		shape:  shape.New(config, maskKey),
 		shared: sharedCatalog{lock: semaphore.NewWeighted(1)},
 		tables: make(map[string]cachedTable),
+
+		pastReads: semaphore.NewWeighted(mostPastReads),
 	}, nil
 }
 

@@ -17,7 +17,7 @@ var sinkType = sink.NewFormat(`[A-Za-z][A-Za-z0-9._-]{0,63}`,
 	"one of "+strings.Join(builtin.Types(), ", ")+", or the name of a sink of your own")
 
 // ownFields are the settings of a user's own sink.
-var ownFields = []string{"options", "naming"}
+var ownFields = []string{"options", "naming", "watermarks"}
 
 func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 	spelt := *s
@@ -31,6 +31,9 @@ func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 		return
 	}
 	r.completeDuration("sink.timeout", &s.Timeout, timeoutSpan)
+	if r.given("sink.watermarks") {
+		r.completeDuration("sink.watermarks", &s.Watermarks, watermarkSpan)
+	}
 	if builtIn {
 		r.checkFieldsApply(*s, driver.Fields, "")
 		driver.Validate(problems, *s)

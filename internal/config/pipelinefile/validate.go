@@ -39,6 +39,7 @@ var (
 	// Spanner's documented bounds.
 	heartbeatSpan = span{5 * time.Second, time.Second, 5 * time.Minute}
 	auditSpan     = span{least: 10 * time.Second, most: 365 * day}
+	watermarkSpan = span{least: time.Second, most: day}
 	timeoutSpan   = span{30 * time.Second, time.Millisecond, time.Hour}
 )
 
@@ -66,6 +67,8 @@ var (
 		"a name of up to 128 letters, digits and underscores that starts with a letter")
 	objectName = newFormat(`[\pL\pN_-]+(\.[\pL\pN_-]+)?`,
 		"one name as it is in Spanner, without quotes or wildcards; write a list as [A, B]")
+	maskedName = newFormat(`[\pL\pN_-]+(\.[^.*\[\]"'$]+)*`, "a column as it is in Spanner, or a path into a JSON "+
+		"column such as Details.card.number, which goes through arrays by itself; no quotes, brackets or wildcards")
 )
 
 // complete validates p, and fills in its defaults.
@@ -78,6 +81,7 @@ func (r *reader) complete(p *tideline.Pipeline) {
 	p.Metadata.Database = cmp.Or(p.Metadata.Database, path.Join(path.Dir(p.Source.Database), defaultMetadataID))
 
 	r.completeSink(&p.Sink, p.Source)
+	r.completeEvents(p)
 	if p.Sink.Type == "spanner" && p.Sink.Database != "" && p.Sink.Database == p.Source.Database {
 		r.fail("sink.database", "this is the source database, so each write would come back as a change; name another")
 	}
@@ -144,14 +148,30 @@ func (r *reader) completeSource(s *tideline.Source) {
 		r.required(field, table, objectName)
 		r.checkFilter(field, s.Columns[table])
 	}
-	for _, table := range slices.Sorted(maps.Keys(s.Where)) {
-		field := entryField("source.where", table)
+	r.checkConditions("source.where", s.Where)
+	r.checkConditions("source.when", s.When)
+	r.completeMasks(s)
+}
+
+func (r *reader) checkConditions(section string, byTable map[string]string) {
+	for _, table := range slices.Sorted(maps.Keys(byTable)) {
+		field := entryField(section, table)
 		r.required(field, table, objectName)
-		if s.Where[table] == "" {
+		if byTable[table] == "" {
 			r.fail(field, `missing; want a condition such as "row.State == 'PAID'"`)
 		}
 	}
-	r.completeMasks(s)
+}
+
+// completeEvents is for the settings of the source that depend on the sink.
+func (r *reader) completeEvents(p *tideline.Pipeline) {
+	driver, _ := builtin.ByType(p.Sink.Type)
+	if p.Source.WholeRows == nil && driver.NeedsWholeRows != nil && driver.NeedsWholeRows(p.Sink) {
+		p.Source.WholeRows = new(true)
+	}
+	if len(p.Source.When) > 0 && driver.KeepsRows(p.Sink) {
+		r.fail("source.when", "a replica needs every event of its rows; choose rows with source.where")
+	}
 }
 
 func (r *reader) completeMasks(s *tideline.Source) {
@@ -164,7 +184,7 @@ func (r *reader) completeMasks(s *tideline.Source) {
 		}
 		for _, column := range slices.Sorted(maps.Keys(s.Mask[table])) {
 			field := entryField(section, column)
-			r.required(field, column, objectName)
+			r.required(field, column, maskedName)
 			switch s.Mask[table][column] {
 			case "":
 				r.fail(field, "missing; want redact, hash or pass")

@@ -4,6 +4,8 @@
 package connect
 
 import (
+	"time"
+	"golang.org/x/time/rate"
 	"context"
 	"log/slog"
 
@@ -39,6 +41,8 @@ type link struct {
 	engine.Call
 	db        *source.Database
 	isReplica bool
+	// tooLate lets one write in a while note that the source has forgotten a commit.
+	tooLate rate.Sometimes
 }
 
 // Connect is [engine.Config.Connect].
@@ -54,6 +58,7 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 	}
 	driver, _ := builtin.ByType(p.Settings.Sink.Type)
 	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica}
+	l.tooLate.Interval = time.Minute
 	err = l.ensureShape()
 	if err == nil {
 		err = baseline.Withhold(db, p.Settings.Source)
@@ -77,9 +82,7 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 			}
 			return db.Shape().Apply(changes, l.isReplica)
 		},
-		Decide: func(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
-			return db.Decide(ctx, changes, l.isReplica)
-		},
+		Decide: l.decide,
 		OpenSink:  l.openSink,
 		IsReplica: l.isReplica,
 		Attend:    l.keepErasing,

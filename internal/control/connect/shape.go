@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"github.com/tideline-cdc/tideline"
 	"cmp"
 	"context"
 	"errors"
@@ -70,6 +71,19 @@ func (l *link) noteRefusal(ctx context.Context, since time.Time) (over bool) {
 	}
 	l.say(ctx, "mask key", hint, since)
 	return !refused
+}
+
+// decide is [engine.Connection.Decide].
+func (l *link) decide(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
+	decided, err := l.db.Decide(ctx, changes, l.isReplica)
+	if l.isReplica || !l.db.Shape().HasMissed(decided) {
+		return decided, err
+	}
+	l.tooLate.Do(func() {
+		// The changes are marked whether or not this succeeds.
+		_ = l.Store.UpdateNotes(ctx, l.Pipeline.Term, func(n *metadata.Notes) { n.TooLate = time.Now() })
+	})
+	return decided, err
 }
 
 // say has status show a hint for a while, or if that is empty, no longer.

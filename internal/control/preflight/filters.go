@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"fmt"
 	"maps"
@@ -103,22 +104,41 @@ func (in *Inspection) checkShape(ctx context.Context) error {
 		return Explain("source.database", in.Settings.Source.Database, err)
 	}
 	for _, table := range tables {
-		if err := shape.Check(table, suggest); err != nil {
+		if err := shape.Check(table, builtin.IsTable(in.Settings.Sink.Type), suggest); err != nil {
 			return invalid("%v", err)
 		}
-		outside := slices.DeleteFunc(shape.Inputs(table.Name), func(column string) bool {
-			return schema.Among(table.PrimaryKey, column)
-		})
-		if len(outside) > 0 {
-			if err := in.checkCapture("source.where."+table.Name, outside[0]); err != nil {
-				return err
-			}
+		if err := in.checkNeeds(table, shape.NeedsOf(table)); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// checkCapture is for a filter on a column outside the key.
+// checkNeeds holds what a table's settings need of its rows against what the stream captures.
+func (in *Inspection) checkNeeds(table schema.Table, needs shape.Needs) error {
+	stream, wholeRows := in.stream, in.Settings.Source.WholeRows
+	fix := stream.SetCapture(source.NewRowAndOldValues)
+	if needs.Old != "" && !stream.Capture.HasOld() {
+		return invalid("source.when.%s: it reads old.%s, and stream %s captures no old values (%s). "+
+			"Have it capture them:\n%s", table.Name, needs.Old, stream.Name, stream.Capture, fix)
+	}
+	mayRead := wholeRows == nil || *wholeRows
+	if needs.Where != "" && !mayRead {
+		if err := in.checkCapture("source.where."+table.Name, needs.Where); err != nil {
+			return err
+		}
+	}
+	lacksRow := !stream.Capture.HasNewRow() && (needs.Where+needs.When != "" || wholeRows != nil && *wholeRows)
+	lacksOld := !stream.Capture.HasOld() && needs.Where != "" && mayRead
+	if (lacksRow || lacksOld) && in.Source.Shape().HashesKey(table.Name, table.PrimaryKey) {
+		return invalid("source.mask.%s: a row whose key is hashed cannot be read from the source, and these settings "+
+			"need more of it than stream %s captures (%s). Have it capture all:\n%s",
+			table.Name, stream.Name, stream.Capture, fix)
+	}
+	return nil
+}
+
+// checkCapture is for a filter on a column outside the key, under `source.wholeRows: false`.
 func (in *Inspection) checkCapture(field, column string) error {
 	stream, config := in.stream, in.Settings.Sink
 	replica, fix := builtin.IsTable(config.Type), stream.SetCapture(source.NewRowAndOldValues)
@@ -129,7 +149,7 @@ func (in *Inspection) checkCapture(field, column string) error {
 	case !stream.Capture.HasNewRow():
 		return invalid(
 			"%s: column %s is outside the key, and an update in stream %s has only the columns that it wrote (%s). "+
-				"Have it capture the new row:\n%s", field, column, stream.Name, stream.Capture, fix)
+				"Remove `source.wholeRows: false`, or have it capture the new row:\n%s", field, column, stream.Name, stream.Capture, fix)
 	case replica || stream.Capture == source.NewRowAndOldValues:
 	case config.Dataset != "" || strings.EqualFold(config.Format, "debezium"):
 		// their readers keep each key's latest row

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"errors"
 	"slices"
@@ -32,11 +33,42 @@ func (in *Inspection) prepareShape(
 	if err := reshape.CheckKey(ctx, store, last, in.Settings.Source, in.Source.Shape()); err != nil {
 		return 0, err
 	}
+	if err := in.checkHashedKeys(ctx, store, last); err != nil {
+		return 0, err
+	}
 	differs, err := reshape.Prepare(ctx, store, last, in.Settings.Source)
 	if differs && last.State == metadata.Running { // its detector was terminated, and waited for nobody
 		overlap = engine.OrderDelay + lane.DrainTimeout
 	}
 	return overlap, err
+}
+
+// checkHashedKeys refuses new settings for stored changes whose key is hashed, or is to be. A queue
+// goes by its key, so the row's later changes would pass it, and nothing could read the row again.
+func (in *Inspection) checkHashedKeys(ctx context.Context, store *metadata.Store, last *metadata.Pipeline) error {
+	was, now := last.Settings.Source, in.Settings.Source
+	earlier := shape.New(was, nil)
+	var changed []string
+	for name, table := range in.Baseline.Tables {
+		isHashed := earlier.HashesKey(name, table.Key) || in.Source.Shape().HashesKey(name, table.Key)
+		if isHashed && (reshape.Differs(name, was, now) || was.MaskSecret != now.MaskSecret) {
+			changed = append(changed, name)
+		}
+	}
+	if changed == nil {
+		return nil
+	}
+	keys, keysErr := store.Keys(ctx, last.Pipeline)
+	letters, lettersErr := store.DeadLetters(ctx, last.Pipeline)
+	for _, table := range changed {
+		if slices.ContainsFunc(keys, func(key metadata.Key) bool { return key.Table == table }) ||
+			slices.ContainsFunc(letters, func(letter metadata.DeadLetter) bool { return letter.Table == table }) {
+			return invalid("source.mask.%s: a key column is hashed, so the table's masks and filters can change only "+
+				"while none of its changes is queued or a dead letter; deliver or remove those under the old settings",
+				table)
+		}
+	}
+	return errors.Join(keysErr, lettersErr)
 }
 
 // applyShape returns once nothing that the settings keep back is in the metadata

@@ -39,7 +39,7 @@ func (s Sinks) Open(
 	if open, ok := s.Own[config.Type]; ok {
 		return naming.Open(ctx, env,
 			settings.Sink, func(ctx context.Context, _ sink.Env, config tideline.SinkConfig) (tideline.Sink, error) {
-				return open(ctx, pipeline, config)
+				return openOwn(ctx, open, pipeline, config)
 			})
 	}
 	driver, ok := builtin.ByType(config.Type)
@@ -52,6 +52,20 @@ func (s Sinks) Open(
 		return nil, err
 	}
 	return builtin.Open(ctx, env, s.Temporal, config)
+}
+
+func openOwn(
+	ctx context.Context, open tideline.OpenSink, pipeline string, config tideline.SinkConfig,
+) (tideline.Sink, error) {
+	opened, err := open(ctx, pipeline, config)
+	if _, takesWatermarks := opened.(tideline.WatermarkSink); err != nil || takesWatermarks || config.Watermarks == 0 {
+		return opened, err
+	}
+	if closer, ok := opened.(io.Closer); ok {
+		defer closer.Close()
+	}
+	return nil, sink.NeedsOperator(nil, "sink.watermarks: the sink %q has no method WriteWatermark; "+
+		"implement tideline.WatermarkSink, or remove the setting", config.Type)
 }
 
 // Misspelt returns a clause that says which built-in sink an unknown type may

@@ -132,6 +132,10 @@ func (j *judgement) addMovement() {
 }
 
 func (j *judgement) addSinks() {
+	sent := j.survey.Notes.Sent
+	if sent.Hint != "" && sent.TurnAt.After(j.survey.Notes.ResumedAt) {
+		j.add(protocol.KindSink, time.Time{}, "the sink does not take watermarks: %s", clip(sent.Hint))
+	}
 	sinks := j.survey.Notes.Sinks
 	for _, worker := range slices.Sorted(maps.Keys(sinks)) {
 		switch trouble := sinks[worker]; {

@@ -23,6 +23,9 @@ const (
 	maxHint      = 600
 )
 
+// tooLateMemory lets a notice last over a weekend.
+const tooLateMemory = 3 * 24 * time.Hour
+
 var states = map[metadata.PipelineState]protocol.State{
 	metadata.Running: protocol.Running, metadata.Paused: protocol.Paused,
 	metadata.Stopped: protocol.Stopped, metadata.Completed: protocol.Completed,
@@ -212,6 +215,11 @@ func (j *judgement) addRetention() {
 func (j *judgement) addSource() {
 	notes := j.survey.Notes
 	j.Notices = append(j.Notices, notes.Source.Notices...)
+	if j.At.Sub(notes.TooLate) < tooLateMemory {
+		j.Notices = append(j.Notices, fmt.Sprintf("until %s, updates were too old for source.wholeRows to read "+
+			"their rows as of their commits, and were sent with `filledAt` or as partial; "+
+			"raise the source's version_retention_period above the pipeline's lag", stamp(notes.TooLate)))
+	}
 	for _, finding := range notes.Findings[:min(len(notes.Findings), listed)] {
 		if finding.Backfill == "" {
 			j.add(protocol.KindSource, time.Time{}, "%s", clip(finding.Text))

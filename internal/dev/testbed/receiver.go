@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"time"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -25,6 +26,9 @@ type Receiver struct {
 	requests int
 	inFlight map[string]int
 	overlaps int
+	// late counts the changes that were accepted behind a watermark which covers them.
+	watermark time.Time
+	late int
 }
 
 // NewReceiver returns a receiver that accepts everything.
@@ -59,12 +63,18 @@ func (r *Receiver) Refuse(status int, matches func(tideline.Change) bool) {
 }
 
 func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	var body struct{ Changes []tideline.Change }
+	var body struct {
+		Changes []tideline.Change
+		Watermark time.Time
+	}
 	if err := json.NewDecoder(request.Body).Decode(&body); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	if len(body.Changes) == 0 { // the sink's check
+	if len(body.Changes) == 0 { // the sink's check, or a watermark
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.watermark = slices.MaxFunc([]time.Time{r.watermark, body.Watermark}, time.Time.Compare)
 		return
 	}
 	rows := make(map[string]bool)
@@ -96,6 +106,11 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		}
 	}
 	if status == http.StatusOK {
+		for _, c := range body.Changes {
+			if !c.CommitTime.After(r.watermark) {
+				r.late++
+			}
+		}
 		r.accepted = append(r.accepted, body.Changes...)
 		return
 	}
@@ -123,4 +138,11 @@ func (r *Receiver) Overlaps() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.overlaps
+}
+
+// Watermark returns the latest one, and how many changes have come behind one that covers them.
+func (r *Receiver) Watermark() (through time.Time, late int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.watermark, r.late
 }

@@ -77,6 +77,9 @@ func newPlan(seed uint64, day time.Duration) *plan {
 		p.settings.Source.Where = map[string]string{table: fmt.Sprintf("row.id %% %d != 1", filterModulus)}
 		p.settings.Source.Mask = map[string]map[string]tideline.Mask{table: {maskedColumn: tideline.MaskRedact}}
 	}
+	if seed%2 == 0 {
+		p.settings.Sink.Watermarks = tideline.Duration(3 * time.Second)
+	}
 	switch p.climate {
 	case stalling:
 		p.firstEnd = 0

@@ -10,6 +10,9 @@ type bug struct {
 }
 
 var bugs = []bug{
+	{"a watermark is sent that passes queued changes", []edit{{
+		"engine/watermarks.go", "through := survey.Watermark()", "through := survey.Position()",
+	}}},
 	{"past: a child waits for a quiet parent whose row was pruned", []edit{
 		{"engine/read/reader.go", "r.ledger.Finish(r.EndedAt())", "r.ledger.Finish(r.Position.Time)"},
 		{"order/gate/gate.go", "return !g.At.After(readPosition)", "return false"},

@@ -77,6 +77,19 @@ func (s distantSink) Write(ctx context.Context, changes []tideline.Change) error
 	return cmp.Or(s.link.pass(ctx, toSink), err)
 }
 
+// WriteWatermark requires that no change is still to come for the first time.
+func (s distantSink) WriteWatermark(ctx context.Context, through time.Time) error {
+	if err := s.link.pass(ctx, toSink); err != nil {
+		return err
+	}
+	if err := s.answer(ctx, nil); err != nil {
+		return err
+	}
+	s.world.trace.count(watermarkSent)
+	s.world.checker.requireSettledBefore(through.Add(time.Nanosecond), "a watermark in the sink")
+	return s.link.pass(ctx, toSink)
+}
+
 func (s distantSink) answer(ctx context.Context, changes []tideline.Change) error {
 	w := s.world
 	if w.plan.sinkLatency > 0 {

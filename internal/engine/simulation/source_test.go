@@ -48,7 +48,7 @@ func (s modelSource) ReadChunk(ctx context.Context, chunk schema.Chunk, visit sn
 		}
 		row := m.change()
 		row.Snapshot = true
-		if err := errors.Join(s.shape.Read(&row.Change), s.link.pass(ctx, toSource)); err != nil {
+		if err := errors.Join(s.shape.Read(&row), s.link.pass(ctx, toSource)); err != nil {
 			return err
 		}
 		if row.Op == tideline.Delete { // it does not match the filter

@@ -30,6 +30,7 @@ const (
 	storeStalled   event = "the metadata database stalled for all"
 	workerRefused  event = "the metadata database refused a worker for good"
 	excuseNoted    event = "a worker's excuse was stored"
+	watermarkSent event = "a watermark was sent"
 	wentInBulk     event = "`auto` went in bulk"
 	turnedCalm     event = "`auto` turned calm again"
 )
@@ -37,7 +38,7 @@ const (
 var rareEvents = []event{
 	commitAborted, replyLost, commitLate, writeLate, attemptTimeout, attemptEnded, keyHeld, tableHeld,
 	limitReached, letterSeen, letterRedriven, spanBegun, rewound, rowsPruned, changeRepeated,
-	deleted, storeStalled, workerRefused, excuseNoted, wentInBulk, turnedCalm,
+	deleted, storeStalled, workerRefused, excuseNoted, wentInBulk, turnedCalm, watermarkSent,
 }
 
 // A trace is what happened in a run, a line each, by the fake clock.

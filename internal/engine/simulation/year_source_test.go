@@ -134,7 +134,7 @@ func (s migratingSource) read(
 		row := s.migrations.widen(m).change()
 		row.Snapshot = true
 		row.Columns = slices.Concat(columns, s.migrations.added(table, at))
-		if err := s.shape.Read(&row.Change); err != nil {
+		if err := s.shape.Read(&row); err != nil {
 			return err
 		}
 		if err := visit(row); err != nil {

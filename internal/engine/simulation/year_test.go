@@ -105,6 +105,7 @@ func newYear(t *testing.T, seed uint64) *year {
 	p.workload.keys = max(p.workload.keys, 12)
 	p.settings.Source.Snapshot = true
 	p.settings.OnBadChange = ""
+	p.settings.Sink.Watermarks = 0
 	p.settings.Audit.Every = tideline.Duration(auditInterval)
 	w, err := newWorld(p)
 	require.NoError(t, err)

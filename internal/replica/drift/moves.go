@@ -77,19 +77,32 @@ func (r *review) leak(m Move) (l leak) {
 		len(from.Include) > 0 && len(to.Include) == 0 {
 		return leak{broad: true}
 	}
-	masks, _ := entry(config.Mask, m.From)
+	masks, _ := masksOf(config, m.From)
 	for _, column := range slices.Concat(from.Exclude, to.Include, sortedKeys(masks), m.Withheld) {
 		withheld := slices.Contains(m.Withheld, column) && withholdsIfNew(config, m.From, column)
-		if (withheld || r.hides(m.From, column)) && !r.hides(m.To, column) {
+		if (withheld || r.hides(m.From, column)) && !r.hidesAsMuch(m, column) {
 			l.columns = append(l.columns, column)
 		}
 	}
 	return l
 }
 
+// hidesAsMuch reports whether a column is hidden under a table's new name, and not only in other parts than before.
+func (r *review) hidesAsMuch(m Move, column string) bool {
+	maskUnder := func(table string) tideline.Mask {
+		masks, _ := masksOf(r.settings.Source, table)
+		mask, _ := entry(masks, column)
+		return mask
+	}
+	if schema.IsByPaths(maskUnder(m.To)) && r.selection.Column(m.To, column) {
+		return maskUnder(m.To) == maskUnder(m.From) && r.selection.Column(m.From, column)
+	}
+	return r.hides(m.To, column)
+}
+
 // hides reports whether the settings exclude or mask a column.
 func (r *review) hides(table, column string) bool {
-	masks, _ := entry(r.settings.Source.Mask, table)
+	masks, _ := masksOf(r.settings.Source, table)
 	mask, named := entry(masks, column)
 	return named && mask != tideline.MaskPass || !r.selection.Column(table, column)
 }

@@ -17,6 +17,7 @@ const (
 	excludeField = "source.tables.exclude"
 	columnsField = "source.columns"
 	whereField   = "source.where"
+	whenField = "source.when"
 	maskField    = "source.mask"
 )
 
@@ -56,9 +57,10 @@ func Names(settings tideline.Pipeline) (names []Name) {
 		columns(columnsField+"."+table+".exclude", table, config.Columns[table].Exclude)
 	}
 	tables(whereField, sortedKeys(config.Where)...)
+	tables(whenField, sortedKeys(config.When)...)
 	for _, table := range sortedKeys(config.Mask) {
 		tables(maskField, table)
-		columns(maskField+"."+table, table, sortedKeys(config.Mask[table]))
+		columns(maskField+"."+table, table, sortedKeys(schema.MasksByColumn(config.Mask[table])))
 	}
 	tables("sink.rename", sortedKeys(settings.Sink.Rename)...)
 	tables("sink.keyOrder", sortedKeys(settings.Sink.KeyOrder)...)
@@ -79,6 +81,12 @@ func entry[V any](m map[string]V, name string) (value V, found bool) {
 		}
 	}
 	return value, false
+}
+
+// masksOf returns a table's masks by column.
+func masksOf(config tideline.Source, table string) (masks map[string]tideline.Mask, found bool) {
+	masks, found = entry(config.Mask, table)
+	return schema.MasksByColumn(masks), found
 }
 
 // unwatched returns the names that the stream does not watch. A table stands
@@ -136,7 +144,7 @@ func (l lookout) suspect(table, column string) (Name, bool) {
 	}
 	_, hasColumns := entry(l.config.Columns, table)
 	_, hasWhere := entry(l.config.Where, table)
-	masks, hasMasks := entry(l.config.Mask, table)
+	masks, hasMasks := masksOf(l.config, table)
 	_, masked := entry(masks, column)
 	alike := map[string]bool{columnsField: hasColumns, whereField: hasWhere, maskField: hasMasks}
 	for _, n := range l.vanished {

@@ -101,9 +101,12 @@ func (r *review) run(ctx context.Context) (next Baseline, err error) {
 // names are those of [Names], and the columns that conditions read.
 func (r *review) names() []Name {
 	names := Names(r.settings)
-	for _, table := range sortedKeys(r.settings.Source.Where) {
-		for _, column := range r.db.Shape().Inputs(table) {
-			names = append(names, Name{whereField + "." + table, table, column})
+	for _, n := range slices.Clone(names) {
+		if n.Field != whereField && n.Field != whenField {
+			continue
+		}
+		for _, column := range r.db.Shape().Inputs(n.Table) {
+			names = append(names, Name{n.Field + "." + n.Table, n.Table, column})
 		}
 	}
 	return names

@@ -40,7 +40,7 @@ func (b Baseline) Withhold(db *source.Database, config tideline.Source) error {
 		known := slices.DeleteFunc(slices.Concat(t.Watched, t.Former), func(column string) bool {
 			return !b.clears(name, column)
 		})
-		filter.Include = append(known, sortedKeys(config.Mask[table])...)
+		filter.Include = append(known, sortedKeys(schema.MasksByColumn(config.Mask[table]))...)
 		filters[key] = filter
 	}
 	db.SetColumns(filters)
@@ -66,7 +66,7 @@ func (b Baseline) clears(table, column string) bool {
 
 // withholdsIfNew reports whether a column is delivered only if it is cleared.
 func withholdsIfNew(config tideline.Source, table, column string) bool {
-	masks, hasMasks := entry(config.Mask, table)
+	masks, hasMasks := masksOf(config, table)
 	if !hasMasks || config.NewColumns == tideline.NewColumnsPass {
 		return false
 	}

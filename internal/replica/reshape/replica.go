@@ -57,7 +57,7 @@ func (f form) hashes() bool {
 func (f form) newlyMasked(old form) (columns []string) {
 	for column, mask := range f.Mask {
 		if mask != old.Mask[column] {
-			columns = append(columns, column)
+			columns = append(columns, schema.MaskedColumn(column))
 		}
 	}
 	return columns

@@ -70,6 +70,11 @@ func formsOf(settings tideline.Source) map[string]form {
 	return forms
 }
 
+// Differs reports whether two settings leave different things of a table's changes.
+func Differs(table string, a, b tideline.Source) bool {
+	return !formsOf(a)[strings.ToLower(table)].equal(formsOf(b)[strings.ToLower(table)])
+}
+
 func (f form) equal(other form) bool {
 	return f.Where == other.Where && maps.Equal(f.Mask, other.Mask) &&
 		slices.Equal(f.Columns.Include, other.Columns.Include) && slices.Equal(f.Columns.Exclude, other.Columns.Exclude)

@@ -38,7 +38,7 @@ type step struct{ from, to shape.Record }
 
 func newRewriter(p *metadata.Pipeline, db *source.Database, old, next state, replica bool) *rewriter {
 	r := &rewriter{
-		term: p.Term, shape: db.Shape(), history: db.History(), selection: schema.Select(p.Settings.Source),
+		term: p.Term, shape: db.Shape(), history: db.History, selection: schema.Select(p.Settings.Source),
 		replica: replica, doubtful: old.Doubtful, tables: make(map[string]step),
 	}
 	for _, forms := range []map[string]form{old.Tables, next.Tables} {

@@ -169,17 +169,17 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 	return tables, errors.Join(refusals...)
 }
 
-// complete replaces each partial update with its row as the source has it now.
-// They come from before the stream captured whole rows, and would put NULL in
-// the view for all that they did not write.
+// complete replaces each update that lacks its row as of its commit with the row as the
+// source has it now, which it marks as read. The view would otherwise have NULL for all
+// that it did not write, or a later row under the commit's time.
 func (s *Sink) complete(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
-	partial := func(c tideline.Change) bool { return c.Partial }
+	partial := func(c tideline.Change) bool { return c.Partial || !c.FilledAt.IsZero() }
 	if !slices.ContainsFunc(changes, partial) {
 		return changes, nil
 	}
 	byTable, seen := make(map[string][]tideline.Change), make(map[replica.Digest]bool)
 	for _, change := range changes {
-		if id := replica.DigestOf(change.Table, change.Key.String()); change.Partial && !seen[id] {
+		if id := replica.DigestOf(change.Table, change.Key.String()); partial(change) && !seen[id] {
 			byTable[change.Table], seen[id] = append(byTable[change.Table], change), true
 		}
 	}

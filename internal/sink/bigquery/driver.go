@@ -21,6 +21,7 @@ var Driver = sink.Driver{
 	},
 	Open:           sink.Opener(Open),
 	NoTransactions: "BigQuery commits each table's rows separately, so a query would see parts of a transaction",
+	NeedsWholeRows: func(tideline.SinkConfig) bool { return true },
 	Sorts:          true,
 }
 

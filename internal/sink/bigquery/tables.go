@@ -255,7 +255,7 @@ func (s *Sink) Check(ctx context.Context) error {
 	}
 	if origin.WholeRowsDDL != "" {
 		return sink.NeedsOperator(nil, "a BigQuery changelog needs the whole row of an update, "+
-			"and stream %q captures %s; run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
+			"and stream %q captures %s; remove `source.wholeRows: false`, or run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
 	}
 	if _, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do(); err != nil {
 		return s.classifyAPI(err, "")

@@ -11,7 +11,7 @@ import (
 // Driver describes the sink of type jsonl.
 var Driver = sink.Driver{
 	Type:        "jsonl",
-	Fields:      []string{"path", "naming"},
+	Fields:      []string{"path", "naming", "watermarks"},
 	Validate:    func(p sink.Problems, s tideline.SinkConfig) { checkPath(p, s.Path) },
 	Destination: func(s tideline.SinkConfig) string { return "jsonl " + filepath.ToSlash(filepath.Clean(s.Path)) },
 	Open:        sink.Opener(Open),

@@ -90,7 +90,17 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 		lines = append(changes[i].AppendJSON(lines), '\n')
 	}
 	*buffer = lines
-	r := &request{lines: buffer, atomic: s.env.Atomic(changes), abandoned: ctx.Done(), result: make(chan error, 1)}
+	return s.submit(ctx, buffer, s.env.Atomic(changes))
+}
+
+// WriteWatermark implements [tideline.WatermarkSink].
+func (s *Sink) WriteWatermark(ctx context.Context, through time.Time) error {
+	line := []byte(`{"watermark":"` + sink.TimeText(through) + "\"}\n")
+	return s.submit(ctx, &line, false)
+}
+
+func (s *Sink) submit(ctx context.Context, lines *[]byte, atomic bool) error {
+	r := &request{lines: lines, atomic: atomic, abandoned: ctx.Done(), result: make(chan error, 1)}
 	select {
 	case s.requests <- r:
 	case <-s.stopping:

@@ -45,7 +45,12 @@ func (s *Sink) Check(ctx context.Context) error {
 		}
 		if origin.WholeRowsDDL != "" {
 			warnings = append(warnings, "an update has null for the columns that it did not write, "+
-				"as in Debezium; for whole rows, run "+origin.WholeRowsDDL)
+				"as in Debezium; for whole rows, remove `source.wholeRows: false` or run "+origin.WholeRowsDDL)
+		}
+	}
+	if s.avro != nil {
+		if err := s.avro.check(ctx, tables); err != nil {
+			return err
 		}
 	}
 	if err := s.checkTopics(ctx, tables); err != nil || len(warnings) == 0 {

@@ -106,9 +106,7 @@ func (c connector) tls() (*tls.Config, error) {
 func (c connector) mechanism() (sasl.Mechanism, error) {
 	user := c.config.Username
 	if c.config.SASL == googleSASL {
-		found, err := credentials.DetectDefault(&credentials.DetectOptions{
-			Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"},
-		})
+		found, err := googleCredentials()
 		if err != nil {
 			return nil, sink.NeedsOperator(err, "`sasl: google` needs Application Default Credentials on the worker")
 		}
@@ -130,6 +128,12 @@ func (c connector) mechanism() (sasl.Mechanism, error) {
 			return plain.Auth{User: given.User, Pass: given.Pass}, err
 		}), err
 	}
+}
+
+func googleCredentials() (*auth.Credentials, error) {
+	return credentials.DetectDefault(&credentials.DetectOptions{
+		Scopes: []string{"https://www.googleapis.com/auth/cloud-platform"},
+	})
 }
 
 // googleMechanism wraps an access token as Google's brokers want it: in the

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -34,6 +35,43 @@ func newDebezium(env sink.Env, config tideline.SinkConfig) *debezium {
 
 func (d *debezium) omits(part string) bool { return slices.Contains(d.config.Omit, part) }
 
+func (d *debezium) lastWatermark() time.Time {
+	if d.config.Watermarks == 0 || d.env.Watermark == nil {
+		return time.Time{}
+	}
+	return d.env.Watermark()
+}
+
+// lowWatermark returns the millisecond before which all has been sent, if that is known.
+func (b *batch) lowWatermark(c *tideline.Change) (millis int64, known bool) {
+	through := b.watermark
+	if c.Op == watermarkOp {
+		through = c.CommitTime
+	}
+	return through.Add(time.Nanosecond).UnixMilli(), !through.IsZero()
+}
+
+func opOf(c *tideline.Change) string {
+	switch {
+	case c.Op == watermarkOp:
+		return "m"
+	case c.Op == tideline.Delete:
+		return "d"
+	case c.Snapshot:
+		return "r"
+	case c.Op == tideline.Update:
+		return "u"
+	default:
+		return "c"
+	}
+}
+
+func hasBefore(c *tideline.Change) bool { return c.Op == tideline.Update || c.Op == tideline.Delete }
+func hasAfter(c *tideline.Change) bool  { return c.Op == tideline.Update || c.Op == tideline.Insert }
+
+// isOfTransaction is false for a row of a snapshot, and for a watermark.
+func isOfTransaction(c *tideline.Change) bool { return !c.Snapshot && c.Op != watermarkOp }
+
 // An envelope is the form of one table's records.
 type envelope struct {
 	key, row []field
@@ -42,6 +80,9 @@ type envelope struct {
 	keyStart, valueStart []byte
 	// These are the stretches of "source" that all the table's changes share.
 	sourceStart, database, place []byte
+	// ids are the project, the instance and the database.
+	ids []string
+	stream string
 	// capture is the stream's present type, for a change that was stored without its own.
 	capture string
 }
@@ -65,16 +106,15 @@ func (d *debezium) envelope(ctx context.Context, table schema.Table) (*envelope,
 		optional := !table.IsKey(column.Name) || !slices.Contains(origin.NotNull[table.Name], column.Name)
 		f := field{schemaOf(column.Name, column.Type, optional), append(appendJacksonString(nil, column.Name), ':')}
 		e.row, e.index[column.Name] = append(e.row, f), i
-		if place := slices.Index(order, column.Name); place >= 0 {
-			e.key[place] = f
+		if at := slices.Index(order, column.Name); at >= 0 {
+			e.key[at] = f
 		}
 	}
 	if !d.omits(omitKeySchema) {
 		e.keyStart = startWith(structOf(table.Name+".Key", e.key))
 	}
 	if !d.omits(omitValueSchema) {
-		e.valueStart = startWith(envelopeSchema(illegalInOne.ReplaceAllString(d.connector+"."+table.Name, "_"),
-			structOf(table.Name+".Value", e.row)))
+		e.valueStart = startWith(d.valueSchema(table.Name, e))
 	}
 	ids := append(strings.Split(origin.Database, "/"), make([]string, 6)...) // projects/P/instances/I/databases/D
 	e.sourceStart = members(`,"source":{`, "version", version.String(), "connector", "spanner", "name", d.connector)
@@ -82,7 +122,12 @@ func (d *debezium) envelope(ctx context.Context, table schema.Table) (*envelope,
 	e.place = members(",", "project_id", ids[1], "instance_id", ids[3],
 		"database_id", ids[5], "change_stream_name", origin.Stream, "table", table.Name)
 	e.capture = origin.Capture
+	e.ids, e.stream = []string{ids[1], ids[3], ids[5]}, origin.Stream
 	return e, nil
+}
+
+func (d *debezium) valueSchema(table string, e *envelope) connectSchema {
+	return envelopeSchema(illegalInOne.ReplaceAllString(d.connector+"."+table, "_"), structOf(table+".Value", e.row))
 }
 
 // keyOrder returns the fields of a table's keys. Debezium's order depends on
@@ -216,23 +261,14 @@ func (e *envelope) appendKey(b []byte, key tideline.Key) []byte {
 	return closeSchema(append(b, '}'), e.keyStart)
 }
 
-// appendValue appends a change's envelope. cells is room to work in.
-func (e *envelope) appendValue(b []byte, c *tideline.Change, now time.Time, cells []jsontext.Value) []byte {
+// appendValue appends a change's envelope.
+func (e *envelope) appendValue(b []byte, c *tideline.Change, in *batch) []byte {
 	b = append(append(b, e.valueStart...), `{"before":`...)
-	b = e.appendRow(b, c.Op != tideline.Insert, c.Key, c.Old, cells)
-	b = e.appendRow(append(b, `,"after":`...), c.Op != tideline.Delete, c.Key, c.New, cells)
-	b = e.appendSource(b, c)
-	op := byte('c')
-	switch {
-	case c.Op == tideline.Delete:
-		op = 'd'
-	case c.Snapshot:
-		op = 'r'
-	case c.Op == tideline.Update:
-		op = 'u'
-	}
-	b = append(append(b, `,"op":"`...), op, '"')
-	b = appendFineTimes(strconv.AppendInt(append(b, `,"ts_ms":`...), now.UnixMilli(), 10), now)
+	b = e.appendRow(b, hasBefore(c), c.Key, c.Old, in.cells)
+	b = e.appendRow(append(b, `,"after":`...), hasAfter(c), c.Key, c.New, in.cells)
+	b = e.appendSource(b, c, in)
+	b = append(append(append(b, `,"op":"`...), opOf(c)...), '"')
+	b = appendFineTimes(strconv.AppendInt(append(b, `,"ts_ms":`...), in.now.UnixMilli(), 10), in.now)
 	return closeSchema(append(b, `,"transaction":null}`...), e.valueStart)
 }
 
@@ -243,31 +279,44 @@ func (e *envelope) appendRow(
 	if !exists {
 		return append(b, "null"...)
 	}
-	clear(cells)
-	for _, part := range key {
-		cells[e.index[part.Name]] = jsontext.Value(part.Value)
-	}
-	for name, value := range values.All() {
-		if i, ok := e.index[name]; ok {
-			cells[i] = jsontext.Value(value)
-		}
-	}
+	place(cells, e.index, key, values)
 	for i := range e.row {
 		b = e.row[i].appendValue(append(append(b, separator(i)), e.row[i].label...), cells[i], false)
 	}
 	return append(b, '}')
 }
 
-func (e *envelope) appendSource(b []byte, c *tideline.Change) []byte {
+// place puts each value at its column's index, and nil where there is none.
+func place(cells []jsontext.Value, index map[string]int, key tideline.Key, values tideline.Values) {
+	clear(cells)
+	for _, part := range key {
+		cells[index[part.Name]] = jsontext.Value(part.Value)
+	}
+	for name, value := range jsonscan.Members(values) {
+		if i, ok := index[string(name)]; ok {
+			cells[i] = value
+		}
+	}
+}
+
+func appendLowWatermark(b []byte, c *tideline.Change, in *batch) []byte {
+	b = append(b, `,"low_watermark":`...)
+	if millis, known := in.lowWatermark(c); known {
+		return strconv.AppendInt(b, millis, 10)
+	}
+	return append(b, "null"...)
+}
+
+func (e *envelope) appendSource(b []byte, c *tideline.Change, in *batch) []byte {
 	b = strconv.AppendInt(append(append(b, e.sourceStart...), `,"ts_ms":`...), c.CommitTime.UnixMilli(), 10)
 	b = append(strconv.AppendBool(append(b, `,"snapshot":"`...), c.Snapshot), '"')
 	b = append(append(b, e.database...), `,"sequence":`...)
 	t := &c.Transaction
-	if c.Snapshot {
+	if !isOfTransaction(c) {
 		b = append(appendFineTimes(append(b, "null"...), c.CommitTime), e.place...)
+		b = appendLowWatermark(append(b, `,"server_transaction_id":null`...), c, in)
 		return append(b,
-			`,"server_transaction_id":null,"low_watermark":null,`+
-				`"read_at_timestamp":null,"number_records_in_transaction":null,`+
+			`,"read_at_timestamp":null,"number_records_in_transaction":null,`+
 				`"transaction_tag":null,"system_transaction":null,`+
 				`"value_capture_type":null,"partition_token":null,"mod_number":null,`+
 				`"is_last_record_in_transaction_in_partition":null,"number_of_partitions_in_transaction":null}`...)
@@ -275,8 +324,8 @@ func (e *envelope) appendSource(b []byte, c *tideline.Change) []byte {
 	b = appendJacksonString(b, cmp.Or(strings.TrimLeft(t.Sequence, "0"), "0"))
 	b = append(appendFineTimes(b, c.CommitTime), e.place...)
 	b = appendJacksonString(append(b, `,"server_transaction_id":`...), t.ID)
-	b = strconv.AppendInt(append(b,
-		`,"low_watermark":null,"read_at_timestamp":null,"number_records_in_transaction":`...), int64(t.Records), 10)
+	b = strconv.AppendInt(append(appendLowWatermark(b, c, in),
+		`,"read_at_timestamp":null,"number_records_in_transaction":`...), int64(t.Records), 10)
 	b = appendJacksonString(append(b, `,"transaction_tag":`...), t.Tag)
 	b = strconv.AppendBool(append(b, `,"system_transaction":`...), t.System)
 	b = appendJacksonString(append(b, `,"value_capture_type":`...), cmp.Or(c.Capture, e.capture))

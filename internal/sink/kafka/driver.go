@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"net/url"
 	"maps"
 	"net"
 	"slices"
@@ -15,12 +16,13 @@ var Driver = sink.Driver{
 	Type: "kafka",
 	Fields: []string{
 		"brokers", "topic", "key", "format", "connector", "omit", "keyOrder",
-		"tls", "caSecret", "certificateSecret", "sasl", "username", "passwordSecret", "naming",
+		"tls", "caSecret", "certificateSecret", "sasl", "username", "passwordSecret", "naming", "watermarks", "avro",
 	},
 	Validate: func(p sink.Problems, s tideline.SinkConfig) {
 		checkRecords(p, s)
 		checkBrokers(p, s)
 		checkSignIn(p, s)
+		checkAvro(p, s)
 	},
 	Destination: func(s tideline.SinkConfig) string {
 		return "kafka " + strings.ToLower(strings.Join(slices.Sorted(slices.Values(s.Brokers)), ",")) +
@@ -28,8 +30,9 @@ var Driver = sink.Driver{
 	},
 	Open: sink.Opener(Open),
 	Secrets: func(s tideline.SinkConfig) []string {
-		return []string{s.PasswordSecret, s.CASecret, s.CertificateSecret}
+		return []string{s.PasswordSecret, s.CASecret, s.CertificateSecret, s.Avro.PasswordSecret}
 	},
+	NeedsWholeRows: func(s tideline.SinkConfig) bool { return s.Format == debeziumFormat },
 	NoTransactions: "Kafka keeps order only within a partition, and a transaction's rows go to several",
 }
 
@@ -55,6 +58,9 @@ var (
 func checkRecords(p sink.Problems, s tideline.SinkConfig) {
 	if p.Optional("sink.topic", s.Topic, topicFormat) && strings.HasPrefix(s.Topic, internalTopics) {
 		p.Fail("sink.topic", "topics that start with %s are Kafka's own", internalTopics)
+	}
+	if s.Watermarks > 0 && len(parsePattern("", s.Topic).columns) > 0 {
+		p.Fail("sink.watermarks", "watermarks go to every topic, and those that sink.topic makes of values are not known")
 	}
 	p.Optional("sink.key", s.Key, keyFormat)
 	p.Optional("sink.format", s.Format, sink.NewFormat(`tideline|debezium`, "tideline or debezium"))
@@ -121,4 +127,26 @@ func checkSignIn(p sink.Problems, s tideline.SinkConfig) {
 func hostOf(address string) string {
 	host, _, _ := net.SplitHostPort(address) // one that does not split fails to dial
 	return host
+}
+
+func checkAvro(p sink.Problems, s tideline.SinkConfig) {
+	avro := s.Avro
+	if avro == (tideline.Avro{}) {
+		return
+	}
+	p.SecretName("sink.avro.passwordSecret", avro.PasswordSecret)
+	switch address, err := url.Parse(avro.Registry); {
+	case err == nil && address.User != nil:
+		p.Fail("sink.avro.registry", "a password here would be stored in Temporal; use username and passwordSecret")
+	case err != nil, address.Scheme != "http" && address.Scheme != "https", address.Hostname() == "", address.RawQuery != "":
+		p.Fail("sink.avro.registry", "want a URL such as https://registry.example.com")
+	case avro.Google && (!isGooglesRegistry(address) || avro.Username != ""):
+		p.Fail("sink.avro.google", "this sends the worker's access token, "+
+			"so it takes no username, and a registry at https://%s", googleRegistry)
+	case (avro.Username == "") != (avro.PasswordSecret == ""):
+		p.Fail("sink.avro", "want both username and passwordSecret, or neither")
+	}
+	if slices.Contains(s.Omit, omitKeySchema) || slices.Contains(s.Omit, omitValueSchema) {
+		p.Fail("sink.omit", "Avro's records carry no schema; only tombstones can be omitted")
+	}
 }

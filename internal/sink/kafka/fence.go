@@ -81,18 +81,18 @@ func (u *unanswered) fencesFor(b *batch) (fences []fence) {
 	if len(u.topics) == 0 {
 		return nil
 	}
-	type place struct {
+	type spot struct {
 		topic     string
 		partition int32
 	}
-	seen := make(map[place]bool)
+	seen := make(map[spot]bool)
 	for i := range b.records {
 		record := &b.records[i]
 		topic := u.topics[record.Topic]
 		if topic == nil {
 			continue
 		}
-		at := place{record.Topic, partitionOf(record, topic.partitions)}
+		at := spot{record.Topic, partitionOf(record, topic.partitions)}
 		if seen[at] {
 			continue
 		}

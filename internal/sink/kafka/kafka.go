@@ -1,5 +1,5 @@
 // Package kafka produces a record for each change, in Tideline's format or in
-// that of Debezium's Spanner connector.
+// that of Debezium's Spanner connector, as JSON or Avro.
 package kafka
 
 import (
@@ -34,9 +34,10 @@ const (
 type Sink struct {
 	source sink.Source
 	topic  pattern
-	// key and debezium are nil unless the settings ask for them.
+	// key, debezium and avro are nil unless the settings ask for them.
 	key      *pattern
 	debezium *debezium
+	avro *avro
 	limits   limits
 
 	// A write has a producer to itself. A shared one would fail other writes'
@@ -76,6 +77,12 @@ func open(env sink.Env, config tideline.SinkConfig, options []kgo.Opt) (s *Sink,
 	}
 	if config.Format == debeziumFormat {
 		s.debezium = newDebezium(env, config)
+	}
+	if config.Avro.Registry != "" {
+		s.avro, err = newAvro(env, config, s)
+		if err != nil {
+			return nil, err
+		}
 	}
 	s.producers, err = puddle.NewPool(&puddle.Config[*producer]{
 		MaxSize:     maxProducers,
@@ -132,6 +139,9 @@ var byKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
 // partitionOf is Kafka's own choice for records with a key. Those without are
 // the changes of a table's only row, so they must not be spread.
 func partitionOf(record *kgo.Record, partitions int) int32 {
+	if isWatermark(record) {
+		return record.Partition
+	}
 	if record.Key == nil {
 		return 0
 	}
@@ -141,6 +151,9 @@ func partitionOf(record *kgo.Record, partitions int) int32 {
 // Close implements [io.Closer].
 func (s *Sink) Close() error {
 	s.producers.Close()
+	if s.avro != nil {
+		s.avro.registry.close()
+	}
 	return nil
 }
 

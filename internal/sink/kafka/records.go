@@ -27,6 +27,8 @@ type batch struct {
 	changes []*tideline.Change
 
 	now     time.Time
+	// watermark is the last one that was sent, or zero.
+	watermark time.Time
 	topics  map[string]string // by table, if nothing else chooses the topic
 	slab    []byte
 	headers []kgo.RecordHeader
@@ -38,6 +40,9 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) (*batch, e
 	b := &batch{
 		records: make([]kgo.Record, 0, len(changes)), changes: make([]*tideline.Change, 0, len(changes)),
 		now: time.Now(), topics: make(map[string]string), headers: make([]kgo.RecordHeader, 0, 3*len(changes)),
+	}
+	if s.debezium != nil {
+		b.watermark = s.debezium.lastWatermark()
 	}
 	var refusals sink.Refusals
 	for i := range changes {
@@ -59,17 +64,15 @@ func (s *Sink) add(ctx context.Context, b *batch, change *tideline.Change) (err 
 			b.topics[change.Table] = record.Topic
 		}
 	}
-	if s.debezium != nil {
-		err = s.debezium.fill(ctx, b, &record, change)
-	} else {
-		err = s.fill(b, &record, change)
-	}
-	if err != nil {
+	if err := s.fill(ctx, b, &record, change); err != nil {
 		return err
 	}
 	first := len(b.headers)
 	b.headers = append(b.headers, b.header("id", change.ID),
 		b.header("table", change.Table), b.header("op", string(change.Op)))
+	if !change.FilledAt.IsZero() {
+		b.headers = append(b.headers, b.header("filledAt", sink.TimeText(change.FilledAt)))
+	}
 	record.Headers = slices.Clip(b.headers[first:])
 	b.records, b.changes = append(b.records, record), append(b.changes, change)
 	if change.Op == tideline.Delete && s.debezium != nil && record.Key != nil && !s.debezium.omits(omitTombstones) {
@@ -79,8 +82,18 @@ func (s *Sink) add(ctx context.Context, b *batch, change *tideline.Change) (err 
 	return nil
 }
 
-// fill gives a record its key and value in Tideline's format.
-func (s *Sink) fill(b *batch, record *kgo.Record, change *tideline.Change) (err error) {
+// fill gives a record its key and value.
+func (s *Sink) fill(ctx context.Context, b *batch, record *kgo.Record, change *tideline.Change) (err error) {
+	switch {
+	case s.avro != nil:
+		return s.avro.fill(ctx, b, record, change)
+	case s.debezium != nil:
+		return s.debezium.fill(ctx, b, record, change)
+	case change.Op == watermarkOp:
+		record.Key = []byte(watermarkHeader) // a compacted topic needs one
+		record.Value = []byte(`{"watermark":"` + sink.TimeText(change.CommitTime) + `"}`)
+		return nil
+	}
 	key := b.recordBuffer(change, 0)
 	if s.key != nil {
 		key, err = s.key.appendTo(key, change.Table, change)
@@ -99,11 +112,12 @@ func (d *debezium) fill(ctx context.Context, b *batch, record *kgo.Record, chang
 	if err != nil {
 		return err
 	}
-	if key := e.appendKey(b.recordBuffer(change, len(e.keyStart)+len(e.valueStart)), change.Key); len(key) > 0 {
+	key := e.appendKey(b.recordBuffer(change, len(e.keyStart)+len(e.valueStart)), change.Key)
+	if len(key) > 0 && change.Op != watermarkOp {
 		record.Key = b.keep(key)
 	}
 	b.cells = slices.Grow(b.cells[:0], len(e.row))[:len(e.row)]
-	record.Value = b.keep(e.appendValue(b.slab, change, b.now, b.cells))
+	record.Value = b.keep(e.appendValue(b.slab, change, b))
 	return nil
 }
 

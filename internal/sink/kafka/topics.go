@@ -47,7 +47,7 @@ func (l *limits) forget() {
 
 // A topicState is what the cluster says of a topic.
 type topicState struct {
-	limit int32
+	limit, partitions int32
 	// refusal says why the topic cannot be written to.
 	refusal error
 }
@@ -71,6 +71,7 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 			continue
 		}
 		state := topicState{limit: defaultLimit, refusal: kerr.ErrorForCode(topic.ErrorCode)}
+		state.partitions = int32(len(topic.Partitions))
 		// The least number means that the broker does not say.
 		allowed := topic.AuthorizedOperations
 		if state.refusal == nil && allowed != math.MinInt32 && allowed&(1<<kmsg.ACLOperationWrite) == 0 {
@@ -100,7 +101,9 @@ func describe(ctx context.Context, client *kgo.Client, topics []string) (map[str
 			continue
 		}
 		if limit, err := strconv.Atoi(*topic.Configs[i].Value); err == nil {
-			states[topic.ResourceName] = topicState{limit: int32(min(max(limit, leastLimit), greatestLimit))}
+			state := states[topic.ResourceName]
+			state.limit = int32(min(max(limit, leastLimit), greatestLimit))
+			states[topic.ResourceName] = state
 		}
 	}
 	return states, nil

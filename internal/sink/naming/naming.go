@@ -97,6 +97,13 @@ func (s respelt) Prepare(ctx context.Context) error {
 	return nil
 }
 
+func (s respelt) WriteWatermark(ctx context.Context, through time.Time) error {
+	if inner, ok := s.inner.(tideline.WatermarkSink); ok {
+		return inner.WriteWatermark(ctx, through)
+	}
+	return errors.ErrUnsupported
+}
+
 func (s respelt) Close() error {
 	if closer, ok := s.inner.(io.Closer); ok {
 		return closer.Close()

@@ -2,6 +2,7 @@
 package pubsub
 
 import (
+	"time"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -41,7 +42,6 @@ const (
 	// framingBytes covers a message's or topic's tag and length in a request.
 	framingBytes       = 5
 	concurrentRequests = 32
-	timeLayout         = "2006-01-02T15:04:05.000000000Z"
 )
 
 // The worker's access token goes to the endpoint, so a pipeline may name only Google's.
@@ -147,6 +147,27 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	if err := refused.Err(); err != nil {
 		return err
 	}
+	return s.publishAll(ctx, byKey)
+}
+
+// WriteWatermark implements [tideline.WatermarkSink]. Pub/Sub keeps order only within
+// an ordering key, so each gets the watermark.
+func (s *Sink) WriteWatermark(ctx context.Context, through time.Time) error {
+	text := sink.TimeText(through)
+	byKey := make(map[string][]*pubsubpb.PubsubMessage)
+	for i := range s.orderingKeys {
+		key := strconv.FormatUint(i, 10)
+		byKey[key] = []*pubsubpb.PubsubMessage{{
+			Data: []byte(`{"watermark":"` + text + `"}`), OrderingKey: key,
+			Attributes: map[string]string{
+				"pipeline": s.pipeline, "watermark": text, "orderingKeys": strconv.FormatUint(s.orderingKeys, 10),
+			},
+		}}
+	}
+	return s.publishAll(ctx, byKey)
+}
+
+func (s *Sink) publishAll(ctx context.Context, byKey map[string][]*pubsubpb.PubsubMessage) error {
 	// One key's failure does not cancel the others' requests: a cancelled one
 	// could still land, after its own retry.
 	var requests errgroup.Group
@@ -189,7 +210,7 @@ func (s *Sink) message(change *tideline.Change) (*pubsubpb.PubsubMessage, error)
 		OrderingKey: strconv.FormatUint(binary.BigEndian.Uint64(row[:])%s.orderingKeys, 10),
 		Attributes: map[string]string{
 			"id": change.ID, "pipeline": s.pipeline, "table": change.Table, "op": string(change.Op),
-			"commitTime": change.CommitTime.UTC().Format(timeLayout), "snapshot": strconv.FormatBool(change.Snapshot),
+			"commitTime": sink.TimeText(change.CommitTime), "snapshot": strconv.FormatBool(change.Snapshot),
 		},
 	}
 	for name, value := range message.Attributes {

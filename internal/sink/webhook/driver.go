@@ -20,7 +20,7 @@ import (
 // Driver describes the sink of type webhook.
 var Driver = sink.Driver{
 	Type:   "webhook",
-	Fields: []string{"url", "signingSecret", "headers", "secretHeaders", "naming"},
+	Fields: []string{"url", "signingSecret", "headers", "secretHeaders", "naming", "watermarks"},
 	Validate: func(p sink.Problems, s tideline.SinkConfig) {
 		checkURL(p, s.URL)
 		p.SecretName("sink.signingSecret", s.SigningSecret)

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -105,7 +106,7 @@ func retryAfter(header string, now time.Time) time.Duration {
 // classifyFailure classes a request that got no response.
 func (s *Sink) classifyFailure(err error) error {
 	host := s.url.Host
-	if errors.Is(err, errLinkLocal) {
+	if errors.Is(err, guard.ErrLinkLocal) {
 		return sink.NeedsOperator(err,
 			"the webhook at %s, or its proxy, has a link-local or metadata address; choose another sink.url", host)
 	}

@@ -2,6 +2,7 @@
 package webhook
 
 import (
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -64,11 +64,7 @@ func Open(_ context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, e
 		bodyStart: `{"pipeline":` + string(pipeline) + `,"changes":[`,
 		env:       env, config: config,
 		conflicts: conflicts{patience: cmp.Or(time.Duration(config.Timeout), defaultPatience)},
-		transport: guard{
-			refuses: isLinkLocal,
-			proxy:   http.ProxyFromEnvironment,
-			lookup:  net.DefaultResolver.LookupNetIP,
-		}.transport(),
+		transport: guard.Transport(),
 	}
 	s.requestBytes.Store(maxRequestBytes)
 	if _, err := readCredentials(config); err != nil {
@@ -104,6 +100,15 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 		}
 	}
 	return nil
+}
+
+// WriteWatermark implements [tideline.WatermarkSink].
+func (s *Sink) WriteWatermark(ctx context.Context, through time.Time) error {
+	err := s.post(ctx, nil, []byte(s.bodyStart+`],"watermark":"`+sink.TimeText(through)+`"}`))
+	if statusOf(err) == http.StatusConflict { // it has had this one
+		return nil
+	}
+	return err
 }
 
 // Check posts an empty list of changes, which tries the URL and the credentials.
@@ -146,9 +151,12 @@ func (s *Sink) encode(changes []tideline.Change, limit int) (body []byte, count 
 	return append(body, bodyEnd...), count
 }
 
-// messageID is the same whenever a pipeline sends the same changes together.
-func (s *Sink) messageID(changes []tideline.Change) string {
+// messageID is the same whenever a pipeline sends the same changes together, or the same watermark.
+func (s *Sink) messageID(changes []tideline.Change, body []byte) string {
 	text := []byte(s.bodyStart)
+	if len(changes) == 0 {
+		text = body
+	}
 	for i := range changes {
 		text = append(append(text, changes[i].ID...), 0)
 	}
@@ -167,7 +175,7 @@ func (s *Sink) post(ctx context.Context, changes []tideline.Change, body []byte)
 	if err != nil {
 		return sink.NeedsOperator(errors.Unwrap(err), "sink.url is not a valid URL")
 	}
-	id, now := s.messageID(changes), time.Now()
+	id, now := s.messageID(changes, body), time.Now()
 	request.Header = credentials.header
 	request.Header.Set(standardwebhooks.HeaderWebhookID, id)
 	request.Header.Set(standardwebhooks.HeaderWebhookTimestamp, strconv.FormatInt(now.Unix(), 10))

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"context"
 	"encoding/json"
 	"errors"
@@ -206,9 +207,9 @@ func TestConcurrentWritesKeepTheirConnections(t *testing.T) {
 		fmt.Fprint(w, "thanks")
 	})
 	for range 3 {
-		arrived.Add(keptConnections)
+		arrived.Add(guard.KeptConnections)
 		var writers sync.WaitGroup
-		for range keptConnections {
+		for range guard.KeptConnections {
 			writers.Go(func() { assert.NoError(t, s.Write(t.Context(), numbered(1, 1))) })
 		}
 		writers.Wait()
@@ -217,7 +218,7 @@ func TestConcurrentWritesKeepTheirConnections(t *testing.T) {
 	for range peers.Range {
 		connections++
 	}
-	require.Equal(t, keptConnections, connections)
+	require.Equal(t, guard.KeptConnections, connections)
 }
 
 func TestBadSettingsAreRefusedWithoutQuotingSecrets(t *testing.T) {

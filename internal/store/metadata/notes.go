@@ -33,6 +33,10 @@ type Notes struct {
 	Skip Skip `json:"skip,omitzero"`
 	// Bulk says why a pipeline under `sequencing: auto` last had to go in bulk.
 	Bulk Bulk `json:"bulk,omitzero"`
+	// Sent is the last watermark that has gone to the sink.
+	Sent SentWatermark `json:"sent,omitzero"`
+	// TooLate is when source.wholeRows last found that the source had forgotten a commit.
+	TooLate time.Time `json:"tooLate,omitzero"`
 	// ReviewedAt is when a worker last took its turn to look at the source's schema.
 	ReviewedAt time.Time `json:"reviewedAt,omitzero"`
 
@@ -40,6 +44,15 @@ type Notes struct {
 	RetryAt time.Time `json:"retryAt,omitzero"`
 	// Ruling is the operator's last order on a transaction that stops the line.
 	Ruling Ruling `json:"ruling,omitzero"`
+}
+
+// A SentWatermark is the state of sink.watermarks.
+type SentWatermark struct {
+	// TurnAt is when a worker last took its turn to send one, and Hint why that failed.
+	TurnAt time.Time `json:"turnAt"`
+	Hint   string    `json:"hint,omitempty"`
+	// Through is the last one that the sink has taken.
+	Through time.Time `json:"through,omitzero"`
 }
 
 // SetTrouble replaces the entry of Sinks under a name. One with no Hint removes it.

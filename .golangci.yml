@@ -3,6 +3,7 @@ run:
   tests: true
   build-tags:
     - kubernetes
+    - replicas
 linters:
   default: standard
   enable:

@@ -136,10 +136,12 @@ type SinkConfig struct {
 	Timeout Duration `json:"timeout,omitempty"`
 	// Watermarks is how often a [WatermarkSink] is told how far all has been sent. Zero is never.
 	Watermarks Duration `json:"watermarks,omitempty"`
+	// FlushInterval is how long a [BufferedSink] may keep a change before it is told to store it.
+	FlushInterval Duration `json:"flushInterval,omitempty"`
 
-	Path string `json:"path,omitempty"` // jsonl
+	Path string `json:"path,omitempty"` // jsonl, parquet
 
-	URL            string            `json:"url,omitempty"`            // webhook, postgres
+	URL            string            `json:"url,omitempty"`            // webhook, postgres, parquet
 	SigningSecret  string            `json:"signingSecret,omitempty"`  // webhook
 	Headers        map[string]string `json:"headers,omitempty"`        // webhook
 	SecretHeaders  map[string]string `json:"secretHeaders,omitempty"`  // webhook: header to secret name
@@ -179,6 +181,9 @@ type SinkConfig struct {
 
 	Dataset   string `json:"dataset,omitempty"`   // bigquery: projects/P/datasets/D
 	Changelog string `json:"changelog,omitempty"` // bigquery: a pattern for the names of changelog tables
+	Mode      string `json:"mode,omitempty"`      // bigquery: changelog or replica
+	// bigquery: how far a replica's queries may lag, so that they need not merge
+	MaxStaleness Duration `json:"maxStaleness,omitempty"`
 
 	// Rename maps source tables to target names, for the table sinks and bigquery.
 	Rename map[string]string `json:"rename,omitempty"`

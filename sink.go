@@ -26,6 +26,17 @@ type WatermarkSink interface {
 	WriteWatermark(ctx context.Context, through time.Time) error
 }
 
+// A BufferedSink is a [Sink] that acknowledges later, so that it can gather many changes in
+// one file. Its Write returns once it has accepted them. Tideline counts them as delivered, and
+// moves its position, only after the next Flush.
+type BufferedSink interface {
+	Sink
+	// Flush returns nil once every change is durable whose Write returned before the call. After
+	// an error the sink must keep them, as Flush is called again. It is called beside Write: each
+	// sink.flushInterval, and sooner when something waits for it. Without that setting it follows each Write.
+	Flush(ctx context.Context) error
+}
+
 // An OpenSink makes the sink of the named pipeline. A worker calls it once for
 // each start of the pipeline that it serves.
 type OpenSink func(ctx context.Context, pipeline string, config SinkConfig) (Sink, error)

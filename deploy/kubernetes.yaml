@@ -101,7 +101,11 @@ spec:
           volumeMounts:
             - {name: secrets, mountPath: /var/run/tideline/secrets, readOnly: true}
             - {name: temporal, mountPath: /var/run/tideline/temporal, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
       volumes:
+        # The parquet sink gathers up to 1 GiB for each pipeline here.
+        - name: scratch
+          emptyDir: {}
         # A pipeline can name any of these, so Temporal's key is kept apart.
         - name: secrets
           secret: {secretName: tideline-secrets, optional: true, defaultMode: 0440}

@@ -21,7 +21,7 @@ func set(table string, id int, column string, value any) *spanner.Mutation {
 }
 
 func (b *bed) events(table string) (events []string) {
-	for _, c := range b.Receiver.Changes() {
+	for _, c := range b.Sink.Changes() {
 		if c.Table == table {
 			require.False(b.T, c.Partial || !c.FilledAt.IsZero())
 			events = append(events, strings.TrimSpace(fmt.Sprintf("%s %s", c.Op, c.New)))
@@ -54,16 +54,16 @@ func TestConsumersGetWholeRowsTransitionsAndWatermarksFromTheDefaultStream(t *te
 				b.apply(set(table, 1, "State", "SHIPPED"))
 				last = b.apply(set(table, 1, "ItemCount", 4))
 			}
-			b.Receiver.Refuse(http.StatusServiceUnavailable, func(c tideline.Change) bool { return c.Table == "Paid" })
+			b.Sink.Refuse(http.StatusServiceUnavailable, func(c tideline.Change) bool { return c.Table == "Paid" })
 			b.EndAt(last)
 			b.StartWorker()
 			b.StartWorker()
 			b.Start()
 			b.Until("a watermark has come", func() bool {
-				through, _ := b.Receiver.Watermark()
+				through, _ := b.Sink.Watermark()
 				return !through.IsZero()
 			})
-			b.Receiver.SetRule(nil)
+			b.Sink.SetRule(nil)
 			b.Complete()
 
 			row := func(op, email string, count int, state string) string {
@@ -78,7 +78,7 @@ func TestConsumersGetWholeRowsTransitionsAndWatermarksFromTheDefaultStream(t *te
 				row("insert", `"a@b"`, 1, "NEW"), row("update", `"a@b"`, 2, "NEW"), row("update", `"a@b"`, 2, "PAID"),
 				row("update", `"a@b"`, 3, "PAID"), "delete",
 			}, b.events("Open"))
-			through, late := b.Receiver.Watermark()
+			through, late := b.Sink.Watermark()
 			require.True(t, through.Equal(last), "the last watermark is the end")
 			require.Zero(t, late)
 		})
@@ -98,10 +98,10 @@ func TestAHashedKeyIsDeliveredAndStoredOnlyAsItsHash(t *testing.T) {
 	require.Contains(t, string(output), "a row whose key is hashed cannot be read from the source")
 
 	b.Settings.Source.WholeRows = nil
-	b.Receiver.Refuse(http.StatusBadRequest, func(c tideline.Change) bool { return c.Op == tideline.Update })
+	b.Sink.Refuse(http.StatusBadRequest, func(c tideline.Change) bool { return c.Op == tideline.Update })
 	b.StartWorker()
 	b.Start()
-	b.Until("the row is copied", func() bool { return len(b.Receiver.Changes()) == 1 })
+	b.Until("the row is copied", func() bool { return len(b.Sink.Changes()) == 1 })
 	last := b.apply(set("Users", 424242, "State", "PAID"))
 	b.UntilStatus("its key is held", func(s protocol.Status) bool { return s.HeldKeys == 1 })
 	keys, err := b.Store().Keys(t.Context(), b.Name)
@@ -116,11 +116,11 @@ func TestAHashedKeyIsDeliveredAndStoredOnlyAsItsHash(t *testing.T) {
 	require.ErrorContains(t, err, "can change only while none of its changes is queued")
 
 	b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"Users": {"Id": tideline.MaskHash}}
-	b.Receiver.SetRule(nil)
+	b.Sink.SetRule(nil)
 	b.EndAt(last)
 	b.Run()
-	require.Len(t, b.Receiver.Changes(), 2)
-	for _, c := range b.Receiver.Changes() {
+	require.Len(t, b.Sink.Changes(), 2)
+	for _, c := range b.Sink.Changes() {
 		require.Equal(t, key, c.Key.String())
 	}
 }

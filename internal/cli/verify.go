@@ -41,26 +41,27 @@ func (a *app) verifyCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) (err error) {
+func (a *app) verify(ctx context.Context, p *pipeline, job verify.Job) error {
 	settings := p.survey.Pipeline.Settings
 	if driver, _ := builtin.ByType(settings.Sink.Type); !driver.Replica {
 		replicas := slices.DeleteFunc(builtin.Types(), func(name string) bool { return !builtin.IsTable(name) })
 		return failf(exitBadInput, "%s has a %s sink, which keeps no rows to compare; verify works with %s and %s",
 			p.name, settings.Sink.Type, strings.Join(replicas[:len(replicas)-1], ", "), replicas[len(replicas)-1])
 	}
-	job.Source, err = source.Open(ctx, settings.Source)
+	db, err := source.Open(ctx, settings.Source)
 	if err != nil {
 		return fmt.Errorf("source.database: %w", err)
 	}
-	defer job.Source.Close()
-	if err := a.checkMaskKey(ctx, p, job.Source); err != nil {
+	defer db.Close()
+	job.Source = db
+	if err := a.checkMaskKey(ctx, p, db); err != nil {
 		return err
 	}
-	warnings, err := a.reviewSource(ctx, p, job.Source)
+	warnings, err := a.reviewSource(ctx, p, db)
 	if err != nil {
 		return fmt.Errorf("read the source's schema: %w", err)
 	}
-	target, err := preflight.Sinks{}.Open(ctx, p.name, settings, job.Source, sink.Hooks{})
+	target, err := preflight.Sinks{}.Open(ctx, p.name, settings, db, sink.Hooks{})
 	if err != nil {
 		return fmt.Errorf("sink: %w", err)
 	}

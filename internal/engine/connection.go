@@ -33,8 +33,8 @@ type Connection struct {
 	Decide func(context.Context, []tideline.Change) ([]tideline.Change, error)
 	// OpenSink is called when the sink is first needed, and again if it fails.
 	OpenSink func(context.Context, sink.Hooks) (tideline.Sink, error)
-	// IsReplica is true if the sink keeps a version of each row.
-	IsReplica bool
+	// KeepsRows is true if the sink keeps a version of each row.
+	KeepsRows bool
 	// Attend, if not nil, runs for as long as the worker takes part in the term.
 	Attend func(context.Context)
 	// Keep, if not nil, keeps a replica right until its context ends. One worker at a time runs it.

@@ -143,7 +143,7 @@ func (e *Engine) assemble(ctx context.Context, p *pipeline, call Call, c Connect
 			shardQueue := protocol.ShardQueue(call.TaskQueue)
 			return p.withoutExcused(e.peers.of(ctx, e.config.Launcher.Pollers, shardQueue, since))
 		},
-		Stream: c.Stream, Shape: c.Shape, Source: c.Source, IsReplica: c.IsReplica,
+		Stream: c.Stream, Shape: c.Shape, Source: c.Source, KeepsRows: c.KeepsRows, IsKept: c.Keep != nil,
 		Queues: p.queues, Way: lane.NewWay(p.queues, p.currentNotes),
 	})
 }

@@ -22,10 +22,14 @@ var (
 	errLacksOld = fmt.Errorf("%w", errIncomplete)
 )
 
-func capturesNoOld(c *tideline.Change) bool { return c.Capture == "NEW_ROW" || c.Capture == "NEW_VALUES" }
+func capturesNoOld(c *tideline.Change) bool {
+	return c.Capture == "NEW_ROW" || c.Capture == "NEW_VALUES"
+}
 
 // capturesOld is true if Old has every column that an update has written.
-func capturesOld(c *tideline.Change) bool { return !capturesNoOld(c) && (c.Capture != "" || c.Old != nil) }
+func capturesOld(c *tideline.Change) bool {
+	return !capturesNoOld(c) && (c.Capture != "" || c.Old != nil)
+}
 
 // An event is a change, with the rows that have been read for it.
 type event struct {

@@ -16,7 +16,9 @@ import (
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
-func whenOf(text string) *Shape { return New(tideline.Source{When: map[string]string{"Orders": text}}, nil) }
+func whenOf(text string) *Shape {
+	return New(tideline.Source{When: map[string]string{"Orders": text}}, nil)
+}
 
 // written returns an update as the default capture type has it, with types for only its own columns.
 func written(values, old string) tideline.Change {

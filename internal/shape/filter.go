@@ -1,8 +1,8 @@
 package shape
 
 import (
-	"cmp"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -273,7 +273,7 @@ func (w *work) ResolveName(name string) (any, bool) {
 		return nil, false
 	}
 	i, _ := strconv.Atoi(name[len(valuePrefix):]) // parsing wrote it
-	if w.values[i] == nil { // `false && unknown` is still false
+	if w.values[i] == nil {                       // `false && unknown` is still false
 		w.lacked = cmp.Or(w.lacked, w.lacks[i])
 		return unknown, true
 	}

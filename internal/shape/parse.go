@@ -1,10 +1,10 @@
 package shape
 
 import (
-	"github.com/tideline-cdc/tideline"
 	"cmp"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,14 +74,16 @@ type input struct {
 	node int64
 }
 
-func (in input) is(other input) bool { return in.side == other.side && strings.EqualFold(in.name, other.name) }
+func (in input) is(other input) bool {
+	return in.side == other.side && strings.EqualFold(in.name, other.name)
+}
 
 // An expression is a filter's syntax tree, with variables in place of columns.
 type expression struct {
-	text   string
+	text    string
 	subject subject
-	tree   *cel.Ast
-	inputs []input
+	tree    *cel.Ast
+	inputs  []input
 	// constants are the literals that are no ints. converts is true if it has a double() or uint().
 	constants []ref.Val
 	converts  bool

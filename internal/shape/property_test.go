@@ -47,7 +47,7 @@ func TestASinkThatAppliesTheShapedChangesHoldsTheShapedRow(t *testing.T) {
 		snapshot := rapid.IntRange(0, 8).Draw(t, "snapshot")
 		for step := range 12 {
 			if step == snapshot && row != nil {
-				read := change(tideline.Insert, row.String(), "")
+				read := rowcodec.Change{Change: change(tideline.Insert, row.String(), "")}
 				require.NoError(t, s.Read(&read))
 				held = string(read.New)
 			}
@@ -67,9 +67,9 @@ func TestASinkThatAppliesTheShapedChangesHoldsTheShapedRow(t *testing.T) {
 				}
 				held = string(c.New)
 			}
-			var want tideline.Change
+			var want rowcodec.Change
 			if row != nil && conditions[where](string(row["State"]), string(row["N"])) {
-				want = change(tideline.Insert, row.String(), "")
+				want.Change = change(tideline.Insert, row.String(), "")
 				require.NoError(t, masking.Read(&want))
 			}
 			require.Equal(t, string(want.New), held)

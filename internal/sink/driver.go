@@ -29,6 +29,11 @@ type Driver struct {
 	// Sorts is true of a sink that is no replica, if its readers still get each
 	// row's latest change whatever the order of writing.
 	Sorts bool
+	// Upserts, if not nil, reports whether a sink that is no [Replica] keeps only the
+	// present state of each row, under a version that stops it from going back.
+	Upserts func(tideline.SinkConfig) bool
+	// Buffers is true if its sinks are a [tideline.BufferedSink] and a [tideline.WatermarkSink].
+	Buffers bool
 	// NeedsWholeRows, if not nil, reports whether a partial update would give a wrong result.
 	NeedsWholeRows func(tideline.SinkConfig) bool
 	// NoTransactions says why it cannot keep the promise of `sequencing:
@@ -41,7 +46,9 @@ type Driver struct {
 }
 
 // KeepsRows reports whether the sink has only the present state of each row.
-func (d Driver) KeepsRows(tideline.SinkConfig) bool { return d.Replica }
+func (d Driver) KeepsRows(config tideline.SinkConfig) bool {
+	return d.Replica || d.Upserts != nil && d.Upserts(config)
+}
 
 // Keeps says why the sink cannot keep the promise of a sequencing, if it cannot.
 func (d Driver) Keeps(sequencing tideline.Sequencing) error {

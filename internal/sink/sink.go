@@ -6,7 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/tideline-cdc/tideline"
@@ -153,3 +155,12 @@ func JSONSize(c *tideline.Change) int {
 
 // TimeText spells a time as a change's JSON does its commit time, so that the two compare as text.
 func TimeText(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000000000Z") }
+
+// Rank orders a row's changes of one commit time. A row that was read at that time has them all.
+func Rank(c *tideline.Change) int64 {
+	if c.Snapshot {
+		return math.MaxInt64
+	}
+	sequence, _ := strconv.ParseInt(c.Transaction.Sequence, 10, 64) // Spanner's are decimal
+	return sequence
+}

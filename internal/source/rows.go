@@ -1,10 +1,10 @@
 package source
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink"
 	"context"
 	"encoding/json"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/sink"
 	"slices"
 	"time"
 

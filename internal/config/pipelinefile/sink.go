@@ -1,6 +1,7 @@
 package pipelinefile
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -17,7 +18,7 @@ var sinkType = sink.NewFormat(`[A-Za-z][A-Za-z0-9._-]{0,63}`,
 	"one of "+strings.Join(builtin.Types(), ", ")+", or the name of a sink of your own")
 
 // ownFields are the settings of a user's own sink.
-var ownFields = []string{"options", "naming", "watermarks"}
+var ownFields = []string{"options", "naming", "watermarks", "flushInterval"}
 
 func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 	spelt := *s
@@ -33,6 +34,15 @@ func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 	r.completeDuration("sink.timeout", &s.Timeout, timeoutSpan)
 	if r.given("sink.watermarks") {
 		r.completeDuration("sink.watermarks", &s.Watermarks, watermarkSpan)
+	}
+	if r.given("sink.flushInterval") || driver.Buffers {
+		r.completeDuration("sink.flushInterval", &s.FlushInterval, flushSpan)
+	}
+	if driver.Buffers { // its readers have no other way to know what is complete
+		s.Watermarks = cmp.Or(s.Watermarks, s.FlushInterval)
+	}
+	if r.given("sink.maxStaleness") {
+		r.completeDuration("sink.maxStaleness", &s.MaxStaleness, stalenessSpan)
 	}
 	if builtIn {
 		r.checkFieldsApply(*s, driver.Fields, "")
@@ -73,5 +83,17 @@ func (r *reader) checkRenames(rename map[string]string, source tideline.Source) 
 		default:
 			takenBy[target] = table
 		}
+	}
+}
+
+// completeBuffering has a sink that gathers changes go in bulk. Any other way waits for each write to be stored.
+func (r *reader) completeBuffering(p *tideline.Pipeline) {
+	switch {
+	case p.Sink.FlushInterval == 0:
+	case p.Sequencing == tideline.SequencingAuto, p.Sequencing == tideline.SequencingExpress:
+		p.Sequencing = tideline.SequencingExpress
+	default:
+		r.fail("sequencing", "%s waits for each write to be stored, and this sink stores once in sink.flushInterval; "+
+			"leave sequencing out", p.Sequencing)
 	}
 }

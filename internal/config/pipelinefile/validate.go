@@ -40,6 +40,8 @@ var (
 	heartbeatSpan = span{5 * time.Second, time.Second, 5 * time.Minute}
 	auditSpan     = span{least: 10 * time.Second, most: 365 * day}
 	watermarkSpan = span{least: time.Second, most: day}
+	flushSpan     = span{time.Minute, time.Second, time.Hour}
+	stalenessSpan = span{least: time.Second, most: day}
 	timeoutSpan   = span{30 * time.Second, time.Millisecond, time.Hour}
 )
 
@@ -87,6 +89,7 @@ func (r *reader) complete(p *tideline.Pipeline) {
 	}
 
 	p.Sequencing = cmp.Or(p.Sequencing, tideline.SequencingAuto)
+	r.completeBuffering(p)
 	p.OnBadChange = cmp.Or(p.OnBadChange, tideline.Hold)
 	if p.Sequencing == tideline.SequencingTransaction && p.OnBadChange == tideline.DeadLetter {
 		r.fail("onBadChange", "deadLetter would take one change out of its transaction, "+

@@ -4,10 +4,10 @@
 package connect
 
 import (
-	"time"
-	"golang.org/x/time/rate"
 	"context"
+	"golang.org/x/time/rate"
 	"log/slog"
+	"time"
 
 	"golang.org/x/sync/singleflight"
 
@@ -39,8 +39,8 @@ type Connector struct {
 type link struct {
 	*Connector
 	engine.Call
-	db        *source.Database
-	isReplica bool
+	db                   *source.Database
+	isReplica, keepsRows bool
 	// tooLate lets one write in a while note that the source has forgotten a commit.
 	tooLate rate.Sometimes
 }
@@ -57,7 +57,7 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 		return engine.Connection{}, err
 	}
 	driver, _ := builtin.ByType(p.Settings.Sink.Type)
-	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica}
+	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica, keepsRows: driver.KeepsRows(p.Settings.Sink)}
 	l.tooLate.Interval = time.Minute
 	err = l.ensureShape()
 	if err == nil {
@@ -80,11 +80,11 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 			if err := guard.Check(ctx, first.Table, first.Columns, first.CommitTime); err != nil {
 				return nil, err
 			}
-			return db.Shape().Apply(changes, l.isReplica)
+			return db.Shape().Apply(changes, l.keepsRows)
 		},
-		Decide: l.decide,
+		Decide:    l.decide,
 		OpenSink:  l.openSink,
-		IsReplica: l.isReplica,
+		KeepsRows: l.keepsRows,
 		Attend:    l.keepErasing,
 		Close:     db.Close,
 	}

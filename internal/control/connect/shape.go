@@ -1,11 +1,11 @@
 package connect
 
 import (
-	"github.com/tideline-cdc/tideline"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline"
 	"io"
 	"slices"
 	"strings"
@@ -75,8 +75,8 @@ func (l *link) noteRefusal(ctx context.Context, since time.Time) (over bool) {
 
 // decide is [engine.Connection.Decide].
 func (l *link) decide(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
-	decided, err := l.db.Decide(ctx, changes, l.isReplica)
-	if l.isReplica || !l.db.Shape().HasMissed(decided) {
+	decided, err := l.db.Decide(ctx, changes, l.keepsRows)
+	if l.keepsRows || !l.db.Shape().HasMissed(decided) {
 		return decided, err
 	}
 	l.tooLate.Do(func() {

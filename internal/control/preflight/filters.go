@@ -1,9 +1,9 @@
 package preflight
 
 import (
-	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"maps"
 	"slices"
 	"strings"
@@ -104,7 +104,7 @@ func (in *Inspection) checkShape(ctx context.Context) error {
 		return Explain("source.database", in.Settings.Source.Database, err)
 	}
 	for _, table := range tables {
-		if err := shape.Check(table, builtin.IsTable(in.Settings.Sink.Type), suggest); err != nil {
+		if err := shape.Check(table, builtin.KeepsRows(in.Settings.Sink), suggest); err != nil {
 			return invalid("%v", err)
 		}
 		if err := in.checkNeeds(table, shape.NeedsOf(table)); err != nil {
@@ -141,7 +141,7 @@ func (in *Inspection) checkNeeds(table schema.Table, needs shape.Needs) error {
 // checkCapture is for a filter on a column outside the key, under `source.wholeRows: false`.
 func (in *Inspection) checkCapture(field, column string) error {
 	stream, config := in.stream, in.Settings.Sink
-	replica, fix := builtin.IsTable(config.Type), stream.SetCapture(source.NewRowAndOldValues)
+	replica, fix := builtin.KeepsRows(config), stream.SetCapture(source.NewRowAndOldValues)
 	if replica {
 		fix = stream.CaptureNewRow()
 	}

@@ -1,9 +1,9 @@
 package preflight
 
 import (
-	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"errors"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"slices"
 	"time"
 

@@ -11,7 +11,7 @@ import (
 )
 
 func warnings(settings tideline.Pipeline, stream source.Stream) (texts []string) {
-	if builtin.IsTable(settings.Sink.Type) && len(stream.Omits) > 0 {
+	if builtin.KeepsRows(settings.Sink) && len(stream.Omits) > 0 {
 		texts = append(texts,
 			fmt.Sprintf("stream %s leaves changes out (%s), so the replica will come to differ from the source; "+
 				"unless that is meant, use a stream without those options",
@@ -25,7 +25,7 @@ func restartWarnings(settings tideline.Pipeline, stored *metadata.Pipeline) []st
 		return nil
 	}
 	advice := "only a new pipeline can copy the existing rows"
-	if builtin.IsTable(settings.Sink.Type) {
+	if builtin.KeepsRows(settings.Sink) {
 		advice = fmt.Sprintf("`tideline backfill %s TABLE...` copies the existing rows", stored.Pipeline)
 	}
 	return []string{"source.snapshot is ignored, since the pipeline began without one; " + advice}

@@ -31,9 +31,11 @@ const (
 	backlogChanges = 200
 )
 
-// stallTime allows for the heartbeats by which an idle partition moves.
+// stallTime allows for the heartbeats by which an idle partition moves, and for a sink
+// that gathers changes for an interval, and may take as long to store them.
 func stallTime(p *metadata.Pipeline) time.Duration {
-	return max(leastStall, 2*time.Duration(p.Settings.Source.HeartbeatInterval)+leastStall/2)
+	reading := max(leastStall, 2*time.Duration(p.Settings.Source.HeartbeatInterval)+leastStall/2)
+	return reading + 2*time.Duration(p.Settings.Sink.FlushInterval)
 }
 
 // progress grows while the partitions that stand at the read position work through
@@ -111,7 +113,8 @@ func (j *judgement) addMovement() {
 		return
 	}
 	j.Rate = pulse.Rate
-	if lag := time.Duration(j.Lag); lag >= behind && pulse.Pace > 1.05 {
+	flushInterval := time.Duration(j.survey.Pipeline.Settings.Sink.FlushInterval)
+	if lag := time.Duration(j.Lag); lag >= behind+flushInterval && pulse.Pace > 1.05 {
 		j.CatchUp = new(tideline.Duration((time.Duration(float64(lag) / (pulse.Pace - 1))).Round(time.Second)))
 	}
 	j.addSinks()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ import (
 const (
 	changelogSuffix, viewSuffix = "_changelog", "_latest"
 
+	// replicaStaleness is short, so that a query soon sees all that was written.
+	replicaStaleness = time.Second
+
 	metadataPrefix   = "_metadata_"
 	modTypeColumn    = "_metadata_spanner_mod_type"
 	commitTimeColumn = "_metadata_spanner_commit_timestamp"
@@ -38,13 +42,14 @@ type dataset struct {
 	api                *rest.Service
 }
 
-// renamed is what the names of a source table's changelog and view start with.
+// renamed is what the names of a source table's replica, changelog and view start with.
 func renamed(trial, table string) string { return strings.ReplaceAll(trial, "-", "_") + "_" + table }
 
 // bigQueryTables names the tables and views that a trial's workers create.
 func bigQueryTables(trial string) (names []string) {
 	for _, table := range audit.BankTables {
-		names = append(names, renamed(trial, table)+changelogSuffix, renamed(trial, table)+viewSuffix)
+		name := renamed(trial, table)
+		names = append(names, name, name+changelogSuffix, name+viewSuffix)
 	}
 	return names
 }
@@ -93,7 +98,8 @@ func (d *dataset) expect(made *inventory) {
 	}
 }
 
-// read returns what the changelogs or the views hold, oldest first. A view's rows have no Op.
+// read returns what the changelogs, the views or the replicas hold, oldest first. Only a
+// changelog's rows have an Op, and a replica's have no commit time.
 func (d *dataset) read(ctx context.Context, suffix string) (events []audit.Event, err error) {
 	for _, table := range audit.BankTables {
 		rows, err := d.selectAll(ctx, renamed(d.trial, table)+suffix)
@@ -117,7 +123,7 @@ type textRow map[string]string
 
 func eventOfRow(table string, row textRow) (audit.Event, error) {
 	id, idErr := strconv.Atoi(row["id"])
-	micros, timeErr := strconv.ParseInt(row[commitTimeColumn], 10, 64)
+	micros, timeErr := strconv.ParseInt(cmp.Or(row[commitTimeColumn], "0"), 10, 64)
 	if err := errors.Join(idErr, timeErr); err != nil {
 		return audit.Event{}, fmt.Errorf("a row of %s lacks its key or its commit time: %w", table, err)
 	}
@@ -142,7 +148,7 @@ func rowsOf(view []audit.Event) (audit.Rows, error) {
 			row[column] = value
 		}
 		if rows[audit.Key(event.Table, row["id"])] != nil {
-			return nil, fmt.Errorf("a view has %s twice", event.RowID)
+			return nil, fmt.Errorf("%s is there twice", event.RowID)
 		}
 		rows.Add(event.Table, row)
 	}

@@ -10,6 +10,7 @@ import (
 	"cloud.google.com/go/spanner"
 
 	"github.com/tideline-cdc/tideline/internal/dev/audit"
+	"github.com/tideline-cdc/tideline/internal/wait"
 )
 
 // tellerPause is between two looks at the books.
@@ -31,7 +32,7 @@ func (t *trial) checks() []check {
 		{"transactions", t.checkTransactions},
 	}
 	if t.bigQuery.Type != "" {
-		checks = append(checks, check{"bigquery", t.checkBigQuery})
+		checks = append(checks, check{"bigquery", t.checkBigQuery}, check{"upserts", t.checkUpserts})
 	}
 	if t.kafka.Type != "" {
 		checks = append(checks, check{"kafka", t.checkKafka})
@@ -178,6 +179,25 @@ func (t *trial) checkBigQuery(ctx context.Context) (string, error) {
 	}
 	return fmt.Sprintf("the changelogs have all %d changes, and the views the bank's %d rows",
 		len(t.bank.ledger()), rows), nil
+}
+
+func (t *trial) checkUpserts(ctx context.Context) (string, error) {
+	if err := t.deliverBacklog(ctx, t.pipelines.bigQueryReplica); err != nil {
+		return "", err
+	}
+	if err := wait.Sleep(ctx, 2*replicaStaleness); err != nil {
+		return "", err
+	}
+	kept, err := t.dataset.read(ctx, "")
+	if err != nil {
+		return "", err
+	}
+	current, err := rowsOf(kept)
+	if err != nil {
+		return "", err
+	}
+	rows, err := compareWithBank(ctx, t.bank.db, audit.BankTables, current)
+	return fmt.Sprintf("a replica in BigQuery has the bank's %d rows", rows), err
 }
 
 func (t *trial) checkKafka(ctx context.Context) (string, error) {

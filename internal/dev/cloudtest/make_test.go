@@ -77,11 +77,11 @@ func TestEveryCheckPassesOnTheStandInAndNothingIsLeft(t *testing.T) {
 	w := newWorld(t).nameNamespace()
 	s := w.start()
 	require.NoError(t, s.Wait())
-	for _, name := range []string{"order", "crash", "snapshot", "transactions", "bigquery", "kafka", "verify"} {
+	for _, name := range []string{"order", "crash", "snapshot", "transactions", "bigquery", "upserts", "kafka", "verify"} {
 		require.Regexp(t, `(?m)^  `+name+` +passed `, s.output())
 	}
 	require.Regexp(t, `kill -9 hit 3 writes, on [123] of the workers`, s.output())
-	require.Contains(t, s.output(), "Everything that the run created is removed.\nPASSED: all 7 checks\n")
+	require.Contains(t, s.output(), "Everything that the run created is removed.\nPASSED: all 8 checks\n")
 	require.NotContains(t, s.output(), "s3cr3t")
 	w.requireOnlyBystanders()
 }
@@ -109,12 +109,13 @@ func TestEveryCheckFailsOnFaultyPrograms(t *testing.T) {
 		"snapshot":     `1 rows are not as in the bank: transfers{"id":"1"} is missing`,
 		"transactions": "1 transactions were torn",
 		"bigquery":     "in the changelogs, " + lost,
+		"upserts":      `1 rows are not as in the bank: transfers{"id":"1"} is missing`,
 		"kafka":        lost,
 		"verify":       "verify found 0 differences [], where 3 were planted",
 	} {
 		require.Regexp(t, `(?m)^  `+name+` +FAILED  `+regexp.QuoteMeta(cause), s.output())
 	}
-	require.Contains(t, s.output(), "FAILED: 7 of 7 checks")
+	require.Contains(t, s.output(), "FAILED: 8 of 8 checks")
 	s.removeLogs()
 	w.requireOnlyBystanders()
 }

@@ -40,14 +40,14 @@ type pipelines struct {
 	// workflow, express and transaction go to a webhook each, under the sequencing of that name.
 	workflow, express, transaction *pipeline
 	copy, books                    *pipeline
-	// bigQuery and kafka are nil unless they were named. They start late, and read a backlog.
-	bigQuery, kafka *pipeline
+	// These are nil unless they were named. They start late, and read a backlog.
+	bigQuery, bigQueryReplica, kafka *pipeline
 }
 
 func (p pipelines) webhooks() []*pipeline { return []*pipeline{p.workflow, p.express, p.transaction} }
 
 func (p pipelines) names() (names []string) {
-	for _, each := range append(p.webhooks(), p.copy, p.books, p.bigQuery, p.kafka) {
+	for _, each := range append(p.webhooks(), p.copy, p.books, p.bigQuery, p.bigQueryReplica, p.kafka) {
 		if each != nil {
 			names = append(names, each.Name)
 		}
@@ -73,6 +73,10 @@ func (t *trial) definePipelines() {
 		p.bigQuery = t.pipeline("bigquery", tideline.SequencingExpress, t.dataset.sink)
 		// Any other table would get a changelog that is not in the inventory.
 		p.bigQuery.Source.Tables.Include = audit.BankTables
+		p.bigQueryReplica = t.pipeline("bigquery-replica", tideline.SequencingExpress, t.dataset.sink)
+		p.bigQueryReplica.Source.Tables.Include = audit.BankTables
+		p.bigQueryReplica.Sink.Mode = "replica"
+		p.bigQueryReplica.Sink.MaxStaleness = tideline.Duration(replicaStaleness)
 	}
 	if t.cluster != nil {
 		p.kafka = t.pipeline("kafka", tideline.SequencingExpress, t.cluster.sink)

@@ -3,7 +3,8 @@
 // Write API over gRPC, and is as strict as Google's documentation: it decodes
 // every row by its writer's schema, enforces the limits, refuses a whole request
 // for one bad row, is slow to notice a new column, keeps a connection's first
-// schema for a table, cuts decimals, and applies a dataset's defaults. It runs no SQL.
+// schema for a table, cuts decimals, and applies a dataset's defaults. It keeps
+// upserts and deletes by their sequence numbers, and forgets a delete. It runs no SQL.
 package fakebigquery
 
 import (
@@ -84,6 +85,8 @@ type table struct {
 	updates []time.Time
 	rows    []Row
 	count   int
+	// versions has the upserts and deletes that stand, by key.
+	versions map[string]version
 }
 
 // Start serves on two free ports of the loopback address.
@@ -170,12 +173,12 @@ func (d *Dataset) Tables() map[string]rest.Table {
 	return tables
 }
 
-// Rows returns a table's rows, in the order of their arrival.
+// Rows returns a table's rows, in the order of their arrival, or of their keys if they were upserts.
 func (d *Dataset) Rows(name string) []Row {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if t := d.tables[name]; t != nil {
-		return slices.Clone(t.rows)
+		return slices.Concat(t.rows, t.currentRows())
 	}
 	return nil
 }

@@ -50,6 +50,8 @@ type tableBody struct {
 	ExpirationTime   int64 `json:",string"`
 	Labels           map[string]string
 	Clustering       *rest.Clustering
+	TableConstraints *rest.TableConstraints
+	MaxStaleness     string
 	View             *struct {
 		Query        string
 		UseLegacySQL *bool
@@ -144,6 +146,7 @@ func (d *Dataset) insert(_ *http.Request, body tableBody) (any, *refusal) {
 	t := &table{unknown: d.faults.TableLag, Table: rest.Table{
 		Type: "TABLE", Etag: "0", Schema: body.schema(nil, collation), Clustering: body.Clustering,
 		Labels: body.Labels, DefaultCollation: collation, ExpirationTime: body.ExpirationTime,
+		TableConstraints: body.TableConstraints, MaxStaleness: body.MaxStaleness,
 	}}
 	if t.ExpirationTime == 0 && d.defaults.DefaultTableExpirationMs > 0 {
 		t.ExpirationTime = time.Now().UnixMilli() + d.defaults.DefaultTableExpirationMs
@@ -161,6 +164,9 @@ func (d *Dataset) insert(_ *http.Request, body tableBody) (any, *refusal) {
 		t.Type, t.View = "VIEW", &rest.ViewDefinition{Query: body.View.Query}
 	default:
 		if refused := checkSchema(t.Schema, t.Clustering); refused != nil {
+			return nil, refused
+		}
+		if refused := t.checkKey(); refused != nil {
 			return nil, refused
 		}
 		t.visible = t.Schema.Fields

@@ -59,6 +59,8 @@ type connection struct {
 	writer  *descriptorpb.DescriptorProto
 	// schemas has each table's schema as the connection first saw it.
 	schemas map[*table][]*rest.TableFieldSchema
+	// hasChanges is whether its first rows had a change type.
+	hasChanges *bool
 }
 
 // GetWriteStream serves Google's own client, which asks where a stream is.
@@ -121,12 +123,26 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 	if err != nil {
 		return nil, err
 	}
+	hasChanges := slices.ContainsFunc(c.writer.GetField(), func(field *descriptorpb.FieldDescriptorProto) bool {
+		return field.GetName() == changeType
+	})
+	if err := c.admitChanges(t, hasChanges); err != nil {
+		return nil, err
+	}
+	check := func(row Row) error {
+		if faults.Row != nil && faults.Row(row) != "" {
+			return errors.New(faults.Row(row))
+		} else if hasChanges {
+			return t.checkChange(row)
+		}
+		return nil
+	}
 	var rows []Row
 	if faults.Divert != nil {
 		faults.Divert(request)
 	} else {
 		var refused []*storagepb.RowError
-		rows, refused, err = decode(c.writer, fields, encoded, faults)
+		rows, refused, err = decode(c.writer, fields, encoded, check)
 		if err != nil {
 			return nil, err
 		} else if refused != nil {
@@ -141,7 +157,12 @@ func (c *connection) append(request *storagepb.AppendRowsRequest) (*storagepb.Ap
 		rows = nil
 	}
 	c.server.mu.Lock()
-	t.rows, t.count = append(t.rows, rows...), t.count+len(encoded)
+	if hasChanges {
+		t.apply(rows, time.Now())
+	} else {
+		t.rows = append(t.rows, rows...)
+	}
+	t.count += len(encoded)
 	c.server.mu.Unlock()
 	if faults.LoseAnswer != nil && faults.LoseAnswer(names[2]) {
 		return nil, status.Error(codes.Aborted, "Closing the stream because server is restarted")
@@ -180,7 +201,7 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 		t.visible = t.Schema.Fields
 	}
 	if c.schemas[t] == nil {
-		c.schemas[t] = t.visible
+		c.schemas[t] = slices.Concat(t.visible, pseudoColumns)
 	}
 	for _, field := range c.writer.GetField() {
 		if findField(c.schemas[t], field.GetName()) == nil {
@@ -197,7 +218,7 @@ func (c *connection) resolve(dataset, name string) (*table, []*rest.TableFieldSc
 }
 
 func decode(
-	writer *descriptorpb.DescriptorProto, fields []*rest.TableFieldSchema, encoded [][]byte, faults Faults,
+	writer *descriptorpb.DescriptorProto, fields []*rest.TableFieldSchema, encoded [][]byte, check func(Row) error,
 ) (rows []Row, refused []*storagepb.RowError, err error) {
 	file, err := protodesc.NewFile(&descriptorpb.FileDescriptorProto{
 		Name:        new("writer.proto"),
@@ -217,8 +238,8 @@ func decode(
 	}
 	for i, bytes := range encoded {
 		row, err := decodeRow(message, fields, bytes)
-		if err == nil && faults.Row != nil && faults.Row(row) != "" {
-			err = errors.New(faults.Row(row))
+		if err == nil {
+			err = check(row)
 		}
 		if err != nil {
 			refused = append(refused,

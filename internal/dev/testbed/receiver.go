@@ -1,13 +1,13 @@
 package testbed
 
 import (
-	"time"
 	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/tideline-cdc/tideline"
 )
@@ -28,7 +28,7 @@ type Receiver struct {
 	overlaps int
 	// late counts the changes that were accepted behind a watermark which covers them.
 	watermark time.Time
-	late int
+	late      int
 }
 
 // NewReceiver returns a receiver that accepts everything.
@@ -64,7 +64,7 @@ func (r *Receiver) Refuse(status int, matches func(tideline.Change) bool) {
 
 func (r *Receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	var body struct {
-		Changes []tideline.Change
+		Changes   []tideline.Change
 		Watermark time.Time
 	}
 	if err := json.NewDecoder(request.Body).Decode(&body); err != nil {

@@ -70,6 +70,8 @@ type Keyed struct {
 	// busy has the feeds with changes that are not handed over.
 	busy   map[*keyedFeed]bool
 	closed bool
+	// receipt is the last that the lane has taken.
+	receipt *write.Receipt
 }
 
 // NewKeyed returns a lane for changes of an origin. With no way, no healthy key gets a queue.
@@ -89,9 +91,12 @@ type keyedFeed struct {
 	gatherer
 	lane   *Keyed
 	ledger *checkpoint.Ledger
-	// The lane's lock guards the rest. flushed is closed when no segment is left.
+	// The lane's lock guards the rest. flushed is closed when all is handed over.
 	segments []*segment
 	flushed  chan struct{}
+	// receipt covers all of its changes that the sink has accepted.
+	receipt  *write.Receipt
+	accepted []accepted
 }
 
 // Open implements [Lane].
@@ -125,8 +130,9 @@ func (f *keyedFeed) Send(mark checkpoint.Mark) {
 
 func (f *keyedFeed) Flush(ctx context.Context) error {
 	f.lane.mu.Lock()
-	if len(f.segments) > 0 && f.flushed == nil {
+	if f.lane.busy[f] && f.flushed == nil {
 		f.flushed = make(chan struct{})
+		f.advance()
 	}
 	flushed := f.flushed
 	f.lane.mu.Unlock()
@@ -142,16 +148,22 @@ func (f *keyedFeed) advance() {
 	for n < len(f.segments) && f.segments[n].pending == 0 {
 		n++
 	}
-	if n == 0 {
-		return
+	if n > 0 {
+		f.reach(f.segments[n-1].mark)
+		clear(f.segments[:n])
 	}
-	f.ledger.Advance(f.segments[n-1].mark)
-	clear(f.segments[:n])
+	f.passStored()
 	if n < len(f.segments) {
 		f.segments = f.segments[n:]
 		return
 	}
 	f.segments = f.segments[:0]
+	if len(f.accepted) > 0 {
+		if f.flushed != nil {
+			f.receipt.Hurry()
+		}
+		return
+	}
 	delete(f.lane.busy, f)
 	if f.flushed != nil {
 		close(f.flushed)
@@ -237,8 +249,14 @@ func (e *Keyed) settled(runs []*write.Run) {
 	if e.closed {
 		return
 	}
+	if slices.ContainsFunc(runs, func(r *write.Run) bool { return r.Sent > 0 }) {
+		e.takeReceipt()
+	}
 	for _, settled := range runs {
 		r := e.runs[settled.Ticket]
+		for _, s := range r.segments[r.handed:r.Sent] {
+			s.feed.receipt = e.receipt
+		}
 		if !e.handOver(r, r.Sent) {
 			e.behind = append(e.behind, r)
 			wait.Nudge(e.spillDue)
@@ -278,6 +296,13 @@ func (e *Keyed) Close() {
 	drained := func() bool {
 		e.mu.Lock()
 		defer e.mu.Unlock()
+		isWritten := true
+		for f := range e.busy {
+			isWritten = isWritten && len(f.segments) == 0
+		}
+		if isWritten && len(e.busy) > 0 {
+			e.receipt.Force()
+		}
 		return len(e.busy) == 0
 	}
 	for deadline := time.Now().Add(DrainTimeout); !drained() && time.Now().Before(deadline) && !e.isStuck(); {

@@ -1,5 +1,5 @@
-// Package lane takes partitions' changes and hands them over, in order: to the sink, or
-// to a stored queue. It is the only code that knows what `sequencing` means for a change.
+// Package lane takes partitions' changes and hands them over, in order: to the sink, once
+// that has stored them, or to a stored queue. It is the only code that knows what `sequencing` means for a change.
 //
 // A [Keyed] lane keeps each key's order, and its [Way] says whether a healthy key gets a
 // queue and a workflow. A [Transaction] lane keeps commit order across all keys. A lane

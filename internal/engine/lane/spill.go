@@ -215,6 +215,11 @@ func isDraining(ahead metadata.KeyStatus, watches map[string]headWatch) bool {
 // commit stores a spill. Its last commit also moves the positions past it, so a crash
 // does not have it read and queued again.
 func (e *Keyed) commit(ctx context.Context, s *spill) error {
+	if len(s.writes) > 0 { // another worker may deliver them, and must not pass what this one's sink still keeps
+		if err := e.lastReceipt().Wait(ctx); err != nil {
+			return err
+		}
+	}
 	for entries, last := range e.Queues.Commits(s.writes) {
 		var marks map[*checkpoint.Ledger]checkpoint.Mark
 		if last {
@@ -244,6 +249,9 @@ func (e *Keyed) marksAfter(runs []*run) map[*checkpoint.Ledger]checkpoint.Mark {
 	}
 	marks := make(map[*checkpoint.Ledger]checkpoint.Mark)
 	for f := range e.busy {
+		if !f.receipt.IsStored() {
+			continue
+		}
 		for _, s := range f.segments {
 			if s.pending > leaving[s] {
 				break

@@ -144,7 +144,7 @@ func (r *reader) explain(err error) string {
 	case stream.Expired:
 		return "the stream no longer has this partition's changes from " + at + ": its retention has passed, " +
 			"or it was created anew. Nothing is skipped; to go on, " +
-			metadata.StartOverAdvice(r.shard.pipeline.Pipeline, r.shard.IsReplica) + ". Spanner says: " + stop.Says
+			metadata.StartOverAdvice(r.shard.pipeline.Pipeline, r.shard.IsKept) + ". Spanner says: " + stop.Says
 	case stream.Denied:
 		return "the worker may not read the stream; grant it access, and reading resumes by itself. Spanner says: " +
 			stop.Says

@@ -45,8 +45,8 @@ type Config struct {
 	// Shape filters and masks a record's changes. Its error is a [tideline.SinkError].
 	Shape  func(context.Context, []rowcodec.Change) ([]rowcodec.Change, error)
 	Source snapshot.Source
-	// IsReplica is true if the sink keeps a version of each row.
-	IsReplica bool
+	// KeepsRows is true if the sink keeps a version of each row, and IsKept if it can be resynced too.
+	KeepsRows, IsKept bool
 
 	// Queues also lead to the pipeline, its store and its writer.
 	Queues *queue.Queues

@@ -103,7 +103,7 @@ func (ts *tasks) begin(t *task, copying map[string]bool) bool {
 func (sh *shard) perform(t *task) {
 	defer sh.LookForPartitions()
 	defer sh.Metrics.Reading(sh.ctx)()
-	config := snapshot.Config{Source: sh.Source, IsReplica: sh.IsReplica, Lane: sh.laneConfig(nil)}
+	config := snapshot.Config{Source: sh.Source, IsReplica: sh.KeepsRows, Lane: sh.laneConfig(nil)}
 	err := snapshot.Copy(sh.ctx, config, t.row, sh.record.OpenTask(t.row))
 	sh.copying.Release(1)
 

@@ -37,7 +37,7 @@ var sequencings = []tideline.Sequencing{
 // A plan is all that a seed decides before its run.
 type plan struct {
 	// target is the Makefile's that runs it.
-	target string
+	target  string
 	seed    uint64
 	climate climate
 	// day is how long the faults and the source's commits go on. pause is the mean time between two faults.
@@ -79,6 +79,10 @@ func newPlan(seed uint64, day time.Duration) *plan {
 	}
 	if seed%2 == 0 {
 		p.settings.Sink.Watermarks = tideline.Duration(3 * time.Second)
+	}
+	if p.settings.Sequencing == tideline.SequencingExpress && seed%3 != 0 { // as the pipeline file requires
+		p.settings.Sink.FlushInterval = tideline.Duration(20 * time.Second)
+		p.steady = true
 	}
 	switch p.climate {
 	case stalling:
@@ -168,9 +172,9 @@ func (p *plan) String() string {
 	s := p.settings
 	w := p.workload
 	return fmt.Sprintf("seed %d: %s, %s (steady %t), %d workers with %d slots (outcast %t), %d shards, limits %+v, "+
-		"onBadChange %q, snapshot %t, shaped %t, flickers %t, first end %s; "+
+		"onBadChange %q, snapshot %t, shaped %t, flickers %t, first end %s, flush %s; "+
 		"%d partitions (mutable %t), %d reshapes, %d keys, %d changes in %s and %d live",
 		p.seed, p.climate, s.Sequencing, p.steady, p.workers, p.slots, p.hasOutcast, s.Shards, s.Limits,
-		s.OnBadChange, s.Source.Snapshot, p.isShaped(), p.flickers, p.firstEnd,
+		s.OnBadChange, s.Source.Snapshot, p.isShaped(), p.flickers, p.firstEnd, time.Duration(s.Sink.FlushInterval),
 		w.partitions, w.mutable, w.reshapes, w.keys, w.backlog, w.span, w.live)
 }

@@ -53,6 +53,15 @@ var bugs = []bug{
 	{"a position passes a write that is still out", []edit{{
 		"engine/lane/keyed.go", "n < len(f.segments) && f.segments[n].pending == 0", "n < len(f.segments)",
 	}}},
+	{"a position passes what the sink has only accepted", []edit{{
+		"engine/lane/receipts.go", "last < 0 && f.receipt.IsStored()", "last < 0",
+	}}},
+	{"a queue passes what the sink has only accepted", []edit{{
+		"engine/lane/spill.go", "e.lastReceipt().Wait(ctx)", "ctx.Err()",
+	}}},
+	{"a queue gives up what the sink has only accepted", []edit{{
+		"engine/write/writer.go", "w.Receipt().Wait(ctx)", "nil",
+	}}},
 	{"a query that closes cleanly ends its partition", []edit{{
 		"stream/follower.go", "if f.lastRecords {", "if true {",
 	}}},

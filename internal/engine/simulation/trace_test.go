@@ -30,7 +30,8 @@ const (
 	storeStalled   event = "the metadata database stalled for all"
 	workerRefused  event = "the metadata database refused a worker for good"
 	excuseNoted    event = "a worker's excuse was stored"
-	watermarkSent event = "a watermark was sent"
+	watermarkSent  event = "a watermark was sent"
+	flushed        event = "a sink stored what it had accepted"
 	wentInBulk     event = "`auto` went in bulk"
 	turnedCalm     event = "`auto` turned calm again"
 )
@@ -38,7 +39,7 @@ const (
 var rareEvents = []event{
 	commitAborted, replyLost, commitLate, writeLate, attemptTimeout, attemptEnded, keyHeld, tableHeld,
 	limitReached, letterSeen, letterRedriven, spanBegun, rewound, rowsPruned, changeRepeated,
-	deleted, storeStalled, workerRefused, excuseNoted, wentInBulk, turnedCalm, watermarkSent,
+	deleted, storeStalled, workerRefused, excuseNoted, wentInBulk, turnedCalm, watermarkSent, flushed,
 }
 
 // A trace is what happened in a run, a line each, by the fake clock.

@@ -52,7 +52,12 @@ func (w *worker) connect(call engine.Call) engine.Connection {
 		Shape: func(_ context.Context, changes []rowcodec.Change) ([]rowcodec.Change, error) {
 			return s.Apply(changes, false)
 		},
-		OpenSink: func(context.Context, sink.Hooks) (tideline.Sink, error) { return distantSink{w}, nil },
+		OpenSink: func(context.Context, sink.Hooks) (tideline.Sink, error) {
+			if call.Pipeline.Settings.Sink.FlushInterval > 0 {
+				return &bufferedSink{distantSink: distantSink{w}}, nil
+			}
+			return distantSink{w}, nil
+		},
 	}
 }
 

@@ -1,11 +1,11 @@
 package simulation
 
 import (
-	"github.com/tideline-cdc/tideline/internal/control/monitor"
-	"github.com/tideline-cdc/tideline/internal/engine"
 	"context"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
+	"github.com/tideline-cdc/tideline/internal/engine"
 	"slices"
 	"sync"
 	"sync/atomic"

@@ -30,7 +30,9 @@ type contents struct {
 	mark     int64
 }
 
-func (c contents) clone() contents { return contents{maps.Clone(c.rows), maps.Clone(c.versions), c.mark} }
+func (c contents) clone() contents {
+	return contents{maps.Clone(c.rows), maps.Clone(c.versions), c.mark}
+}
 
 func (c contents) valuesOf(key rowKey) tideline.Values {
 	if c.rows[key] == nil {

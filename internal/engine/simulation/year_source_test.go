@@ -109,7 +109,7 @@ func (s migratingSource) Statements(ctx context.Context) ([]source.Statement, er
 	return nil, s.reach(ctx)
 }
 
-func (migratingSource) Renames(context.Context) []schema.Rename        { return nil }
+func (migratingSource) Renames(context.Context) []schema.Rename       { return nil }
 func (migratingSource) Links(context.Context) ([]schema.Link, error)  { return nil, nil }
 func (migratingSource) Origin(context.Context) (schema.Origin, error) { return schema.Origin{}, nil }
 

@@ -147,7 +147,7 @@ func (y *year) connect(w *worker, call engine.Call) engine.Connection {
 		return target
 	}
 	return engine.Connection{
-		Source: db, Stream: distantStream{w}, Shape: db.streamed, IsReplica: true, Close: func() {},
+		Source: db, Stream: distantStream{w}, Shape: db.streamed, KeepsRows: true, Close: func() {},
 		OpenSink: func(_ context.Context, hooks sink.Hooks) (tideline.Sink, error) { return open(hooks), nil },
 		Keep: func(ctx context.Context, hooks sink.Hooks, wakeDetector func()) error {
 			return keeper.Run(ctx, keeper.Config{

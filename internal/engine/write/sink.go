@@ -32,8 +32,10 @@ type Sink struct {
 	open    func(context.Context) (tideline.Sink, error)
 	decide  func(context.Context, []tideline.Change) ([]tideline.Change, error)
 	timeout time.Duration
-	metrics telemetry.Pipeline
-	journal *journal
+	// defersFlush is true if a write need not be durable when it returns.
+	defersFlush bool
+	metrics     telemetry.Pipeline
+	journal     *journal
 
 	opening *semaphore.Weighted
 	opened  atomic.Pointer[tideline.Sink]
@@ -53,12 +55,13 @@ type Sink struct {
 func newSink(config Config) *Sink {
 	return &Sink{
 		name: config.Settings.Name, timeout: time.Duration(config.Settings.Sink.Timeout),
-		open: config.Open, decide: config.Decide, metrics: config.Metrics, journal: &journal{logger: config.Logger},
+		defersFlush: config.Settings.Sink.FlushInterval > 0,
+		open:        config.Open, decide: config.Decide, metrics: config.Metrics, journal: &journal{logger: config.Logger},
 		opening: semaphore.NewWeighted(1), preparing: semaphore.NewWeighted(1), calls: make(map[*time.Time]bool),
 	}
 }
 
-// call makes one write, and returns nil once the changes are durable.
+// call makes one write, and returns nil once the sink has accepted the changes.
 func (s *Sink) call(ctx context.Context, changes []tideline.Change) *Failure {
 	f := s.Use(ctx, func(ctx context.Context, opened tideline.Sink) (err error) {
 		if s.decide != nil {
@@ -67,7 +70,10 @@ func (s *Sink) call(ctx context.Context, changes []tideline.Change) *Failure {
 		if err != nil || len(changes) == 0 {
 			return err
 		}
-		return opened.Write(ctx, changes)
+		if err := opened.Write(ctx, changes); err != nil || s.defersFlush {
+			return err
+		}
+		return flushIfBuffered(ctx, opened)
 	})
 	switch {
 	case f == nil && len(changes) == 0:

@@ -41,8 +41,9 @@ type Config struct {
 // A Writer is safe for concurrent use.
 type Writer struct {
 	*Sink
-	ctx    context.Context
-	cancel context.CancelFunc
+	ctx     context.Context
+	cancel  context.CancelFunc
+	flusher *flusher
 
 	mu     sync.Mutex
 	policy *policy
@@ -64,6 +65,12 @@ func New(config Config) *Writer {
 		w.policy.heldKeys = config.HeldKeys
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
+	w.flusher = &flusher{
+		sink:     w.Sink,
+		interval: time.Duration(config.Settings.Sink.FlushInterval),
+		begun:    make(chan struct{}, 1),
+	}
+	go w.flusher.keepFlushing(w.ctx)
 	w.timer = time.AfterFunc(time.Hour, func() { w.update(func(time.Time) { w.wakeAt = time.Time{} }) })
 	return w
 }
@@ -85,6 +92,7 @@ type Client struct {
 
 // NewClient returns a client, which is withdrawn when ctx ends. settled is called on a
 // goroutine of the writer's, perhaps on several at once, and never from within Submit.
+// What it is told was sent is durable only once a [Writer.Receipt] says so.
 func (w *Writer) NewClient(ctx context.Context, settled func([]*Run)) *Client {
 	c := &Client{writer: w, settled: settled}
 	c.ctx, c.cancel = context.WithCancel(ctx)
@@ -150,7 +158,8 @@ func (c *Client) IsStuck(within time.Duration) bool {
 	return p.setbacks > 1 && p.failure != nil && !p.failure.SlowDown || time.Until(p.notBefore()) > within
 }
 
-// Write returns once each run has its verdict. After an error the runs must not be read.
+// Write returns once each run has its verdict, and what was sent is durable. After an
+// error the runs must not be read.
 func (w *Writer) Write(ctx context.Context, runs ...*Run) error {
 	settled := make(chan int, len(runs))
 	client := w.NewClient(ctx, func(runs []*Run) { settled <- len(runs) })
@@ -164,6 +173,9 @@ func (w *Writer) Write(ctx context.Context, runs ...*Run) error {
 			client.Withdraw()
 			return context.Cause(ctx)
 		}
+	}
+	if slices.ContainsFunc(runs, func(r *Run) bool { return r.Sent > 0 }) {
+		return w.Receipt().Wait(ctx)
 	}
 	return nil
 }
@@ -302,6 +314,9 @@ const (
 // Trouble says how the sink fails as a whole. Its Hint is empty if it does not.
 func (w *Writer) Trouble() metadata.Trouble {
 	if trouble := w.trouble(); trouble.Hint != "" {
+		return trouble
+	}
+	if trouble := w.flusher.currentTrouble(); trouble.Hint != "" {
 		return trouble
 	}
 	w.mu.Lock()

@@ -17,7 +17,7 @@ const (
 	excludeField = "source.tables.exclude"
 	columnsField = "source.columns"
 	whereField   = "source.where"
-	whenField = "source.when"
+	whenField    = "source.when"
 	maskField    = "source.mask"
 )
 

@@ -1,10 +1,10 @@
 package drift
 
 import (
-	"github.com/tideline-cdc/tideline/internal/shape"
 	"context"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"maps"
 	"slices"
 	"strings"

@@ -1,8 +1,8 @@
 package drift
 
 import (
-	"github.com/tideline-cdc/tideline"
 	"context"
+	"github.com/tideline-cdc/tideline"
 	"maps"
 	"slices"
 	"time"

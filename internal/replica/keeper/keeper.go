@@ -10,9 +10,9 @@
 package keeper
 
 import (
-	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"context"
 	"errors"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"log/slog"
 	"slices"
 	"sync"

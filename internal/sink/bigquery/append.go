@@ -22,8 +22,8 @@ const maxIdle = time.Minute
 
 // An appendBatch is the rows of one request.
 type appendBatch struct {
-	changelog *changelog
-	rows      []row
+	target *target
+	rows   []row
 }
 
 type row struct {
@@ -49,8 +49,8 @@ type connection struct {
 // guide says to reconnect, as its own clients do.
 type writerSchemas map[string]*storagepb.ProtoSchema
 
-// admit adds a changelog's schema, unless its table has another.
-func (w writerSchemas) admit(c *changelog) bool {
+// admit adds a target's schema, unless its table has another.
+func (w writerSchemas) admit(c *target) bool {
 	if known := w[c.stream]; known != nil && known != c.schema && !proto.Equal(known, c.schema) {
 		return false
 	}
@@ -61,7 +61,7 @@ func (w writerSchemas) admit(c *changelog) bool {
 // admitAll returns how many of the leading requests it admits.
 func (w writerSchemas) admitAll(requests []appendBatch) int {
 	for i := range requests {
-		if !w.admit(requests[i].changelog) {
+		if !w.admit(requests[i].target) {
 			return i
 		}
 	}
@@ -123,7 +123,7 @@ func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendBat
 	if c.stream == nil {
 		// The header takes the call to the table's region.
 		routed := metadata.AppendToOutgoingContext(c.ctx,
-			"x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].changelog.stream))
+			"x-goog-request-params", "write_stream="+url.QueryEscape(requests[0].target.stream))
 		c.stream, err = s.client.AppendRows(routed)
 		if err != nil {
 			return nil, s.dataset.Classify(err)
@@ -155,7 +155,7 @@ func (s *Sink) exchange(ctx context.Context, c *connection, requests []appendBat
 		}
 		for _, bad := range answer.GetRowErrors() {
 			refusal := sink.BadChange(errors.New(bad.GetMessage()),
-				"BigQuery refuses a row of table %q; `tideline status` shows its reason", a.changelog.name)
+				"BigQuery refuses a row of table %q; `tideline status` shows its reason", a.target.name)
 			if index := bad.GetIndex(); index >= 0 && index < int64(len(a.rows)) {
 				refusal = sink.InChange(a.rows[index].change.ID, refusal)
 			}
@@ -171,9 +171,9 @@ func (a *appendBatch) request() *storagepb.AppendRowsRequest {
 		rows[i] = row.bytes
 	}
 	return &storagepb.AppendRowsRequest{
-		WriteStream: a.changelog.stream, TraceId: "tideline",
+		WriteStream: a.target.stream, TraceId: "tideline",
 		Rows: &storagepb.AppendRowsRequest_ProtoRows{ProtoRows: &storagepb.AppendRowsRequest_ProtoData{
-			WriterSchema: a.changelog.schema, Rows: &storagepb.ProtoRows{SerializedRows: rows},
+			WriterSchema: a.target.schema, Rows: &storagepb.ProtoRows{SerializedRows: rows},
 		}},
 	}
 }

@@ -1,8 +1,10 @@
-// Package bigquery appends each change to a changelog table, through the Storage
-// Write API, and keeps a view of each row's latest state.
+// Package bigquery writes through the Storage Write API. It appends each change to a
+// changelog table, and keeps a view of each row's latest state; or it keeps a replica, by
+// upserts and deletes.
 package bigquery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -44,11 +46,13 @@ type Sink struct {
 	pattern            string
 	rename             replica.Rename
 	fixedSchema        bool
+	isReplica          bool
+	maxStaleness       time.Duration
 
 	api          *rest.Service
 	client       *storage.BigQueryWriteClient
 	connections  *puddle.Pool[*connection]
-	changelogs   *layout.Cache[*changelog]
+	targets      *layout.Cache[*target]
 	refusalTimes refusalTimes
 }
 
@@ -63,8 +67,9 @@ func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink,
 		dataset: cloud.Resource{Kind: "BigQuery dataset", Name: config.Dataset, Role: "roles/bigquery.dataEditor"},
 		project: ids[0], datasetID: ids[1], pattern: changelogPattern(config),
 		rename: config.Rename, fixedSchema: config.FixedSchema,
+		isReplica: isReplica(config), maxStaleness: cmp.Or(time.Duration(config.MaxStaleness), defaultStaleness),
 	}
-	s.changelogs = layout.NewCache(env.Source, s.setUp)
+	s.targets = layout.NewCache(env.Source, s.setUp)
 	var options []option.ClientOption
 	if host := os.Getenv("BIGQUERY_EMULATOR_HOST"); host != "" {
 		options = append(options, option.WithEndpoint("http://"+host+"/bigquery/v2/"), option.WithoutAuthentication())
@@ -110,7 +115,7 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 		for _, rows := range replica.Split(table.rows, batchBytes, func(r row) int {
 			return len(r.bytes) + framingBytes
 		}) {
-			requests = append(requests, appendBatch{table.changelog, rows})
+			requests = append(requests, appendBatch{table.target, rows})
 		}
 	}
 	var refusals sink.Refusals
@@ -124,11 +129,11 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 	return refusals.Err()
 }
 
-// encode returns the rows for each changelog, and names all the changes that it refuses.
+// encode returns the rows for each target, and names all the changes that it refuses.
 func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*appendBatch, error) {
 	var (
 		tables   []*appendBatch
-		byLog    = make(map[*changelog]*appendBatch)
+		byTarget = make(map[*target]*appendBatch)
 		refusals []error
 		unfit    = make(map[string]bool)
 		slab     []byte
@@ -136,7 +141,7 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 	)
 	for i := range changes {
 		change := &changes[i]
-		log, err := s.changelogs.For(ctx, change)
+		to, err := s.targets.For(ctx, change)
 		if err != nil {
 			return nil, err
 		}
@@ -144,8 +149,8 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 		if size := metadataBytes + len(change.New); cap(slab) < size {
 			slab = make([]byte, 0, max(size, min(slabBytes, size*len(changes))))
 		}
-		encoded, err := log.appendRow(slab, change, now)
-		if err == nil && len(encoded) > log.maxRowBytes {
+		encoded, err := to.appendRow(slab, change, now)
+		if err == nil && len(encoded) > to.maxRowBytes {
 			err = sink.BadChange(nil, "a row of table %q is over BigQuery's 20 MB for a request; "+
 				"exclude its large columns", change.Table)
 		}
@@ -157,33 +162,37 @@ func (s *Sink) encode(ctx context.Context, changes []tideline.Change) ([]*append
 			continue
 		}
 		slab = encoded[len(encoded):]
-		if byLog[log] == nil {
-			byLog[log] = &appendBatch{changelog: log}
-			tables = append(tables, byLog[log])
+		if byTarget[to] == nil {
+			byTarget[to] = &appendBatch{target: to}
+			tables = append(tables, byTarget[to])
 		}
-		byLog[log].rows = append(byLog[log].rows, row{change, encoded})
+		byTarget[to].rows = append(byTarget[to].rows, row{change, encoded})
 	}
 	for table := range unfit {
-		s.changelogs.Forget(table) // so that the retry sees a column that has been mended
+		s.targets.Forget(table) // so that the retry sees a column that has been mended
 	}
 	return tables, errors.Join(refusals...)
 }
 
 // complete replaces each update that lacks its row as of its commit with the row as the
 // source has it now, which it marks as read. The view would otherwise have NULL for all
-// that it did not write, or a later row under the commit's time.
+// that it did not write, or a later row under the commit's time. A replica's old
+// changes are replaced too: see [trustedAge].
 func (s *Sink) complete(ctx context.Context, changes []tideline.Change) ([]tideline.Change, error) {
-	partial := func(c tideline.Change) bool { return c.Partial || !c.FilledAt.IsZero() }
-	if !slices.ContainsFunc(changes, partial) {
+	trustedFrom := time.Now().Add(-trustedAge)
+	needsRead := func(c tideline.Change) bool {
+		return c.Partial || !c.FilledAt.IsZero() || s.isReplica && c.CommitTime.Before(trustedFrom)
+	}
+	if !slices.ContainsFunc(changes, needsRead) {
 		return changes, nil
 	}
 	byTable, seen := make(map[string][]tideline.Change), make(map[replica.Digest]bool)
 	for _, change := range changes {
-		if id := replica.DigestOf(change.Table, change.Key.String()); partial(change) && !seen[id] {
+		if id := replica.DigestOf(change.Table, change.Key.String()); needsRead(change) && !seen[id] {
 			byTable[change.Table], seen[id] = append(byTable[change.Table], change), true
 		}
 	}
-	whole := slices.DeleteFunc(slices.Clone(changes), partial)
+	whole := slices.DeleteFunc(slices.Clone(changes), needsRead)
 	for table, updates := range byTable {
 		keys := make([]tideline.Key, len(updates))
 		for i := range updates {

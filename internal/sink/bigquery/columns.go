@@ -59,8 +59,16 @@ const (
 )
 
 // nanosColumn has what TIMESTAMP cuts off a key, so that the view can tell apart
-// keys within a microsecond. Only a new changelog with such a key gets it.
+// keys within a microsecond. Only a new table with such a key gets it.
 const nanosColumn = "_metadata_tideline_key_nanos"
+
+var nanosField = &rest.TableFieldSchema{Name: nanosColumn, Type: typeString, Mode: nullable}
+
+func hasTimestampKey(table schema.Table) bool {
+	return slices.ContainsFunc(table.KeyColumns(), func(c tideline.Column) bool {
+		return c.Type == tideline.TypeTimestamp
+	})
+}
 
 var metadataFields = []*rest.TableFieldSchema{
 	{Name: modTypeColumn, Type: typeString, Mode: required},
@@ -148,10 +156,10 @@ func describe(field *rest.TableFieldSchema) string {
 	return text
 }
 
-// missing returns the columns that a changelog lacks, or why it cannot be the
-// table's. A changelog that does not exist has no fields.
-func missing(
-	table schema.Table, changelog string, fields []*rest.TableFieldSchema,
+// missingColumns returns the source's columns that a table in BigQuery lacks, or why it
+// cannot take them. One that does not exist has no fields.
+func missingColumns(
+	table schema.Table, name string, fields []*rest.TableFieldSchema,
 ) (lacks []*rest.TableFieldSchema, err error) {
 	for _, column := range table.Columns {
 		switch wanted, existing := fieldOf(column), find(fields, column.Name); {
@@ -165,14 +173,22 @@ func missing(
 		case !acceptsColumn(existing, column):
 			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is %s, and must be %s; "+
 				"rename it there, and add it again as that type",
-				existing.Name, changelog, describe(existing), describe(wanted))
+				existing.Name, name, describe(existing), describe(wanted))
 		}
+	}
+	return lacks, nil
+}
+
+// missing returns the columns that a changelog lacks, or why it cannot be the table's.
+func missing(table schema.Table, changelog string, fields []*rest.TableFieldSchema) ([]*rest.TableFieldSchema, error) {
+	lacks, err := missingColumns(table, changelog, fields)
+	if err != nil {
+		return nil, err
 	}
 	if fields == nil {
 		lacks = append(lacks, metadataFields...)
-		isTimestamp := func(c tideline.Column) bool { return c.Type == tideline.TypeTimestamp }
-		if slices.ContainsFunc(table.KeyColumns(), isTimestamp) {
-			lacks = append(lacks, &rest.TableFieldSchema{Name: nanosColumn, Type: typeString, Mode: nullable})
+		if hasTimestampKey(table) {
+			lacks = append(lacks, nanosField)
 		}
 		return lacks, nil
 	}
@@ -189,11 +205,15 @@ func missing(
 			return strings.EqualFold(name, field.Name)
 		})
 		if field.Mode == required && !isKey && find(metadataFields, field.Name) == nil {
-			return nil, sink.NeedsOperator(nil, "column %q of BigQuery table %q is REQUIRED, "+
-				"but a delete has only its key; make it NULLABLE", field.Name, changelog)
+			return nil, notNullable(field, changelog)
 		}
 	}
 	return lacks, nil
+}
+
+func notNullable(field *rest.TableFieldSchema, table string) error {
+	return sink.NeedsOperator(nil, "column %q of BigQuery table %q is REQUIRED, "+
+		"but a delete has only its key; make it NULLABLE", field.Name, table)
 }
 
 // schemaOf says of each STRING column that has no collation that it has none.

@@ -62,7 +62,7 @@ func (s *Sink) classifyAPI(err error, table string) error {
 
 // classifyAppend classes the refusal of a request as a whole.
 func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) error {
-	table, name := a.rows[0].change.Table, a.changelog.name
+	table, name := a.rows[0].change.Table, a.target.name
 	answer := status.Convert(err)
 	unknownColumn := slices.ContainsFunc(answer.Details(), func(detail any) bool {
 		storage, ok := detail.(*storagepb.StorageError)
@@ -94,7 +94,7 @@ func (s *Sink) classifyAppend(ctx context.Context, err error, a *appendBatch) er
 	default:
 		return s.dataset.Classify(err)
 	}
-	s.changelogs.Forget(table) // so that the retry mends what it can
+	s.targets.Forget(table) // so that the retry mends what it can
 	refusal := sink.Classify(err)
 	refusal.Table = table // even if it passes by itself, since the other tables need not wait
 	return refusal

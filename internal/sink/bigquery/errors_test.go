@@ -16,9 +16,9 @@ import (
 
 func TestARefusalThatOutlastsAnyLagCallsForAnOperator(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &Sink{changelogs: layout.NewCache[*changelog](nil, nil)}
+		s := &Sink{targets: layout.NewCache[*target](nil, nil)}
 		refuse := func(table string) tideline.ErrorClass {
-			request := &appendBatch{&changelog{name: table}, []row{{change: &tideline.Change{Table: table}}}}
+			request := &appendBatch{&target{name: table}, []row{{change: &tideline.Change{Table: table}}}}
 			return sink.Classify(
 				s.classifyAppend(t.Context(), status.Error(codes.InvalidArgument, "no"), request)).Class
 		}

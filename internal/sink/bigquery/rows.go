@@ -21,8 +21,8 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink"
 )
 
-// A changelog is the form in which one table's rows are sent.
-type changelog struct {
+// A target is the form in which one table's rows are sent, to its changelog or its replica.
+type target struct {
 	name, stream string
 	schema       *storagepb.ProtoSchema
 	cells        map[string]cell
@@ -31,6 +31,8 @@ type changelog struct {
 	metadata []protowire.Number
 	// nanos is that of [nanosColumn].
 	nanos protowire.Number
+	// changeType and sequence are zero unless it is a replica.
+	changeType, sequence protowire.Number
 	// maxRowBytes is what a request has room for besides the schema.
 	maxRowBytes int
 }
@@ -64,8 +66,8 @@ var wireTypes = map[string]descriptorpb.FieldDescriptorProto_Type{
 	typeDate: descriptorpb.FieldDescriptorProto_TYPE_INT32, typeBytes: descriptorpb.FieldDescriptorProto_TYPE_BYTES,
 }
 
-// newChangelog needs fields to have all the table's columns.
-func newChangelog(dataset, name string, table schema.Table, fields []*rest.TableFieldSchema) *changelog {
+// newTarget needs fields to have all the table's columns.
+func newTarget(dataset, name string, table schema.Table, fields []*rest.TableFieldSchema, isReplica bool) *target {
 	message := &descriptorpb.DescriptorProto{Name: new("Change")}
 	numbers := make(map[*rest.TableFieldSchema]protowire.Number)
 	declare := func(field *rest.TableFieldSchema) protowire.Number {
@@ -86,7 +88,7 @@ func newChangelog(dataset, name string, table schema.Table, fields []*rest.Table
 		numbers[field] = protowire.Number(number)
 		return numbers[field]
 	}
-	c := &changelog{
+	c := &target{
 		name: name, stream: dataset + "/tables/" + name + "/streams/_default",
 		schema: &storagepb.ProtoSchema{ProtoDescriptor: message}, cells: make(map[string]cell),
 	}
@@ -98,6 +100,9 @@ func newChangelog(dataset, name string, table schema.Table, fields []*rest.Table
 		c.metadata = append(c.metadata, declare(find(fields, wanted.Name)))
 	}
 	c.nanos = declare(find(fields, nanosColumn))
+	if isReplica {
+		c.changeType, c.sequence = declare(changeTypeField), declare(sequenceField)
+	}
 	c.maxRowBytes = maxRequestBytes - envelopeBytes - proto.Size(c.schema)
 	return c
 }
@@ -105,7 +110,7 @@ func newChangelog(dataset, name string, table schema.Table, fields []*rest.Table
 var modTypes = map[tideline.Op]string{tideline.Insert: "INSERT", tideline.Update: "UPDATE", tideline.Delete: "DELETE"}
 
 // appendRow appends a change's row. A delete has only its key.
-func (c *changelog) appendRow(b []byte, change *tideline.Change, now time.Time) (_ []byte, err error) {
+func (c *target) appendRow(b []byte, change *tideline.Change, now time.Time) (_ []byte, err error) {
 	for _, part := range change.Key {
 		b, err = c.appendColumn(b, change.Table, part.Name, part.Value)
 		if err != nil {
@@ -120,6 +125,9 @@ func (c *changelog) appendRow(b []byte, change *tideline.Change, now time.Time) 
 	}
 	if c.nanos != 0 {
 		b = appendText(b, c.nanos, nanosOf(change.Key))
+	}
+	if c.changeType != 0 {
+		return c.appendChangeFields(b, change)
 	}
 	t, n := &change.Transaction, c.metadata
 	b = appendText(b, n[0], modTypes[change.Op])
@@ -149,7 +157,7 @@ var (
 	errWrongType   = errors.New("a value of another type")
 )
 
-func (c *changelog) appendColumn(b []byte, table, column string, value []byte) (_ []byte, err error) {
+func (c *target) appendColumn(b []byte, table, column string, value []byte) (_ []byte, err error) {
 	cell, ok := c.cells[column]
 	switch {
 	case !ok:

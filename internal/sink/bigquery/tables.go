@@ -2,12 +2,9 @@ package bigquery
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,7 +12,6 @@ import (
 
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/sink/layout"
 )
 
 const (
@@ -37,10 +33,13 @@ const (
 // has no way to ask for none.
 var never = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// names returns what a source table's changelog and view are called.
+// names returns what a source table's changelog and view are called, or its replica and "".
 func (s *Sink) names(table string) (changelog, view string, err error) {
 	base := strings.ReplaceAll(s.rename.Target(table), ".", "_")
 	changelog, view = strings.Replace(s.pattern, "{table}", base, 1), base+"_latest"
+	if s.isReplica {
+		changelog, view = base, ""
+	}
 	if !validTable.MatchString(changelog) || changelog == view {
 		err = sink.NeedsOperator(nil, "table %q has no name in BigQuery: a name is letters, "+
 			"digits, dashes and underscores, and not that of the view; set sink.rename", table)
@@ -85,13 +84,18 @@ func (s *Sink) inspect(
 		return existing, lacks, err
 	case !s.fixedSchema:
 		return existing, lacks, s.requireOwn(ctx, table, existing, lacks)
-	case existing == nil:
-		return nil, nil, sink.NeedsOperator(nil,
-			"BigQuery table %q does not exist, and sink.fixedSchema is set; create it", name)
 	default:
-		return nil, nil, sink.NeedsOperator(nil, "BigQuery table %q lacks column %q, "+
-			"and sink.fixedSchema is set; add it as %s", name, lacks[0].Name, describe(lacks[0]))
+		return nil, nil, notFixed(name, existing, lacks)
 	}
+}
+
+// notFixed says what sink.fixedSchema leaves to an operator.
+func notFixed(name string, existing *rest.Table, lacks []*rest.TableFieldSchema) error {
+	if existing == nil {
+		return sink.NeedsOperator(nil, "BigQuery table %q does not exist, and sink.fixedSchema is set; create it", name)
+	}
+	return sink.NeedsOperator(nil, "BigQuery table %q lacks column %q, and sink.fixedSchema is set; add it as %s",
+		name, lacks[0].Name, describe(lacks[0]))
 }
 
 // requireOwn refuses to add columns to another tool's changelog, which may lack
@@ -140,29 +144,33 @@ func (s *Sink) quoted(table string) string {
 	return "`" + s.project + "." + s.datasetID + "." + table + "`"
 }
 
-// setUp makes a table's changelog and view, or adds the columns that it lacks.
-func (s *Sink) setUp(ctx context.Context, table schema.Table) (*changelog, error) {
+// setUp makes a table's replica, or its changelog and view, or adds the columns that it lacks.
+func (s *Sink) setUp(ctx context.Context, table schema.Table) (*target, error) {
 	name, view, err := s.names(table.Name)
 	if err == nil {
-		err = s.distinct(table.Name, s.changelogs.Known())
+		err = s.distinct(table.Name, s.targets.Known())
 	}
 	if err != nil {
 		return nil, sink.InTable(table.Name, err)
 	}
 	var fields []*rest.TableFieldSchema
+	extend := s.extend
+	if s.isReplica {
+		extend = s.setUpReplica
+	}
 	for range raceAttempts {
-		fields, err = s.extend(ctx, table, name)
+		fields, err = extend(ctx, table, name)
 		if !hasStatus(err, http.StatusConflict) && !hasStatus(err, http.StatusPreconditionFailed) {
 			break
 		}
 	}
-	if err == nil && !s.fixedSchema {
+	if err == nil && !s.fixedSchema && !s.isReplica {
 		err = s.createView(ctx, view, name, table.PrimaryKey, fields)
 	}
 	if err != nil {
 		return nil, s.classifyAPI(err, table.Name)
 	}
-	return newChangelog(s.dataset.Name, name, table, fields), nil
+	return newTarget(s.dataset.Name, name, table, fields, s.isReplica), nil
 }
 
 func (s *Sink) extend(ctx context.Context, table schema.Table, name string) ([]*rest.TableFieldSchema, error) {
@@ -235,7 +243,7 @@ func (s *Sink) createView(
 
 // Prepare implements [sink.Preparer].
 func (s *Sink) Prepare(ctx context.Context) error {
-	tables, err := s.changelogs.Read(ctx)
+	tables, err := s.targets.Read(ctx)
 	if err != nil {
 		return err
 	}
@@ -245,68 +253,6 @@ func (s *Sink) Prepare(ctx context.Context) error {
 		}
 		return nil
 	})
-}
-
-// Check implements [sink.Checker].
-func (s *Sink) Check(ctx context.Context) error {
-	origin, err := s.source.Origin(ctx)
-	if err != nil {
-		return layout.Unreadable(err)
-	}
-	if origin.WholeRowsDDL != "" {
-		return sink.NeedsOperator(nil, "a BigQuery changelog needs the whole row of an update, "+
-			"and stream %q captures %s; remove `source.wholeRows: false`, or run %s", origin.Stream, origin.Capture, origin.WholeRowsDDL)
-	}
-	if _, err := s.api.Datasets.Get(s.project, s.datasetID).Context(ctx).Do(); err != nil {
-		return s.classifyAPI(err, "")
-	}
-	tables, err := s.changelogs.Read(ctx)
-	if err != nil {
-		return err
-	}
-	var expiring atomic.Pointer[sink.Warning]
-	err = forEachTable(tables, func(table schema.Table) error {
-		err := s.checkTable(ctx, table, tables)
-		if warning, ok := errors.AsType[sink.Warning](err); ok {
-			expiring.Store(&warning)
-			return nil
-		}
-		return s.classifyAPI(err, table.Name)
-	})
-	if warning := expiring.Load(); err == nil && warning != nil {
-		return *warning
-	}
-	return err
-}
-
-func (s *Sink) checkTable(ctx context.Context, table schema.Table, all []schema.Table) error {
-	name, _, err := s.names(table.Name)
-	if err := errors.Join(err, s.distinct(table.Name, all)); err != nil {
-		return err
-	}
-	existing, _, err := s.inspect(ctx, table, name)
-	if existing == nil || err != nil {
-		return err
-	}
-	granted, err := s.mayWrite(ctx, name)
-	switch expiry := time.UnixMilli(existing.ExpirationTime).UTC(); {
-	case err != nil:
-		return err
-	case !granted:
-		return s.mayNotWrite(nil, name)
-	case existing.ExpirationTime > 0 && expiry.Before(never):
-		return sink.Warning(fmt.Sprintf("BigQuery will delete table %q on %s; "+
-			"to keep it, run ALTER TABLE %s SET OPTIONS (expiration_timestamp = NULL)",
-			name, expiry.Format(time.DateOnly), s.quoted(name)))
-	default:
-		return nil
-	}
-}
-
-func (s *Sink) mayWrite(ctx context.Context, name string) (bool, error) {
-	request := &rest.TestIamPermissionsRequest{Permissions: []string{appendPermission}}
-	granted, err := s.api.Tables.TestIamPermissions(s.dataset.Name+"/tables/"+name, request).Context(ctx).Do()
-	return err == nil && len(granted.Permissions) > 0, err
 }
 
 func forEachTable(tables []schema.Table, do func(schema.Table) error) error {

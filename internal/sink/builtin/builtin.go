@@ -53,6 +53,12 @@ func IsTable(sinkType string) bool {
 	return driver.Replica
 }
 
+// KeepsRows is [sink.Driver.KeepsRows].
+func KeepsRows(config tideline.SinkConfig) bool {
+	driver, _ := ByType(config.Type)
+	return driver.KeepsRows(config)
+}
+
 // Destination is [sink.Driver.Destination], or the type of a user's own sink.
 func Destination(config tideline.SinkConfig) string {
 	if driver, ok := ByType(config.Type); ok {

@@ -7,6 +7,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink/firestore"
 	"github.com/tideline-cdc/tideline/internal/sink/jsonl"
 	"github.com/tideline-cdc/tideline/internal/sink/kafka"
+	"github.com/tideline-cdc/tideline/internal/sink/parquet"
 	"github.com/tideline-cdc/tideline/internal/sink/postgres"
 	"github.com/tideline-cdc/tideline/internal/sink/pubsub"
 	"github.com/tideline-cdc/tideline/internal/sink/spanner"
@@ -27,4 +28,5 @@ var Drivers = []sink.Driver{
 	temporal.Driver,
 	kafka.Driver,
 	bigquery.Driver,
+	parquet.Driver,
 }

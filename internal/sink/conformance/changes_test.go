@@ -96,11 +96,11 @@ type source struct {
 	tables []schema.Table
 	rows   []tideline.Change
 	// past has rows as they were, each at its CommitTime. Other times are too old.
-	past   []tideline.Change
-	origin schema.Origin
-	links  []schema.Link
+	past    []tideline.Change
+	origin  schema.Origin
+	links   []schema.Link
 	renames []schema.Rename
-	reads  atomic.Int64
+	reads   atomic.Int64
 }
 
 func (s *source) Origin(context.Context) (schema.Origin, error) { return s.origin, nil }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,7 +81,8 @@ var deliveryPromises = []promise{
 		append([]string{"webhook", "pubsub", "temporal", "kafka", "bigquery"}, onTables...),
 		badChangeFailsAlone,
 	},
-	{"an outage is transient and loses nothing", onAll, survivesOutage},
+	// The parquet sink meets an outage in its flush, and has a case of its own.
+	{"an outage is transient and loses nothing", slices.DeleteFunc(slices.Clone(onAll), isParquet), survivesOutage},
 }
 
 func keepsOrder(f *fixture) {

@@ -38,7 +38,7 @@ var (
 	onSpanner = []string{"spanner", "spanner-pg"}
 	onSQL     = append([]string{"postgres"}, onSpanner...)
 	onTables  = append([]string{"bigtable", "firestore"}, onSQL...)
-	onEvents  = []string{"jsonl", "webhook", "pubsub", "temporal", "kafka", "bigquery"}
+	onEvents  = []string{"jsonl", "webhook", "pubsub", "temporal", "kafka", "bigquery", "parquet"}
 	onAll     = slices.Concat(onTables, onEvents)
 )
 
@@ -89,6 +89,8 @@ type fixture struct {
 	source   *source
 	config   tideline.SinkConfig
 	opened   tideline.Sink
+	// all has every sink that the case has opened.
+	all []tideline.Sink
 
 	// cut begins an outage.
 	cut func() (restore func())
@@ -131,6 +133,7 @@ func (f *fixture) open() tideline.Sink {
 	s, err := builtin.Open(ctx, f.env, f.temporal, f.config)
 	require.NoError(f, err)
 	f.Cleanup(func() { require.NoError(f, s.(io.Closer).Close()) })
+	f.all = append(f.all, s)
 	return s
 }
 

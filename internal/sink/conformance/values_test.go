@@ -94,13 +94,18 @@ var valuePromises = []promise{
 	}},
 }
 
-func everyType(f *fixture) {
+// typesTable has a column and an array of each type.
+func typesTable() schema.Table {
 	pairs := []string{"Id", "INT64"}
 	for _, sample := range samples {
 		pairs = append(pairs, "One_"+string(sample.t), string(sample.t),
 			"Many_"+string(sample.t), "ARRAY<"+string(sample.t)+">")
 	}
-	table := tableOf("Types", 1, pairs...)
+	return tableOf("Types", 1, pairs...)
+}
+
+func everyType(f *fixture) {
+	table := typesTable()
 	var changes []tideline.Change
 	for row := range 6 {
 		var cells []string

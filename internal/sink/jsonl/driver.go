@@ -21,16 +21,13 @@ var Driver = sink.Driver{
 	},
 }
 
-// checkPath leaves an absolute path to the worker, which knows its own root.
 func checkPath(p sink.Problems, path string) {
 	switch {
 	case path == "":
 		p.Fail("sink.path", "missing; want a file name such as changes.jsonl")
-	case !filepath.IsAbs(path) && !filepath.IsLocal(path):
-		p.Fail("sink.path", "the file must stay under the worker's TIDELINE_FILE_ROOT; set that instead of using ..")
 	case strings.HasSuffix(path, "/") || filepath.Clean(path) == ".":
 		p.Fail("sink.path", "want a file, not a directory")
-	case strings.HasPrefix(path, "~/"):
-		p.Fail("sink.path", "~ is not expanded; give a path under the worker's TIDELINE_FILE_ROOT")
+	default:
+		p.LocalPath(path)
 	}
 }

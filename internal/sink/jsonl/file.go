@@ -28,22 +28,6 @@ type file struct {
 	handle *os.File
 }
 
-func locate(root, path string) (*file, error) {
-	root, err := filepath.Abs(root)
-	if err != nil {
-		return nil, sink.NeedsOperator(err, "the worker's directory is gone; set TIDELINE_FILE_ROOT")
-	}
-	name := path
-	if filepath.IsAbs(path) {
-		name, err = filepath.Rel(root, path)
-	}
-	if err != nil || !filepath.IsLocal(name) {
-		return nil, sink.NeedsOperator(err,
-			"sink.path %q is not under %q; change it, or set TIDELINE_FILE_ROOT on the worker", path, root)
-	}
-	return &file{root: root, name: filepath.Clean(name)}, nil
-}
-
 func (f *file) open() error {
 	root, err := os.OpenRoot(f.root)
 	if err != nil {
@@ -60,18 +44,7 @@ func (f *file) open() error {
 	if err := f.checkIsOurs(); err != nil {
 		return err
 	}
-	// A new file survives a power cut only once its directories are synced.
-	for name := f.name; name != "."; name = filepath.Dir(name) {
-		dir, err := root.Open(filepath.Dir(name))
-		if err != nil {
-			return err
-		}
-		// Some network file systems cannot sync a directory, and need not.
-		if err := errors.Join(dir.Sync(), dir.Close()); err != nil && !errors.Is(err, syscall.EINVAL) {
-			return err
-		}
-	}
-	return nil
+	return sink.SyncParents(root, f.name)
 }
 
 // checkIsOurs keeps a mistaken path from cutting, or adding to, some other file.

@@ -55,14 +55,14 @@ func (r *request) finish(err error) {
 
 // Open creates the file if it is missing, and cuts a torn last line.
 func Open(ctx context.Context, env sink.Env, config tideline.SinkConfig) (*Sink, error) {
-	file, err := locate(env.FileRoot, config.Path)
+	root, name, err := env.Locate(config.Path)
 	if err != nil {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
 	s := &Sink{
 		env:      env,
-		file:     file,
+		file:     &file{root: root, name: name},
 		requests: make(chan *request),
 		stop:     stop,
 		stopping: life.Done(),

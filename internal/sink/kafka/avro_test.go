@@ -156,10 +156,6 @@ func TestARegistryThatRefusesASchemaHoldsItsTable(t *testing.T) {
 	require.NoError(t, err)
 }
 
-type fixedToken string
-
-func (f fixedToken) Token(context.Context) (*auth.Token, error) { return &auth.Token{Value: string(f)}, nil }
-
 func TestTheRegistryIsSignedInTo(t *testing.T) {
 	t.Setenv("TIDELINE_SECRET_RIGHT", "s3cr3t")
 	t.Setenv("TIDELINE_SECRET_WRONG", "other")
@@ -173,7 +169,7 @@ func TestTheRegistryIsSignedInTo(t *testing.T) {
 	}
 	const basic = "Basic bWU6czNjcjN0"
 	require.NoError(t, signIn(basic, tideline.Avro{Username: "me", PasswordSecret: "right"}, nil))
-	require.NoError(t, signIn("Bearer token", tideline.Avro{}, fixedToken("token")))
+	require.NoError(t, signIn("Bearer token", tideline.Avro{}, &fixedToken{Value: "token"}))
 	refusal(t, signIn(basic, tideline.Avro{Username: "me", PasswordSecret: "wrong"}, nil), tideline.NeedsOperator, "sign-in")
 
 	config := tideline.SinkConfig{Brokers: []string{"a:1"}, Avro: tideline.Avro{Registry: "https://a.example", Google: true}}

@@ -34,7 +34,9 @@ type avroWriter struct {
 }
 
 // start writes Confluent's header.
-func (w *avroWriter) start(schemaID int) { w.b = binary.BigEndian.AppendUint32(append(w.b, 0), uint32(schemaID)) }
+func (w *avroWriter) start(schemaID int) {
+	w.b = binary.BigEndian.AppendUint32(append(w.b, 0), uint32(schemaID))
+}
 
 func (w *avroWriter) long(n int64) { w.b = binary.AppendVarint(w.b, n) }
 

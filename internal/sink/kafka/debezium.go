@@ -1,10 +1,10 @@
 package kafka
 
 import (
-	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"cmp"
 	"context"
 	"encoding/json"
+	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,7 +81,7 @@ type envelope struct {
 	// These are the stretches of "source" that all the table's changes share.
 	sourceStart, database, place []byte
 	// ids are the project, the instance and the database.
-	ids []string
+	ids    []string
 	stream string
 	// capture is the stream's present type, for a change that was stored without its own.
 	capture string

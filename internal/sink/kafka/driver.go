@@ -1,9 +1,9 @@
 package kafka
 
 import (
-	"net/url"
 	"maps"
 	"net"
+	"net/url"
 	"slices"
 	"strings"
 

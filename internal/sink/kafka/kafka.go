@@ -37,7 +37,7 @@ type Sink struct {
 	// key, debezium and avro are nil unless the settings ask for them.
 	key      *pattern
 	debezium *debezium
-	avro *avro
+	avro     *avro
 	limits   limits
 
 	// A write has a producer to itself. A shared one would fail other writes'

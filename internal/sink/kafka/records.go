@@ -26,13 +26,13 @@ type batch struct {
 	// changes has the change of each record.
 	changes []*tideline.Change
 
-	now     time.Time
+	now time.Time
 	// watermark is the last one that was sent, or zero.
 	watermark time.Time
-	topics  map[string]string // by table, if nothing else chooses the topic
-	slab    []byte
-	headers []kgo.RecordHeader
-	cells   []jsontext.Value
+	topics    map[string]string // by table, if nothing else chooses the topic
+	slab      []byte
+	headers   []kgo.RecordHeader
+	cells     []jsontext.Value
 }
 
 // encode turns changes into records. It names all the changes and tables that it refuses.

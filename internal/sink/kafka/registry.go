@@ -1,11 +1,11 @@
 package kafka
 
 import (
-	"strings"
 	"context"
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"cloud.google.com/go/auth"
 	"github.com/twmb/franz-go/pkg/sr"

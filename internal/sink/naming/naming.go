@@ -104,6 +104,13 @@ func (s respelt) WriteWatermark(ctx context.Context, through time.Time) error {
 	return errors.ErrUnsupported
 }
 
+func (s respelt) Flush(ctx context.Context) error {
+	if inner, ok := s.inner.(tideline.BufferedSink); ok {
+		return inner.Flush(ctx)
+	}
+	return nil
+}
+
 func (s respelt) Close() error {
 	if closer, ok := s.inner.(io.Closer); ok {
 		return closer.Close()

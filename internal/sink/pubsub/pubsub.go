@@ -2,7 +2,6 @@
 package pubsub
 
 import (
-	"time"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -11,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"cloud.google.com/go/iam/apiv1/iampb"
 	pubsub "cloud.google.com/go/pubsub/v2/apiv1"

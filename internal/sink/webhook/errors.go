@@ -1,11 +1,11 @@
 package webhook
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"io"
 	"net"
 	"net/http"

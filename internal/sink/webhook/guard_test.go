@@ -1,8 +1,8 @@
 package webhook
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"context"
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"net"
 	"net/http"
 	"net/netip"

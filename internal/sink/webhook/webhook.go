@@ -2,7 +2,6 @@
 package webhook
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"math"
 	"net/http"
 	"net/url"

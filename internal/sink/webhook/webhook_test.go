@@ -1,11 +1,11 @@
 package webhook
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"io"
 	"net/http"
 	"net/http/httptest"

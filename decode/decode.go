@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/structs"
 )
 
 // Columns names the columns that a change reported, NULL or not, with the key's first.
@@ -47,7 +48,7 @@ func decode(c *tideline.Change, values tideline.Values, into any) (Columns, erro
 	if target.Kind() != reflect.Pointer || target.Elem().Kind() != reflect.Struct {
 		return nil, fmt.Errorf("decode %s: want a pointer to a struct, and not a nil one; got %T", c.Table, into)
 	}
-	fields, err := fieldsOf(target.Elem().Type())
+	fields, err := structs.FieldsOf(target.Elem().Type())
 	if err != nil {
 		return nil, fmt.Errorf("decode %s: %w", c.Table, err)
 	}
@@ -62,14 +63,14 @@ func decode(c *tideline.Change, values tideline.Values, into any) (Columns, erro
 	reported := make(Columns, len(cells))
 	for i, cell := range cells {
 		reported[i] = cell.Name
-		index, ok := fields[strings.ToLower(cell.Name)]
+		field, ok := fields[strings.ToLower(cell.Name)]
 		if !ok {
 			continue
 		}
 		value, err := valueOf(cell.Type, cell.Value)
 		if err == nil {
 			err = spanner.GenericColumnValue{Type: typeOf(cell.Type), Value: value}.Decode(
-				target.Elem().FieldByIndex(index).Addr().Interface())
+				target.Elem().FieldByIndex(field.Index).Addr().Interface())
 		}
 		if err != nil {
 			return nil, &columnError{c.Table, cell.Column, err}

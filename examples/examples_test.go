@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 func TestExamplePipelinesAreValid(t *testing.T) {

@@ -130,6 +130,7 @@ func (a *album) keepReplica() {
 	target, err := a.Spanner.CreateDatabase(a.T.Context(), "replica", schema.GoogleSQL)
 	require.NoError(a.T, err)
 	a.Name += "-replica"
+	a.StartWorker()
 	a.Settings.Sink = tideline.SinkConfig{Type: "spanner", Database: target}
 	audit := protocol.ShardWorkflowID(a.Name, protocol.AuditShard)
 	a.Start()

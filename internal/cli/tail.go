@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -17,9 +15,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/stream"
-	"github.com/tideline-cdc/tideline/internal/stream/tail"
-	"github.com/tideline-cdc/tideline/internal/stream/wire"
+	"github.com/tideline-cdc/tideline/stream"
 )
 
 func (a *app) tailCommand() *cobra.Command {
@@ -69,17 +65,15 @@ func (a *app) tail(interrupted context.Context, config tideline.Source, key []st
 		return failf(exitBadInput, "%w", err)
 	}
 	defer db.Close()
-	options, err := a.planTail(interrupted, db, config)
+	reading, err := a.planTail(interrupted, db, config)
 	if err != nil {
 		return err
 	}
-	defer options.Client.Close()
+	printer := newTailPrinter(a.stdout, a.json, paletteOf(a.stdout))
 	if len(key) > 0 {
-		row, err := a.findRow(interrupted, db, config, key)
-		if err != nil {
+		if printer.only, err = a.findRow(interrupted, db, config, key); err != nil {
 			return err
 		}
-		options.Print = onlyRow(row, options.Print)
 	}
 
 	// A write to a closed pipe then fails, and does not kill the process.
@@ -91,84 +85,70 @@ func (a *app) tail(interrupted context.Context, config tideline.Source, key []st
 			stop(syscall.EPIPE)
 		}
 	}()
-	if options.End.IsZero() && isTerminal(a.stderr) {
-		a.notef("Reading %s from %s. Press Ctrl-C to stop.", config.Stream, formatTime(options.Start))
+	if reading.End.IsZero() && isTerminal(a.stderr) {
+		a.notef("Reading %s from %s. Press Ctrl-C to stop.", config.Stream, formatTime(reading.From.Time()))
 	}
-	switch err := tail.Run(ctx, options); {
+	switch err := printer.follow(stream.Read(ctx, reading)); {
 	case errors.Is(err, syscall.EPIPE), errors.Is(context.Cause(ctx), syscall.EPIPE):
 		return nil
-	case interrupted.Err() != nil && options.End.IsZero(): // the only way to end it
+	case interrupted.Err() != nil && reading.End.IsZero(): // the only way to end it
 		return nil
-	case options.Client.Diagnose(err).Cause == stream.Expired:
-		return failf(exitBadInput, "stream %s does not have those changes; "+
-			"a start must be after its creation, and within its retention period: %w", config.Stream, err)
+	case errors.Is(err, stream.ErrExpired):
+		return failf(exitBadInput, "%w; a start must be after its creation, and within its retention period", err)
 	default:
 		return err
 	}
 }
 
 // planTail holds the command line against the database.
-func (a *app) planTail(ctx context.Context, db *source.Database, config tideline.Source) (o tail.Options, err error) {
+func (a *app) planTail(ctx context.Context, db *source.Database, config tideline.Source) (stream.Config, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(2*callTimeout, a.timeout))
 	defer cancel()
-	stream, err := db.Stream(ctx)
-	switch {
-	case errors.Is(err, source.ErrNoStream):
-		return o, failf(exitBadInput, "%s has no change stream %q%s",
-			config.Database, config.Stream, alternatives(config.Stream, stream.Others))
-	case err != nil:
-		return o, explainSource(config, err)
-	case stream.PerPlacement:
-		return o, failf(exitBadInput, "stream %s has per_placement_tvf set, and Tideline cannot read such a stream",
-			stream.Name)
-	}
-	if err := checkWatched(ctx, db, config); err != nil {
-		return o, err
+	if err := checkTailed(ctx, db, config); err != nil {
+		return stream.Config{}, err
 	}
 	now, err := db.Now(ctx)
-	if err != nil {
-		return o, explainSource(config, err)
-	}
-	o = tail.Options{
-		Now:         db.Now,
-		Start:       config.Start.Resolve(now).UTC(),
-		End:         config.End.Resolve(now).UTC(),
-		TrustCounts: len(stream.Omits) == 0,
-		Print:       newTailPrinter(a.stdout, a.json, paletteOf(a.stdout)).print,
-		Warn:        func(text string) { a.notef("%s", text) },
-	}
+	start, end := config.Start.Resolve(now).UTC(), config.End.Resolve(now).UTC()
 	switch {
-	case o.Start.After(now):
-		return o, failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s",
-			formatTime(o.Start), formatTime(now))
-	case !o.End.IsZero() && o.End.Before(o.Start):
-		return o, failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start",
-			formatTime(o.End), formatTime(o.Start))
+	case err != nil:
+		err = explainSource(config, err)
+	case start.After(now):
+		err = failf(exitBadInput, "--start: %s is in the future; Spanner's clock says %s",
+			formatTime(start), formatTime(now))
+	case !end.IsZero() && end.Before(start):
+		err = failf(exitBadInput, "--end: %s is before the start, %s; give an earlier --start",
+			formatTime(end), formatTime(start))
 	}
-	// Only the schema's own spelling of the name reaches SQL.
-	config.Stream = stream.Name
-	o.Client = wire.NewClient(config, stream.Form)
-	return o, nil
+	return stream.Config{
+		Database: config.Database,
+		Stream:   config.Stream,
+		From:     stream.At(start),
+		End:      end,
+		Tables:   config.Tables.Include,
+		Role:     config.Role,
+		Warn:     func(message string) { a.notef("%s", message) },
+	}, err
 }
 
-func checkWatched(ctx context.Context, db *source.Database, config tideline.Source) error {
-	if len(config.Tables.Include) == 0 {
-		return nil
-	}
-	origin, err := db.Origin(ctx)
-	if _, hidden := errors.AsType[*source.HiddenSchemaError](err); hidden {
-		return nil // a role may read a stream and yet see none of its tables
-	} else if err != nil {
+// checkTailed requires the stream and the tables, and says what may have been meant.
+func checkTailed(ctx context.Context, db *source.Database, config tideline.Source) error {
+	described, err := db.Stream(ctx)
+	switch {
+	case errors.Is(err, source.ErrNoStream):
+		return failf(exitBadInput, "%s has no change stream %q%s",
+			config.Database, config.Stream, alternatives(config.Stream, described.Others))
+	case err != nil:
 		return explainSource(config, err)
+	case described.PerPlacement:
+		return failf(exitBadInput, "stream %s has per_placement_tvf set, and Tideline cannot read such a stream",
+			described.Name)
 	}
-	tables := slices.Sorted(maps.Keys(origin.Watched))
-	for _, name := range config.Tables.Include {
-		if !slices.ContainsFunc(tables, func(table string) bool { return strings.EqualFold(table, name) }) {
-			return failf(exitBadInput, "--table: stream %s does not watch %q%s",
-				config.Stream, name, alternatives(name, tables))
-		}
+	err = db.RequireWatched(ctx, config.Tables.Include)
+	if unwatched, ok := errors.AsType[*source.UnwatchedError](err); ok {
+		return failf(exitBadInput, "--table: stream %s does not watch %q%s",
+			config.Stream, unwatched.Table, alternatives(unwatched.Table, unwatched.Watched))
 	}
-	return nil
+	return explainSource(config, err)
 }
 
 func alternatives(name string, candidates []string) string {

@@ -2,16 +2,11 @@ package cli
 
 import (
 	"context"
-	"slices"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/order/frontier"
 	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
-
-// printFunc is [tail.Options.Print].
-type printFunc = func([]frontier.Transaction) error
 
 // findRow reads the values of --key as the key of the one --table.
 func (a *app) findRow(
@@ -35,21 +30,4 @@ func (a *app) findRow(
 		return "", failf(exitBadInput, "--key: %w", err)
 	}
 	return row.Row, nil
-}
-
-// onlyRow prints the changes of one row, and no transaction that has none.
-func onlyRow(row rowcodec.RowID, print printFunc) printFunc {
-	return func(all []frontier.Transaction) error {
-		var kept []frontier.Transaction
-		for _, tx := range all {
-			tx.Changes = slices.DeleteFunc(
-				slices.Clone(tx.Changes),
-				func(c rowcodec.Change) bool { return c.Row != row },
-			)
-			if len(tx.Changes) > 0 {
-				kept = append(kept, tx)
-			}
-		}
-		return print(kept)
-	}
 }

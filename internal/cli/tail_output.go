@@ -2,16 +2,21 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"maps"
 	"slices"
+	"sync"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/order/frontier"
+	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
+	"github.com/tideline-cdc/tideline/stream"
 )
 
 const (
@@ -19,8 +24,9 @@ const (
 	tailTime = "2006-01-02T15:04:05.000000Z"
 	// shownBytes is where a value is cut for a person. A cell can have 10 MiB.
 	shownBytes = 200
-	// flushBytes bounds the text that is held of one large transaction.
+	// Text is held until there is this much, or for this long.
 	flushBytes = 256 << 10
+	flushDelay = 5 * time.Millisecond
 )
 
 // A tailPrinter writes a line for each change.
@@ -28,32 +34,61 @@ type tailPrinter struct {
 	to      io.Writer
 	json    bool
 	palette palette
-	lines   bytes.Buffer
+	// only is the one row to print, or empty for all.
+	only rowcodec.RowID
+
+	mu    sync.Mutex
+	lines bytes.Buffer
+	// err is that of the first write that failed.
+	err error
 }
 
 func newTailPrinter(to io.Writer, json bool, p palette) *tailPrinter {
 	return &tailPrinter{to: to, json: json, palette: p}
 }
 
-func (p *tailPrinter) print(batch []frontier.Transaction) (err error) {
-	for _, transaction := range batch {
-		for i := range transaction.Changes {
-			c := &transaction.Changes[i].Change
-			if p.json {
-				err = p.writeJSON(c)
-			} else {
-				p.writeText(c, bracket(i, len(transaction.Changes)))
-			}
-			if err == nil && p.lines.Len() >= flushBytes {
-				_, err = p.lines.WriteTo(p.to)
-			}
-			if err != nil {
-				return err
-			}
+// follow prints transactions until they end or fail.
+func (p *tailPrinter) follow(transactions iter.Seq2[stream.Transaction, error]) (err error) {
+	defer func() { err = cmp.Or(p.flush(), err) }()
+	for transaction, err := range transactions {
+		if err := cmp.Or(err, p.print(transaction.Changes)); err != nil {
+			return err
 		}
 	}
-	_, err = p.lines.WriteTo(p.to)
-	return err
+	return nil
+}
+
+func (p *tailPrinter) print(changes []tideline.Change) error {
+	if p.only != "" {
+		changes = slices.DeleteFunc(changes, func(c tideline.Change) bool {
+			return rowcodec.RowOf(c.Table, c.Key.String()) != p.only
+		})
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i := 0; i < len(changes) && p.err == nil; i++ {
+		if p.lines.Len() == 0 {
+			time.AfterFunc(flushDelay, func() { _ = p.flush() }) // the next call has its error
+		}
+		if p.json {
+			p.err = p.writeJSON(&changes[i])
+		} else {
+			p.writeText(&changes[i], bracket(i, len(changes)))
+		}
+		if p.err == nil && p.lines.Len() >= flushBytes {
+			_, p.err = p.lines.WriteTo(p.to)
+		}
+	}
+	return p.err
+}
+
+func (p *tailPrinter) flush() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.err == nil {
+		_, p.err = p.lines.WriteTo(p.to)
+	}
+	return p.err
 }
 
 func (p *tailPrinter) writeJSON(c *tideline.Change) error {

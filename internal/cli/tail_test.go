@@ -9,11 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
-	"github.com/tideline-cdc/tideline/internal/order/frontier"
-	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 )
 
-func orderChange(op tideline.Op, id, newValues, oldValues string) rowcodec.Change {
+func orderChange(op tideline.Op, id, newValues, oldValues string) tideline.Change {
 	key := tideline.Column{Name: "OrderId", Type: tideline.TypeInt64}
 	c := tideline.Change{
 		Table: "Orders", Op: op, Key: tideline.Key{{Column: key, Value: []byte(`"` + id + `"`)}},
@@ -28,12 +26,14 @@ func orderChange(op tideline.Op, id, newValues, oldValues string) rowcodec.Chang
 	if oldValues != "" {
 		c.Old = tideline.Values(oldValues)
 	}
-	return rowcodec.Change{Change: c}
+	return c
 }
 
-func printed(t *testing.T, asJSON bool, changes ...rowcodec.Change) string {
+func printed(t *testing.T, asJSON bool, changes ...tideline.Change) string {
 	var out strings.Builder
-	require.NoError(t, newTailPrinter(&out, asJSON, false).print([]frontier.Transaction{{Changes: changes}}))
+	printer := newTailPrinter(&out, asJSON, false)
+	require.NoError(t, printer.print(changes))
+	require.NoError(t, printer.flush())
 	return out.String()
 }
 

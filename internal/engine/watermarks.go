@@ -42,10 +42,16 @@ func (p *pipeline) keepSendingWatermarks(interval time.Duration) {
 func (p *pipeline) sendWatermark(ctx context.Context) error {
 	store, stored := p.queues.Store, p.queues.Pipeline
 	survey, err := store.Survey(ctx, stored.Pipeline)
-	if err != nil || !survey.Watermark().After(stored.SnapshotAt) { // rows from before then are still to come
+	if err != nil {
 		return err
 	}
 	through := survey.Watermark().Add(-time.Nanosecond)
+	if survey.Done() && survey.Pipeline.ReadSpan.End.After(through) {
+		through = survey.Pipeline.ReadSpan.End
+	}
+	if through.Before(stored.SnapshotAt) { // rows from before then are still to come
+		return nil
+	}
 	failure := p.queues.Writer.Use(ctx, func(ctx context.Context, opened tideline.Sink) error {
 		if target, ok := opened.(tideline.WatermarkSink); ok {
 			return target.WriteWatermark(ctx, through)

@@ -6,7 +6,6 @@ import (
 	"math/big"
 	"slices"
 	"strconv"
-
 	"testing"
 
 	"github.com/stretchr/testify/assert"

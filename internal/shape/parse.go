@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"github.com/tideline-cdc/tideline"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +17,8 @@ import (
 	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+
+	"github.com/tideline-cdc/tideline"
 )
 
 const (
@@ -203,7 +204,10 @@ func (e *expression) inputOf(node ast.Expr) (in input, ok bool) {
 
 // misuse says what is wrong with a node that has one of the given names, and is no input.
 func (e *expression) misuse(node ast.Expr) string {
-	name := cmp.Or(node.AsIdent(), node.AsComprehension().IterVar())
+	name := node.AsIdent()
+	if node.Kind() == ast.ComprehensionKind {
+		name = node.AsComprehension().IterVar()
+	}
 	switch {
 	case e.subject == ofEvents && name == opName:
 		return "op is the event's operation; give the variable another name"

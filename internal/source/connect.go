@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/api/option"
@@ -24,9 +25,10 @@ const (
 	madeUpToken  = "tideline: cannot resume "
 )
 
-func connect(ctx context.Context, config tideline.Source) (*spannerdb.DB, error) {
+func connect(ctx context.Context, config tideline.Source, options []option.ClientOption) (*spannerdb.DB, error) {
 	interceptors := grpc.WithChainStreamInterceptor(releaseRows, prioritize(wire.Priority(config.Priority)))
-	return spannerdb.Open(ctx, config.Database, config.Role, option.WithGRPCDialOption(interceptors))
+	return spannerdb.Open(ctx, config.Database, config.Role,
+		append(slices.Clip(options), option.WithGRPCDialOption(interceptors))...)
 }
 
 type unhurried struct{}

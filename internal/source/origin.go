@@ -2,6 +2,11 @@ package source
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -38,4 +43,32 @@ func (d *Database) Origin(ctx context.Context) (schema.Origin, error) {
 		origin.NotNull[table] = append(origin.NotNull[table], row[2])
 	}
 	return origin, err
+}
+
+// An UnwatchedError names a table that the stream does not watch, and those that it does.
+type UnwatchedError struct {
+	Table   string
+	Watched []string
+}
+
+func (e *UnwatchedError) Error() string { return fmt.Sprintf("it does not watch a table %q", e.Table) }
+
+// RequireWatched returns an [UnwatchedError] for the first of the tables that the stream does not watch.
+func (d *Database) RequireWatched(ctx context.Context, tables []string) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	origin, err := d.Origin(ctx)
+	if _, hidden := errors.AsType[*HiddenSchemaError](err); hidden {
+		return nil // a role may read a stream and yet see none of its tables
+	} else if err != nil {
+		return err
+	}
+	watched := slices.Sorted(maps.Keys(origin.Watched))
+	for _, name := range tables {
+		if !slices.ContainsFunc(watched, func(table string) bool { return strings.EqualFold(table, name) }) {
+			return &UnwatchedError{name, watched}
+		}
+	}
+	return nil
 }

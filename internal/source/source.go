@@ -15,6 +15,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/api/option"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
@@ -70,8 +71,8 @@ type Database struct {
 }
 
 // Open returns a client of the source, without waiting to learn if it exists.
-func Open(ctx context.Context, config tideline.Source) (*Database, error) {
-	db, err := connect(ctx, config)
+func Open(ctx context.Context, config tideline.Source, options ...option.ClientOption) (*Database, error) {
+	db, err := connect(ctx, config, options)
 	if err != nil {
 		return nil, err
 	}

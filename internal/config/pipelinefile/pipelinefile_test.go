@@ -153,7 +153,7 @@ func TestAnErrorNamesLineFieldAndCause(t *testing.T) {
 		{edit("path: ", "path ") + "name: a\n", "line 6: not valid YAML"},
 		{edit("orders.jsonl", "“a.jsonl”"), "line 6: sink.path: the value is in curly quotes"},
 		{edit("orders.jsonl", "!env A"), "line 6: sink.path: YAML tags"},
-		{edit("orders", "../orders"), "line 6: sink.path: the file must stay under"},
+		{edit("orders", "../orders"), "line 6: sink.path: it must stay under"},
 		{edit("type: jsonl", "type: jsnol"), `did you mean the type "jsonl"?`},
 		{source, "sink.type: missing"},
 		{

@@ -18,6 +18,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 func compileSchema(t *testing.T) *jsonschema.Schema {
@@ -74,8 +75,9 @@ func requireInStep(t *testing.T, schema *jsonschema.Schema, value reflect.Value,
 
 func TestTheSchemaGivesEachSinkItsOwnFields(t *testing.T) {
 	variants := compileSchema(t).Properties["sink"].OneOf
-	require.Len(t, variants, len(builtin.Drivers)+1)
-	for i, driver := range builtin.Drivers {
+	require.Len(t, variants, len(builtin.Types())+1)
+	for i, sinkType := range builtin.Types() {
+		driver, _ := builtin.ByType(sinkType)
 		require.Equal(t, driver.Type, *variants[i].Properties["type"].Const)
 		require.ElementsMatch(t, append([]string{"type", "timeout"}, driver.Fields...),
 			variants[i].PropertyNames.Enum.Values)

@@ -23,6 +23,10 @@ var ownFields = []string{"options", "naming", "watermarks", "flushInterval"}
 func (r *reader) completeSink(s *tideline.SinkConfig, source tideline.Source) {
 	spelt := *s
 	spelt.Type, _ = match(s.Type, builtin.Types())
+	if err := builtin.RequireLinked(spelt.Type); err != nil {
+		r.fail("sink.type", "%v", err)
+		return
+	}
 	driver, builtIn := builtin.ByType(spelt.Type)
 	if builtIn {
 		s.Type = driver.Type

@@ -5,11 +5,11 @@ package connect
 
 import (
 	"context"
-	"golang.org/x/time/rate"
 	"log/slog"
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/control/preflight"
@@ -48,6 +48,9 @@ type link struct {
 // Connect is [engine.Config.Connect].
 func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Connection, error) {
 	p := call.Pipeline
+	if err := builtin.RequireLinked(p.Settings.Sink.Type); err != nil {
+		return engine.Connection{}, err
+	}
 	baseline, err := drift.Load(ctx, call.Store, p.Pipeline)
 	if err != nil {
 		return engine.Connection{}, err

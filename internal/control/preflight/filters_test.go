@@ -12,6 +12,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 var emulator *devstack.Spanner
@@ -51,12 +52,15 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 		`stream: Whole, where: {Orders: "row.Stat == 'A'"}`: `line 1, column 4: the ` +
 			`stream watches no column "Stat" of Orders; did you mean "State"?`,
 		`stream: Whole, where: {Orders: "row.State == 1"}`: "(string, int)",
-		`stream: Plain, where: {Orders: "row.State == 'A'"}`: "ALTER CHANGE STREAM " +
+		`stream: Plain, wholeRows: false, where: {Orders: "row.State == 'A'"}`: "ALTER CHANGE STREAM " +
 			"Plain SET OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')",
 		`stream: Plain, mask: {Orders: {Mail: redact}}`: `source.mask.Orders: ` +
 			`stream Plain does not watch "Mail"; did you mean "Email"?`,
-		`stream: Plain, mask: {Orders: {Id: hash}}`: "source.mask.Orders.Id: " +
-			"a key column cannot be masked, since",
+		`stream: Plain, mask: {Orders: {Id: redact}}`: "source.mask.Orders.Id: ",
+		`stream: Plain, wholeRows: true, mask: {Orders: {Id: hash}}`: "a row whose key is hashed cannot be read",
+		`stream: Plain, mask: {Orders: {Email.host: redact}}`: "JSON",
+		`stream: Whole, when: {Orders: "old.State != 'A'"}`: "captures no old values",
+		`stream: Plain, when: {Orders: "op == 'update' && old.State > 1"}`: "(string, int)",
 		`stream: Plain, mask: {Orders: {Doc: hash}}`:          "use redact",
 		`stream: Plain, columns: {Orders: {exclude: Emails}}`: `did you mean "Email"?`,
 	} {
@@ -64,6 +68,11 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 		assert.ErrorAs(t, err, new(*InvalidError), source)
 		assert.ErrorContains(t, err, want)
 	}
+
+	_, err := inspect(t, database, `stream: Whole, mask: {Orders: {Id: hash}}`, postgres).Origin(t.Context())
+	require.ErrorContains(t, err, "source.mask.Orders.Id: ")
+	_, err = inspect(t, database, `stream: Plain, where: {Orders: "row.State == 'A'"}`, webhook).Origin(t.Context())
+	require.NoError(t, err, "what the stream lacks is read")
 
 	in := inspect(t, database, `stream: Plain, where: {Orders: "row.Id > 5"}, mask: {Orders: {Email: hash}}`, webhook)
 	require.NoError(t, in.CheckFilters(t.Context(), nil), "a filter on the key works with any stream")
@@ -74,12 +83,12 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 	for _, sink := range []tideline.SinkConfig{
 		{Type: "bigquery", Dataset: "projects/p/datasets/d"}, {Type: "kafka", Format: "debezium"},
 	} {
-		in = inspect(t, database, `stream: Whole, where: {Orders: "row.State == 'A'"}`, webhook)
+		in = inspect(t, database, `stream: Whole, wholeRows: false, where: {Orders: "row.State == 'A'"}`, webhook)
 		in.Settings.Sink = sink
 		require.ErrorContains(t, in.CheckFilters(t.Context(), nil), "would stay in this sink for ever")
 	}
 	for sink, warnings := range map[string]int{webhook: 1, postgres: 0} {
-		in = inspect(t, database, `stream: Whole, where: {Orders: "row.State == 'A'"}`, sink)
+		in = inspect(t, database, `stream: Whole, wholeRows: false, where: {Orders: "row.State == 'A'"}`, sink)
 		require.NoError(t, in.CheckFilters(t.Context(), nil))
 		require.Len(t, in.Warnings, warnings, "of rows that leave the filter unseen")
 	}

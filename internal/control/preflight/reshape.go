@@ -3,7 +3,6 @@ package preflight
 import (
 	"context"
 	"errors"
-	"github.com/tideline-cdc/tideline/internal/shape"
 	"slices"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/replica/reshape"
 	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/wait"
 )

@@ -95,7 +95,12 @@ func (j *judgement) judgeReplica() (isRight bool) {
 		}
 		return false
 	}
-	isWaiting := len(j.Snapshot) > 0 || j.HeldKeys > 0 || len(j.HeldTables) > 0
+	isAhead := !notes.ReadAhead.IsZero() && !j.Watermark.After(notes.ReadAhead)
+	if isAhead && !notes.ReplicaIsOwed() && !j.survey.Pipeline.IsTransactional() {
+		j.Notices = append(j.Notices, "the replica is consistent once the watermark passes "+
+			stamp(notes.ReadAhead)+", when a backfill read its rows")
+	}
+	isWaiting := isAhead || len(j.Snapshot) > 0 || j.HeldKeys > 0 || len(j.HeldTables) > 0
 	return !isWaiting && !notes.ReplicaIsOwed() && j.DeadLetters == 0 &&
 		!j.has(protocol.KindSkipped, protocol.KindSource, protocol.KindBackfill)
 }

@@ -37,6 +37,8 @@ const (
 	bareStarts = 64
 	// bareAppends is how many connections append to BigQuery.
 	bareAppends = 4
+
+	kafkaPartitions = 12
 )
 
 func (r *rig) inserts(ctx context.Context, changes int) (*simulator.Stream, error) {
@@ -103,20 +105,23 @@ func (r *rig) againstBare(destination string, pipeline measurement, bare func() 
 	return err
 }
 
+func recordsIn(cluster *kfake.Cluster, topic string) func() int {
+	return func() (n int) {
+		for _, partition := range cluster.PartitionInfos(topic) {
+			n += int(partition.HighWatermark)
+		}
+		return n
+	}
+}
+
 func (r *rig) kafka(ctx context.Context) error {
-	const partitions = 12
-	cluster, err := kfake.NewCluster(kfake.NumBrokers(3), kfake.SeedTopics(partitions, "changes", "bare"))
+	cluster, err := kfake.NewCluster(kfake.NumBrokers(3), kfake.SeedTopics(kafkaPartitions, "changes", "bare"))
 	if err != nil {
 		return err
 	}
 	r.atClose(cluster.Close)
 	config := tideline.SinkConfig{Type: "kafka", Brokers: cluster.ListenAddrs(), Topic: "changes"}
-	pipeline, err := r.intoSink(ctx, "express", r.scaled(300_000, 1000), config, nil, func() (n int) {
-		for _, partition := range cluster.PartitionInfos(config.Topic) {
-			n += int(partition.HighWatermark)
-		}
-		return n
-	})
+	pipeline, err := r.intoSink(ctx, "express", r.scaled(300_000, 1000), config, nil, recordsIn(cluster, config.Topic))
 	if err != nil {
 		return err
 	}

@@ -11,10 +11,11 @@ import (
 const roleVariable = "TIDELINE_BENCH_ROLE"
 
 const (
-	roleClient = "client"
-	roleBare   = "bare"
-	roleWorker = "worker"
-	roleEmpty  = "empty"
+	roleClient  = "client"
+	roleBare    = "bare"
+	roleWorker  = "worker"
+	roleLibrary = "library"
+	roleEmpty   = "empty"
 )
 
 func (b *bench) inRole(role string, args ...string) devstack.Command {
@@ -27,6 +28,8 @@ func playRole(ctx context.Context, role string, args []string) error {
 		return dropRows(ctx, parseReading(args))
 	case roleBare:
 		return dropBytes(ctx, parseReading(args))
+	case roleLibrary:
+		return countChanges(ctx, parseReading(args))
 	case roleWorker:
 		return runOwnWorker(ctx, args)
 	case roleEmpty:

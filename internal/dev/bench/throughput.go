@@ -143,7 +143,7 @@ func (r *rig) compareReaders(ctx context.Context) (ratios, error) {
 	if err != nil {
 		return ratios{}, err
 	}
-	official, err := r.standardDropper(ctx, "official client, dropping rows", roleClient)
+	official, err := r.standardDropper(ctx, officialName, roleClient)
 	if err != nil {
 		return ratios{}, err
 	}

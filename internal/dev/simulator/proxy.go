@@ -92,7 +92,7 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 	resource := resourceOf(method, request)
 	database, name := databasePattern.FindString(resource), path.Base(method)
 	s.mu.Lock()
-	stream, role, meddler := s.streams[database], s.roles[resource], s.meddler
+	stream, role, meddler, reader := s.streams[database], s.roles[resource], s.meddler, s.reader
 	s.mu.Unlock()
 
 	if streaming := name == "ExecuteStreamingSql"; stream != nil && (streaming || name == "ExecuteSql") {
@@ -110,6 +110,10 @@ func (s *Server) handle(_ any, call grpc.ServerStream) error {
 
 	if memberships, asked := s.membershipsFor(database, name, request); asked {
 		return answerMemberships(call, memberships)
+	}
+
+	if stream != nil && reader != nil && name == "StreamingRead" {
+		return answerRead(call, request, reader)
 	}
 
 	outage := s.count(database, name)

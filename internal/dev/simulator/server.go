@@ -45,6 +45,7 @@ type Server struct {
 	calls   map[string]map[string]int // by database and method
 	outages []*Outage
 	meddler Meddler
+	reader  RowReader
 	// These are by database.
 	memberships map[string][]Membership
 	statements  map[string]map[string]time.Time

@@ -22,6 +22,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // Patience is how long a test waits for anything. It is no speed check.

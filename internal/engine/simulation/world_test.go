@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/tideline-cdc/tideline/internal/control/monitor"
-	"github.com/tideline-cdc/tideline/internal/engine"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,7 +12,9 @@ import (
 	"go.opentelemetry.io/otel/metric/noop"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/control/monitor"
 	"github.com/tideline-cdc/tideline/internal/control/status"
+	"github.com/tideline-cdc/tideline/internal/engine"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/store/memory"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"

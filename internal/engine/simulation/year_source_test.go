@@ -105,8 +105,14 @@ func (s migratingSource) Stream(ctx context.Context) (source.Stream, error) {
 	return source.Stream{Name: "changes", Retention: retention}, s.reach(ctx)
 }
 
-func (s migratingSource) Statements(ctx context.Context) ([]source.Statement, error) {
-	return nil, s.reach(ctx)
+func (s migratingSource) Statements(ctx context.Context) (statements []source.Statement, err error) {
+	for i, at := range slices.SortedFunc(slices.Values(s.migrations.columns), time.Time.Compare) {
+		if !at.After(time.Now()) {
+			text := fmt.Sprintf("ALTER TABLE %s ADD COLUMN c%d INT64 DEFAULT (%s)", tables[0].Name, i, columnDefault)
+			statements = append(statements, source.Statement{At: at, Text: text})
+		}
+	}
+	return statements, s.reach(ctx)
 }
 
 func (migratingSource) Renames(context.Context) []schema.Rename       { return nil }

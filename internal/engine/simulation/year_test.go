@@ -27,6 +27,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 )
 
 const (
@@ -52,6 +53,12 @@ const (
 var yearEvents = []event{
 	replicaRestored, tableEmptied, rowsEdited, shapeChanged, columnAdded, tableToggled,
 	copyOwed, auditMended, judgedRight,
+}
+
+func init() {
+	builtin.Link(sink.Driver{
+		Type: "postgres", Replica: true, Destination: func(tideline.SinkConfig) string { return "the model" },
+	})
 }
 
 func TestAReplicaOutlivesAYearOfMishapsWithNoOperator(t *testing.T) {
@@ -105,7 +112,7 @@ func newYear(t *testing.T, seed uint64) *year {
 	p.workload.keys = max(p.workload.keys, 12)
 	p.settings.Source.Snapshot = true
 	p.settings.OnBadChange = ""
-	p.settings.Sink.Watermarks = 0
+	p.settings.Sink = tideline.SinkConfig{Timeout: p.settings.Sink.Timeout}
 	p.settings.Audit.Every = tideline.Duration(auditInterval)
 	w, err := newWorld(p)
 	require.NoError(t, err)

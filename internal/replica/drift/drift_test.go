@@ -19,6 +19,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 var (

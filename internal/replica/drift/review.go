@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/tideline-cdc/tideline/internal/shape"
 	"maps"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
 	"github.com/tideline-cdc/tideline/internal/source"
 )
@@ -57,6 +57,9 @@ func Review(
 }
 
 func (r *review) run(ctx context.Context) (next Baseline, err error) {
+	if err := builtin.RequireLinked(r.settings.Sink.Type); err != nil {
+		return next, err
+	}
 	r.outline, err = r.db.Outline(ctx)
 	if err != nil {
 		return next, err

@@ -2,11 +2,11 @@ package drift
 
 import (
 	"context"
-	"github.com/tideline-cdc/tideline"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/source"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )

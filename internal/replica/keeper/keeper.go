@@ -12,7 +12,6 @@ package keeper
 import (
 	"context"
 	"errors"
-	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"log/slog"
 	"slices"
 	"sync"
@@ -23,6 +22,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/replica/drift"
 	"github.com/tideline-cdc/tideline/internal/replica/snapshot"
+	"github.com/tideline-cdc/tideline/internal/replica/verify"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"

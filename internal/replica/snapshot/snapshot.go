@@ -144,10 +144,10 @@ func (c *copier) announce(next task) {
 	c.ledger.Announce(next.announce(c.row.SnapshotTable, c.row.StartTimestamp, c.row.PartitionToken.String))
 }
 
-// noteReadAhead lets status say that a transactional replica is no state of the
-// source until the stream has come to the time of the read.
+// noteReadAhead lets status say that a replica is not consistent until the stream has come to the
+// time of the read. Till then it may have rows that the source had deleted, in their old shape.
 func (c *copier) noteReadAhead(ctx context.Context, at time.Time) error {
-	if p := c.queues.Pipeline; p.IsTransactional() && at.After(p.SnapshotAt) {
+	if p := c.queues.Pipeline; (p.IsTransactional() || c.isBackfill) && at.After(p.SnapshotAt) {
 		return c.queues.Store.NoteReadAhead(ctx, p.Term, at)
 	}
 	return nil

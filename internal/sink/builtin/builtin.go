@@ -1,4 +1,5 @@
-// Package builtin lists the sinks that come with Tideline.
+// Package builtin knows the sinks that come with Tideline. A program has those whose
+// packages under sinks/ it imports.
 package builtin
 
 import (
@@ -16,21 +17,34 @@ import (
 // ErrUnknownType means that no built-in sink has the type.
 var ErrUnknownType = errors.New("unknown sink type")
 
-// Types returns the types of the built-in sinks. Any other may be a user's own.
-func Types() []string {
-	types := make([]string, len(Drivers))
-	for i, driver := range Drivers {
-		types[i] = driver.Type
-	}
-	return types
+// types are in the order in which messages and pipeline.schema.json list them.
+var types = []string{
+	"jsonl", "webhook", "spanner", "postgres", "bigtable", "firestore", "pubsub", "temporal", "kafka", "bigquery",
+	"parquet",
 }
+
+// linked is written only while packages are initialized.
+var linked = make(map[string]sink.Driver)
+
+// Link adds a sink to the program. It is for an init function.
+func Link(driver sink.Driver) { linked[driver.Type] = driver }
+
+// Types returns the types of the built-in sinks, linked or not. Any other may be a user's own.
+func Types() []string { return slices.Clone(types) }
 
 // ByType returns the driver that has the type.
 func ByType(sinkType string) (sink.Driver, bool) {
-	if i := slices.Index(Types(), sinkType); i >= 0 {
-		return Drivers[i], true
+	driver, ok := linked[sinkType]
+	return driver, ok
+}
+
+// RequireLinked refuses a built-in type that the program lacks, which would pass for a user's own.
+func RequireLinked(sinkType string) error {
+	if _, ok := linked[sinkType]; ok || !slices.Contains(types, sinkType) {
+		return nil
 	}
-	return sink.Driver{}, false
+	return sink.NeedsOperator(nil, "this program lacks the %[1]s sink; "+
+		`add import _ "github.com/tideline-cdc/tideline/sinks/%[1]s"`, sinkType)
 }
 
 // Open opens the sink that config describes. Only the temporal sink needs the connection.

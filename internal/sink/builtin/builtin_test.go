@@ -1,21 +1,23 @@
-package builtin
+package builtin_test
 
 import (
-	"github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/sink/temporal"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 func TestAnUnknownTypeIsLeftToTheCaller(t *testing.T) {
 	config := tideline.SinkConfig{Type: "mine", Options: map[string]string{"password": "hunter2"}}
-	_, err := Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
-	require.ErrorIs(t, err, ErrUnknownType)
-	require.False(t, IsTable(config.Type))
-	require.Equal(t, "mine", Destination(config))
+	_, err := builtin.Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
+	require.ErrorIs(t, err, builtin.ErrUnknownType)
+	require.False(t, builtin.IsTable(config.Type))
+	require.Equal(t, "mine", builtin.Destination(config))
 }
 
 // Each of these is refused before a client is made.
@@ -42,7 +44,7 @@ func TestBadSettingsAreNamedWithoutSecrets(t *testing.T) {
 		"passfile":              {Type: "postgres", URL: database + "?passfile=x"},
 		"TIDELINE_SECRET_UNSET": {Type: "postgres", URL: database, PasswordSecret: "unset"},
 	} {
-		opened, err := Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
+		opened, err := builtin.Open(t.Context(), sink.Env{}, temporal.Connection{}, config)
 		require.True(t, opened == nil, hint)
 		require.Equal(t, tideline.NeedsOperator, sink.Classify(err).Class, hint)
 		require.Contains(t, sink.Classify(err).Hint, hint)
@@ -71,12 +73,12 @@ func TestADestinationChangesOnlyWhenTheDataWouldMove(t *testing.T) {
 	}
 	seen := make(map[string]bool)
 	for _, group := range groups {
-		destination := Destination(group[0])
+		destination := builtin.Destination(group[0])
 		require.NotContains(t, destination, "hunter2")
 		require.NotContains(t, seen, destination)
 		seen[destination] = true
 		for _, config := range group[1:] {
-			require.Equal(t, destination, Destination(config))
+			require.Equal(t, destination, builtin.Destination(config))
 		}
 	}
 }

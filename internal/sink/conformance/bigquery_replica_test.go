@@ -120,7 +120,7 @@ var upsertPromises = map[string]func(warehouse){
 		w.holdsTable("Users", w.check(), tideline.NeedsOperator, "PRIMARY KEY (Id)")
 		w.Amend("Users", func(t *bigquery.Table) {
 			t.TableConstraints = &bigquery.TableConstraints{
-				PrimaryKey: &bigquery.TableConstraintsPrimaryKey{Columns: []string{"id"}},
+				PrimaryKey: &bigquery.TableConstraintsPrimaryKey{Columns: []string{"Id"}},
 			}
 		})
 		w.write(ago(0, insert(1, 1, user("Ann", "Oslo"))))

@@ -21,6 +21,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/fakebigquery"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	"github.com/tideline-cdc/tideline/internal/sink/samples"
 )
 
 // A warehouse is a fixture with its dataset.
@@ -44,6 +45,7 @@ func TestBigQuery(t *testing.T) {
 			own[p.name] = func(w warehouse) { p.run(w.fixture) }
 		}
 	}
+	runPublicSuite(t, backend{"bigquery", prepare})
 	for _, name := range slices.Sorted(maps.Keys(own)) {
 		t.Run(name, func(t *testing.T) {
 			newFixture(t, backend{"bigquery", prepare})
@@ -316,27 +318,27 @@ func mapsEveryType(w warehouse) {
 		"PG_NUMERIC": "STRING",
 		"UUID":       "STRING", "PROTO": "BYTES", "PG_JSONB": "JSON",
 	}
-	for _, sample := range samples {
-		name := "T_" + string(sample.t)
-		table := tableOf(name, 1, "Id", "INT64", "One", string(sample.t), "Many", "ARRAY<"+string(sample.t)+">")
+	for _, sample := range samples.All {
+		name := "T_" + string(sample.Type)
+		table := tableOf(name, 1, "Id", "INT64", "One", string(sample.Type), "Many", "ARRAY<"+string(sample.Type)+">")
 		changes := []tideline.Change{
 			changeOf(table, tideline.Insert, userKey(0), 1,
-				`{"One":null,"Many":[`+strings.Join(sample.values, ",")+`]}`),
+				`{"One":null,"Many":[`+strings.Join(sample.Values, ",")+`]}`),
 		}
-		want := converted[sample.t]
-		for i, value := range sample.values {
+		want := converted[sample.Type]
+		for i, value := range sample.Values {
 			changes = append(changes,
 				changeOf(table, tideline.Insert, userKey(i+1), 1, `{"One":`+value+`,"Many":null}`))
-			if converted[sample.t] == nil {
+			if converted[sample.Type] == nil {
 				var text string
 				require.NoError(w, json.Unmarshal([]byte(value), &text))
 				want = append(want, text)
 			}
 		}
 		w.write(changes...)
-		stored := names[sample.t]
+		stored := names[sample.Type]
 		if stored == "" {
-			stored = string(sample.t)
+			stored = string(sample.Type)
 		}
 		require.Equal(w, []string{"One " + stored + " NULLABLE", "Many " + stored + " REPEATED"},
 			w.columns(name + "_changelog")[1:3])
@@ -348,7 +350,7 @@ func mapsEveryType(w warehouse) {
 		}
 		require.NotContains(w, rows[0], "One")
 		// as text, for NaN
-		require.Equal(w, fmt.Sprintf("%v %[1]v", want), fmt.Sprintf("%v %v", ones, rows[0]["Many"]), sample.t)
+		require.Equal(w, fmt.Sprintf("%v %[1]v", want), fmt.Sprintf("%v %v", ones, rows[0]["Many"]), sample.Type)
 	}
 
 	table := tableOf("Gaps", 1, "Id", "INT64", "Many", "ARRAY<STRING>")

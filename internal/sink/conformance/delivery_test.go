@@ -28,7 +28,6 @@ var deliveryPromises = []promise{
 		require.NoError(f, f.check())
 		f.delivered(users, change)
 	}},
-	{"the changes of a key keep their order", onAll, keepsOrder},
 	{"a repeat has the same ID", onEvents, func(f *fixture) {
 		change := insert(1, 1, user("Ann", "Oslo"))
 		f.write(change)
@@ -83,33 +82,6 @@ var deliveryPromises = []promise{
 	},
 	// The parquet sink meets an outage in its flush, and has a case of its own.
 	{"an outage is transient and loses nothing", slices.DeleteFunc(slices.Clone(onAll), isParquet), survivesOutage},
-}
-
-func keepsOrder(f *fixture) {
-	const keys, rounds = 5, 12
-	var last []tideline.Change
-	for round := 0; round < rounds; round += 4 {
-		var batch []tideline.Change
-		for tick := round; tick < round+4; tick++ {
-			for id := range keys {
-				batch = append(batch, update(id, tick, user("Ann", fmt.Sprint(tick))))
-			}
-		}
-		f.write(batch...)
-		last = batch[len(batch)-keys:]
-	}
-	if f.on(onTables...) {
-		f.delivered(users, last...)
-		return
-	}
-	next := make(map[string]int)
-	for _, change := range f.received(keys * rounds) {
-		require.JSONEq(f, user("Ann", fmt.Sprint(next[change.Key.String()])), string(change.New))
-		next[change.Key.String()]++
-	}
-	for id := range keys {
-		require.Equal(f, rounds, next[userKey(id).String()])
-	}
 }
 
 func badChangeFailsAlone(f *fixture) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"io"
 	"math"
 	"math/big"
@@ -55,9 +54,10 @@ func (r parquetRow) asChange(t *testing.T, table schema.Table) tideline.Change {
 			cells = append(cells, quoted(column.Name)+":"+string(r.cells[column.Name]))
 		}
 	}
-	c := changeOf(table, tideline.Insert, keyOf(table, parts...), 0, "{"+strings.Join(cells, ",")+"}")
-	require.NoError(t, errors.Join(json.Unmarshal(r.cells["_id"], &c.ID), json.Unmarshal(r.cells["_op"], &c.Op),
-		json.Unmarshal(r.cells["_commit_time"], &c.CommitTime)))
+	op := tideline.Op(strings.Trim(string(r.cells["_op"]), `"`))
+	c := changeOf(table, op, keyOf(table, parts...), 0, "{"+strings.Join(cells, ",")+"}")
+	require.NoError(t, json.Unmarshal(r.cells["_id"], &c.ID))
+	require.NoError(t, json.Unmarshal(r.cells["_commit_time"], &c.CommitTime))
 	return c
 }
 

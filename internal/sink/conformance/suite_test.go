@@ -3,7 +3,6 @@ package conformance
 import (
 	"context"
 	"fmt"
-	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"io"
 	"slices"
 	"strings"
@@ -19,6 +18,8 @@ import (
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/sink"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // A backend gives a fixture an empty destination of its own.
@@ -70,6 +71,7 @@ var promises = slices.Concat(deliveryPromises, versionPromises,
 
 // runPromises runs the shared promises and the extra ones, where they apply to the backend.
 func runPromises(t *testing.T, b backend, extra ...promise) {
+	runPublicSuite(t, b)
 	for _, p := range slices.Concat(promises, extra) {
 		if slices.Contains(p.backends, b.name) {
 			t.Run(p.name, func(t *testing.T) { p.run(newFixture(t, b)) })

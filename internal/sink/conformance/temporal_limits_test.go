@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +24,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/sink"
+	temporalsink "github.com/tideline-cdc/tideline/internal/sink/temporal"
 )
 
 // onLimitedTemporal returns a fixture on a server of its own, with no worker.

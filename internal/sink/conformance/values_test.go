@@ -10,32 +10,8 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
+	"github.com/tideline-cdc/tideline/internal/sink/samples"
 )
-
-// samples has values of every type, as JSON. No two of a type are equal.
-var samples = []struct {
-	t      tideline.Type
-	values []string
-}{
-	{tideline.TypeBool, []string{`true`, `false`}},
-	{tideline.TypeInt64, []string{`"9223372036854775807"`, `"-9223372036854775808"`, `"9007199254740993"`}},
-	{tideline.TypeFloat32, []string{`0.1`, `3.4028235e+38`, `"NaN"`, `"-Infinity"`}},
-	{tideline.TypeFloat64, []string{`0.30000000000000004`, `1e-07`, `5e-324`, `"NaN"`, `"Infinity"`}},
-	{tideline.TypeNumeric, []string{`"99999999999999999999999999999.999999999"`, `"-0.000000001"`, `"100"`}},
-	{tideline.TypePGNumeric, []string{`"1.5"`, `"-20"`}},
-	{tideline.TypeString, []string{`"a\"b\\c,{d}\n'é😀"`, `""`, `"NULL"`, `"null"`}},
-	{tideline.TypeBytes, []string{`"AP8QXCI="`, `""`}},
-	{tideline.TypeProto, []string{`"CgF4"`, `"CAE="`}},
-	{tideline.TypeEnum, []string{`"3"`, `"0"`}},
-	{tideline.TypeDate, []string{`"2026-12-01"`, `"0001-01-01"`, `"9999-12-31"`}},
-	{
-		tideline.TypeTimestamp,
-		[]string{`"2026-12-01T10:20:30.123456Z"`, `"0001-01-01T00:00:00Z"`, `"9999-12-31T23:59:59.999999999Z"`},
-	},
-	{tideline.TypeJSON, []string{`"{\"b\":[1,null],\"a\":9007199254740993}"`, `"null"`, `"\"text\""`}},
-	{tideline.TypePGJSONB, []string{`"{\"a\": 1.5}"`, `"[]"`}},
-	{tideline.TypeUUID, []string{`"6f1c2b9e-8a47-4c1d-9f3a-0b5d7e2c4a10"`, `"00000000-0000-0000-0000-000000000000"`}},
-}
 
 var valuePromises = []promise{
 	{"every type arrives exactly", onAll, everyType},
@@ -96,28 +72,16 @@ var valuePromises = []promise{
 
 // typesTable has a column and an array of each type.
 func typesTable() schema.Table {
-	pairs := []string{"Id", "INT64"}
-	for _, sample := range samples {
-		pairs = append(pairs, "One_"+string(sample.t), string(sample.t),
-			"Many_"+string(sample.t), "ARRAY<"+string(sample.t)+">")
-	}
-	return tableOf("Types", 1, pairs...)
+	table := tableOf("Types", 1, "Id", "INT64")
+	table.Columns = append(table.Columns, samples.Columns()...)
+	return table
 }
 
 func everyType(f *fixture) {
 	table := typesTable()
 	var changes []tideline.Change
-	for row := range 6 {
-		var cells []string
-		for _, sample := range samples {
-			one := "null"
-			many := []string{"null", "[]", "[" + strings.Join(sample.values, ",") + ",null]"}[row%3]
-			if row < len(sample.values) {
-				one = sample.values[row]
-			}
-			cells = append(cells, fmt.Sprintf(`"One_%s":%s,"Many_%s":%s`, sample.t, one, sample.t, many))
-		}
-		changes = append(changes, changeOf(table, tideline.Insert, userKey(row), 1, "{"+strings.Join(cells, ",")+"}"))
+	for row := range samples.Rows {
+		changes = append(changes, changeOf(table, tideline.Insert, userKey(row), 1, string(samples.Row(samples.Columns(), row))))
 	}
 	f.write(changes...)
 	f.delivered(table, changes...)
@@ -125,11 +89,11 @@ func everyType(f *fixture) {
 		return
 	}
 	stored := f.lookup(table, userKey(0)).Values
-	for _, sample := range samples {
-		first, _ := stored.Get("One_" + string(sample.t))
-		for _, other := range append([]string{"null"}, sample.values[1:]...) {
-			require.False(f, f.replica().Equal(sample.t, []byte(other), first), "%s: %s passes for %s",
-				sample.t, first, other)
+	for _, sample := range samples.All {
+		first, _ := stored.Get("One_" + string(sample.Type))
+		for _, other := range append([]string{"null"}, sample.Values[1:]...) {
+			require.False(f, f.replica().Equal(sample.Type, []byte(other), first), "%s: %s passes for %s",
+				sample.Type, first, other)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package webhook
 
 import (
 	"context"
-	"github.com/tideline-cdc/tideline/internal/sink/guard"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/sink/guard"
 )
 
 // These addresses are only ever passed to the check, which opens no socket.

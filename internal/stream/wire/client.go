@@ -10,6 +10,7 @@ import (
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/api/option"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/tideline-cdc/tideline"
@@ -54,10 +55,11 @@ type session struct {
 func (s *session) usable() bool { return s != nil && time.Since(s.created) < sessionLife }
 
 // NewClient returns a client, which connects when it is first used.
-func NewClient(source tideline.Source, form stream.Form) *Client {
+func NewClient(source tideline.Source, form stream.Form, options ...option.ClientOption) *Client {
 	return &Client{
 		source: source, form: form, slack: silenceSlack, bursts: semaphore.NewWeighted(mostBursts),
 		workspaces: newWorkspaces(schema.Select(source)), creating: make(chan struct{}, 1),
+		connections: connections{options: options},
 	}
 }
 

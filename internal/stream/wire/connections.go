@@ -34,6 +34,9 @@ const (
 
 // connections spreads queries over as many connections as they need.
 type connections struct {
+	// options are the caller's own.
+	options []option.ClientOption
+
 	mu  sync.Mutex
 	all []*connection
 }
@@ -97,7 +100,7 @@ func (c *connections) newAPIClient(ctx context.Context, window int32) (*api.Clie
 	if err != nil {
 		return nil, err
 	}
-	return api.NewClient(ctx, append(options,
+	return api.NewClient(ctx, append(slices.Concat(options, c.options),
 		// A span for each query says nothing, and its hook runs for every message.
 		option.WithTelemetryDisabled(),
 		option.WithGRPCDialOption(experimental.WithBufferPool(buffers)),

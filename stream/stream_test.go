@@ -1,4 +1,4 @@
-package tail_test
+package stream
 
 import (
 	"context"
@@ -20,11 +20,7 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	sim "github.com/tideline-cdc/tideline/internal/dev/simulator"
-	"github.com/tideline-cdc/tideline/internal/order/frontier"
 	"github.com/tideline-cdc/tideline/internal/schema"
-	"github.com/tideline-cdc/tideline/internal/source"
-	"github.com/tideline-cdc/tideline/internal/stream/tail"
-	"github.com/tideline-cdc/tideline/internal/stream/wire"
 )
 
 var (
@@ -54,43 +50,39 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// A reading is one run of tail, and what it printed.
+// A reading is one loop, and what it got.
 type reading struct {
-	tail.Options
+	Config
 	t        *testing.T
 	changes  []tideline.Change
 	warnings chan string
+	// each, if not nil, sees each transaction, and may end the loop.
+	each func(Transaction) bool
 }
 
 func newReading(t *testing.T, database string, start, end time.Time, tables ...string) *reading {
-	config := tideline.Source{Database: database, Stream: "changes", Tables: tideline.Filter{Include: tables}}
-	db, err := source.Open(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(db.Close)
-	stream, err := db.Stream(t.Context())
-	require.NoError(t, err)
 	r := &reading{t: t, warnings: make(chan string, 1000)}
-	r.Options = tail.Options{
-		Client: wire.NewClient(config, stream.Form), Now: db.Now, Start: start, End: end, TrustCounts: true,
-		Print: r.keep, Warn: func(text string) { r.warnings <- text },
+	r.Config = Config{
+		Database: database, Stream: "changes", From: At(start), End: end, Tables: tables,
+		Warn: func(text string) { r.warnings <- text },
 	}
-	t.Cleanup(func() { r.Client.Close() })
 	return r
 }
 
-func (r *reading) keep(batch []frontier.Transaction) error {
-	for _, transaction := range batch {
-		for _, c := range transaction.Changes {
-			r.changes = append(r.changes, c.Change)
-		}
-	}
-	return nil
-}
-
+// run goes on from where the last one stopped.
 func (r *reading) run() error {
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*time.Minute)
 	defer cancel()
-	return tail.Run(ctx, r.Options)
+	for txn, err := range Read(ctx, r.Config) {
+		if err != nil {
+			return err
+		}
+		r.changes, r.From = append(r.changes, txn.Changes...), txn.Position
+		if r.each != nil && !r.each(txn) {
+			break
+		}
+	}
+	return nil
 }
 
 func simulate(t *testing.T, timeline *sim.Timeline, tables ...string) (*sim.Stream, *reading) {
@@ -148,7 +140,7 @@ func inEachForm(t *testing.T, test func(*testing.T, sim.Config)) {
 	}
 }
 
-func TestEachChangeIsPrintedOnceInCommitOrderThroughFaults(t *testing.T) {
+func TestEachChangeIsReadOnceInCommitOrderThroughFaults(t *testing.T) {
 	inEachForm(t, func(t *testing.T, config sim.Config) {
 		timeline := generate(t, sim.Mixed(config, 7))
 		stream, r := simulate(t, timeline)
@@ -164,7 +156,7 @@ func TestEachChangeIsPrintedOnceInCommitOrderThroughFaults(t *testing.T) {
 			MaxDelay:           30 * time.Millisecond,
 			Chunk:              0.2,
 		})
-		r.BufferBytes = 8 << 10
+		r.bufferBytes = 8 << 10
 		require.NoError(t, r.run())
 		r.requireTruth(timeline.Changes())
 	})
@@ -187,34 +179,34 @@ func TestStartEndAndTablesNarrowTheOutputInclusively(t *testing.T) {
 		timeline := generate(t, sim.Mixed(config, 8))
 		_, r := simulate(t, timeline, "ITEMS2")
 		truth := slices.DeleteFunc(timeline.Changes(), func(c sim.Change) bool { return c.Table != "items2" })
-		r.Start, r.End = truth[len(truth)/3].Commit, truth[2*len(truth)/3].Commit
+		start := truth[len(truth)/3].Commit
+		r.From, r.End = At(start), truth[2*len(truth)/3].Commit
 		require.NoError(t, r.run())
 		r.requireTruth(slices.DeleteFunc(truth, func(c sim.Change) bool {
-			return c.Commit.Before(r.Start) || c.Commit.After(r.End)
+			return c.Commit.Before(start) || c.Commit.After(r.End)
 		}))
 		require.Empty(t, r.warnings, "counts are taken before the filter")
 	})
 }
 
-func TestReadingWaitsForASlowPrinter(t *testing.T) {
+func TestReadingWaitsForASlowLoop(t *testing.T) {
 	t.Parallel()
 	const backlog = 6000
 	timeline := generate(t,
 		sim.Workload{Config: sim.Config{DiscardTruth: true}, Partitions: 1, Backlog: backlog, ValueBytes: 1000})
 	stream, r := simulate(t, timeline)
-	errStop := errors.New("stop")
 	var sent int
-	r.BufferBytes, r.Print = 64<<10, func([]frontier.Transaction) error {
+	r.bufferBytes, r.each = 64<<10, func(Transaction) bool {
 		for before := -1; sent > before; time.Sleep(200 * time.Millisecond) {
 			before, sent = sent, stream.Queries(timeline.Partitions()[0].Token)[0].Records
 		}
-		return errStop
+		return false
 	}
-	require.ErrorIs(t, r.run(), errStop)
+	require.NoError(t, r.run())
 	require.Less(t, sent, backlog/2)
 }
 
-func TestNothingIsPrintedPastAPartitionThatCannotBeRead(t *testing.T) {
+func TestNothingIsYieldedPastAPartitionThatCannotBeRead(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]sim.Fault{
 		"expired": {Code: codes.OutOfRange, Message: sim.PartitionExpired},
@@ -227,7 +219,9 @@ func TestNothingIsPrintedPastAPartitionThatCannotBeRead(t *testing.T) {
 		fault.Kind, fault.Partition = sim.Cut, "B"
 		stream.SlowStart("B", 100*time.Millisecond)
 		stream.Inject(fault)
-		require.Equal(t, fault.Code, status.Code(r.run()), name)
+		err := r.run()
+		require.Equal(t, fault.Code, status.Code(err), name)
+		require.Equal(t, name == "expired", errors.Is(err, ErrExpired))
 		require.Empty(t, r.changes, name)
 	}
 }
@@ -259,10 +253,8 @@ func TestTheEmulatorIsFollowedLiveThroughItsSplits(t *testing.T) {
 			database, err := emulator.CreateDatabase(t.Context(), fmt.Sprint("db", databases.Add(1)),
 				dialect, append(ddl, "CREATE CHANGE STREAM changes FOR ALL")...)
 			require.NoError(t, err)
-			r := newReading(t, database, time.Time{}, time.Time{})
-			r.Start, err = r.Now(t.Context())
-			require.NoError(t, err)
-			r.End = r.Start.Add(4 * time.Second)
+			start := time.Now() // the emulator has this host's clock
+			r := newReading(t, database, start, start.Add(4*time.Second))
 			done := make(chan error)
 			go func() { done <- r.run() }()
 			want := writeUntil(t, database, r.End)

@@ -1,4 +1,8 @@
-package decode
+// Package structs matches a Go struct's fields to columns, by the tags of Spanner's client.
+//
+// The client's ToStruct refuses a column that has no field, and its ToStructLenient panics
+// on an embedded struct of an unexported type. So only values are left to it.
+package structs
 
 import (
 	"cmp"
@@ -8,20 +12,24 @@ import (
 	"sync"
 )
 
-// The client's ToStruct refuses a column that has no field, and its
-// ToStructLenient panics on an embedded struct of an unexported type. So columns
-// are matched to fields here, by the same tags, and only values are left to it.
+// A Field is a struct's field for a column.
+type Field struct {
+	Column string
+	// Index is for [reflect.Value.FieldByIndex].
+	Index []int
+}
 
-// fields has the index path of each field of a struct, by its column's name in lower case.
-type fields map[string][]int
+// Fields are by their columns' names in lower case.
+type Fields map[string]Field
 
 var fieldsByType sync.Map
 
-func fieldsOf(t reflect.Type) (fields, error) {
+// FieldsOf returns those of a struct type. The caller must not change them.
+func FieldsOf(t reflect.Type) (Fields, error) {
 	if known, ok := fieldsByType.Load(t); ok {
-		return known.(fields), nil
+		return known.(Fields), nil
 	}
-	found := make(fields)
+	found := make(Fields)
 	// As in Go, a field hides those that are embedded more deeply.
 	for level := []reflect.StructField{{Type: t}}; len(level) > 0; {
 		var embedded []reflect.StructField
@@ -30,7 +38,7 @@ func fieldsOf(t reflect.Type) (fields, error) {
 				f.Index = append(outer.Index[:len(outer.Index):len(outer.Index)], f.Index...)
 				tag := columnTag(f)
 				name := strings.ToLower(cmp.Or(tag, f.Name))
-				switch other := found[name]; {
+				switch other := found[name].Index; {
 				case tag == "-":
 				case f.Anonymous && tag == "" && f.Type.Kind() == reflect.Struct:
 					embedded = append(embedded, f)
@@ -38,7 +46,7 @@ func fieldsOf(t reflect.Type) (fields, error) {
 					return nil, fmt.Errorf("%s embeds a pointer; embed the struct itself", t)
 				case !f.IsExported():
 				case other == nil:
-					found[name] = f.Index
+					found[name] = Field{cmp.Or(tag, f.Name), f.Index}
 				case len(other) == len(f.Index):
 					return nil, fmt.Errorf("%s has two fields for the column %s", t, name)
 				}

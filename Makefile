@@ -19,11 +19,12 @@ ROOMY = GOGC=400
 # The packages of tests that start many servers. Each list has the slowest first, so that
 # no long one is left to run alone at the end.
 CORE = ./e2e/promises ./e2e/production ./e2e/emulator ./e2e/run ./e2e/sick
-MORE = ./e2e/replica ./e2e/upgrade ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/source ./e2e/product \
+MORE = ./e2e/replica ./e2e/upgrade ./e2e/guides ./internal/sink/conformance ./internal/dev/cloudtest ./e2e/source ./e2e/product \
 	./e2e/cli ./e2e/backlog ./e2e/health ./e2e/chaos ./e2e/bounds
 # Any other package, so that a new one cannot be forgotten.
 REST = $(filter-out $(shell go list $(CORE) $(MORE)),$(shell go list ./...))
 TEST = $(ROOMY) RAPID_SEED=$(SEED) go test -vet=off -p 3 -parallel 3
+WITH_DUCKDB = duckdb=$$(scripts/conda duckdb) && PATH="$$duckdb:$$PATH"
 
 .PHONY: build install dist demo demo-replica setup compile test test-more test-engine test-long test-cloud test-kubernetes lint sim sim-race sim-replicas sim-bugs chaos fuzz bench histories clean help
 
@@ -65,8 +66,8 @@ test: ## Run the tests, on servers that they start
 	@$(TEST) -timeout 18m $(CORE) $(REST)
 	@$(MAKE) --no-print-directory sim-race
 
-test-more: setup ## Run the tests of each sink and command, of upgrades and under chaos; CI runs them too
-	@$(TEST) -timeout 18m $(MORE)
+test-more: setup ## Run the tests of each sink, command and guide, of upgrades and under chaos (needs micromamba)
+	@$(WITH_DUCKDB) $(TEST) -timeout 18m $(MORE)
 	@$(MAKE) --no-print-directory sim-replicas SEEDS=5
 
 test-engine: ## Run only the engine's tests and a few simulated days, which need no server
@@ -80,7 +81,7 @@ AS_TYPED = '$(subst ','\'',$(1)=$(value $(1)))'
 
 test-cloud: $(if $(filter SPANNER_INSTANCE,$(NAMED)),build) ## Prove it on your own SPANNER_INSTANCE=projects/P/instances/I
 	$(if $(filter SPANNER_INSTANCE,$(NAMED)),,$(error name a Spanner instance on the command line: \
-		make test-cloud SPANNER_INSTANCE=projects/PROJECT/instances/INSTANCE. See docs/test-cloud.md))
+		make test-cloud SPANNER_INSTANCE=projects/PROJECT/instances/INSTANCE. See docs/reference/test-cloud.md))
 	@$(if $(filter TEMPORAL_NAMESPACE,$(NAMED)),,go run ./internal/dev/setup temporal)
 	@$(ROOMY) go build -ldflags=-w -buildvcs=false -o .tools/cloudtest ./internal/dev/cloudtest
 	@exec .tools/cloudtest -bin "$(BIN)" $(foreach name,$(NAMED),$(call AS_TYPED,$(name)))
@@ -120,7 +121,7 @@ chaos: ## Run pipelines under random faults (SEEDS=5 runs, from SEED=1)
 	go test ./e2e/chaos -v -count=1 -timeout 12h -run TestChaos -chaos.seeds=$(SEEDS) -chaos.first=$(SEED)
 
 test-long: setup ## Run the end-to-end tests with their dearest variants and sizes too
-	$(ROOMY) TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 3 -timeout 1h $(CORE) $(MORE)
+	$(WITH_DUCKDB) $(ROOMY) TIDELINE_TEST_LONG=1 go test -vet=off -p 2 -parallel 3 -timeout 1h $(CORE) $(MORE)
 
 fuzz: ## Run every fuzz target (FUZZTIME=10s each)
 	scripts/fuzz $(FUZZTIME)

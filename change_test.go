@@ -84,7 +84,7 @@ func TestAChangeStoredWithoutCountsIsStillRead(t *testing.T) {
 }
 
 func TestTheReferenceShowsARealChange(t *testing.T) {
-	reference, err := os.ReadFile("docs/change-json.md")
+	reference, err := os.ReadFile("docs/reference/change-json.md")
 	require.NoError(t, err)
 	_, example, _ := bytes.Cut(reference, []byte("```json"))
 	example, _, _ = bytes.Cut(example, []byte("```"))

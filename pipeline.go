@@ -185,11 +185,11 @@ type SinkConfig struct {
 	// bigquery: how far a replica's queries may lag, so that they need not merge
 	MaxStaleness Duration `json:"maxStaleness,omitempty"`
 
-	// Rename maps source tables to target names, for the table sinks and bigquery.
+	// Rename maps source tables to target names, for the replicas and bigquery.
 	Rename map[string]string `json:"rename,omitempty"`
 	// Naming respells the tables that Rename does not name, and all columns.
 	Naming Naming `json:"naming,omitempty"`
-	// SoftDelete keeps a deleted row in a table sink, with _deleted_at set.
+	// SoftDelete keeps a deleted row in a replica, with _deleted_at set.
 	SoftDelete bool `json:"softDelete,omitempty"`
 	// FixedSchema stops spanner, postgres, bigtable and bigquery from creating
 	// tables and columns.

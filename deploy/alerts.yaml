@@ -1,4 +1,4 @@
-# Prometheus alert rules for Tideline. docs/metrics.md describes the metrics.
+# Prometheus alert rules for Tideline. docs/reference/metrics.md describes the metrics.
 #
 # Several workers can report one pipeline, so the rules take the worst value. Only
 # TidelineIdleRetentionRunningOut fires for a pipeline that is paused or stopped.

@@ -1,5 +1,5 @@
 # Tideline's workers on Kubernetes. Replace each value that starts with "my-";
-# docs/deploy.md has the steps.
+# docs/reference/deploy.md has the steps.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -3,6 +3,7 @@ package embedded_test
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/embedded"
@@ -16,7 +17,8 @@ func ExampleStart() {
 		Source: tideline.Source{Database: "projects/my-project/instances/main/databases/shop", Stream: "Everything"},
 		Sink:   tideline.SinkConfig{Type: "postgres", URL: "postgres://tideline@db/shop"},
 	})
-	fmt.Println(err)
+	fmt.Println(strings.ReplaceAll(err.Error(), "; ", ";\n"))
 	// Output:
-	// pipeline orders: sink.type: this program lacks the postgres sink; add import _ "github.com/tideline-cdc/tideline/sinks/postgres"
+	// pipeline orders: sink.type: this program lacks the postgres sink;
+	// add import _ "github.com/tideline-cdc/tideline/sinks/postgres"
 }

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
 	"github.com/tideline-cdc/tideline/internal/stream/rowcodec"
 	"github.com/tideline-cdc/tideline/internal/stream/wire"
 	"github.com/tideline-cdc/tideline/internal/structs"
-	"google.golang.org/protobuf/types/known/structpb"
 )
 
 // Insert returns the change that inserts a row. row is a struct, or a pointer to one, with the

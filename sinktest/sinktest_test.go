@@ -43,7 +43,8 @@ func (l *log) target(keepsRows bool) Target {
 		for _, c := range l.changes {
 			rows[c.Key.String()] = c
 		}
-		return slices.DeleteFunc(slices.Collect(maps.Values(rows)), func(c tideline.Change) bool { return c.New == nil })
+		maps.DeleteFunc(rows, func(_ string, c tideline.Change) bool { return c.New == nil })
+		return slices.Collect(maps.Values(rows))
 	}}
 }
 

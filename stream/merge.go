@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	defaultBufferBytes = 32 << 20
+	defaultBufferBytes = 8 << 20
 	// batchBytes is how much is taken out of the merge at a time.
 	batchBytes = 256 << 10
 	// linger lets a batch grow, and is too short for a person to see.

@@ -74,7 +74,7 @@ type Transaction struct {
 // Read yields each transaction once, in commit order. It retries what can pass by itself. Any
 // other error is yielded last, as is the context's when that ends.
 //
-// It reads up to 32 MiB ahead of the loop, or one transaction if that is larger. Leaving the
+// It reads up to 8 MiB ahead of the loop, or one transaction if that is larger. Leaving the
 // loop closes its connections.
 func Read(ctx context.Context, config Config) iter.Seq2[Transaction, error] {
 	return func(yield func(Transaction, error) bool) {

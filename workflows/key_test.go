@@ -224,7 +224,8 @@ func TestAFailedWriteIsAFailedActivityWhoseAdviceFitsTheCause(t *testing.T) {
 		s, result := newKey(t), refused(7, 1)
 		result.Held = held
 		var during applied
-		s.RegisterDelayedCallback(func() { during = statusOf[applied](s) }, time.Millisecond)
+		// Late in the pause, since timers go by the wall clock while an activity runs.
+		s.RegisterDelayedCallback(func() { during = statusOf[applied](s) }, time.Duration(result.Pause)*9/10)
 
 		s.apply(fails[applied](temporal.NewApplicationError("refused", protocol.ErrorWriteFailed, result)),
 			returns(emptied))

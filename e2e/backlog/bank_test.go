@@ -121,6 +121,7 @@ func TestAReplicaIsAlwaysAStateThatTheBankHad(t *testing.T) {
 }
 
 func TestTheTellerCatchesExpressTearingATransfer(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	b := testbed.New(t, tideline.SequencingExpress)
 	teller := audit.StartTeller(tellersPause,

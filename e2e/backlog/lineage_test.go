@@ -43,6 +43,7 @@ func TestAMergeGoesOnThoughOneParentFellSilentAnHourBefore(t *testing.T) {
 }
 
 func TestFourQuietHoursOfSplitsAreReadToThePresent(t *testing.T) {
+	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *testbed.Bed) {
 		const splits = 12
 		trunk := func(i int) string { return fmt.Sprint("trunk", i) }

@@ -17,6 +17,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/dev/simulator"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // slowParent returns a parent of a merge whose last change is an hour or more

@@ -137,7 +137,7 @@ func (d deliveries) audit(truth []simulator.Change, v verdict) {
 	v.add(wrong, found.Wrong...)
 }
 
-// A replica is a table sink's contents, by key. A nil row is an absent one.
+// A replica is a sink's contents, by key. A nil row is an absent one.
 type replica struct {
 	rows audit.Rows
 	// history has every state that a row took, oldest first.
@@ -179,7 +179,7 @@ func find(life []simulator.Row, from int, state simulator.Row) int {
 	return -1
 }
 
-// lacks lets a later state stand for a change, since a table sink folds them.
+// lacks lets a later state stand for a change, since a replica folds them.
 func (r replica) lacks(truth []simulator.Change, before time.Time) (missing []string) {
 	states := lives(truth)
 	for _, c := range committedBefore(truth, before) {

@@ -208,7 +208,7 @@ func (p plan) isSimulated() bool { return p.origin != emulated }
 func (p plan) sequencesKeys() bool { return p.sequencing != tideline.SequencingTransaction }
 
 // detectsEarlyCloses is false where a reader cannot tell a query that closed
-// early from a past window with nothing in it, which docs/guarantees.md states.
+// early from a past window with nothing in it, which docs/reference/guarantees.md states.
 func (p plan) detectsEarlyCloses() bool {
 	return p.isSimulated() && (!p.workload.Mutable || !p.strictWindow || p.workload.Span <= time.Minute)
 }

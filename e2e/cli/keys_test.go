@@ -101,7 +101,7 @@ func TestASkippedChangeIsADeadLetterUntilRedriven(t *testing.T) {
 	require.Empty(t, o.delivered("2"))
 }
 
-// The commands are those of docs/operations.md.
+// The commands are those of docs/guides/on-call.md.
 func TestTheTemporalCLIGivesTheSameOrders(t *testing.T) {
 	testbed.LongIf(t, true)
 	o := newOperator(t)

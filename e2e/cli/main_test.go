@@ -19,7 +19,7 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m, testbed.Options{}) }
 
-// The exit codes of docs/cli.md.
+// The exit codes of docs/reference/cli.md.
 const (
 	ok = iota
 	failed

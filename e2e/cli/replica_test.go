@@ -14,7 +14,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
-func TestATableSinkStaysRightThroughARedriveAndARewind(t *testing.T) {
+func TestAReplicaStaysRightThroughARedriveAndARewind(t *testing.T) {
 	testbed.LongIf(t, true)
 	o := newOperator(t)
 	ctx := t.Context()

@@ -17,6 +17,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // ownMake keeps the variables of a `make test` from the make that a test runs.
@@ -81,6 +82,7 @@ func requireProgramsWork(t *testing.T, bin, version string) {
 }
 
 func TestOwnSinkRunsFromAModuleOfItsOwn(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	root, module := checkout(t), t.TempDir()
 	require.NoError(t, os.CopyFS(module, os.DirFS(filepath.Join(root, "examples", "ownsink"))))

@@ -97,7 +97,7 @@ func TestMetricsTellWhatThePipelineDid(t *testing.T) {
 	names = append(names, "tideline_consistent",
 		"tideline_audit_equal_seconds", "tideline_audit_deadline_seconds", "tideline_audit_mended_rows")
 	assert.Subset(t, names, alerted, "the alert rules use only metrics that exist")
-	manual := read(t, filepath.Join(root, "docs", "metrics.md"))
+	manual := read(t, filepath.Join(root, "docs", "reference", "metrics.md"))
 	assert.Equal(t, matches(`\b(tideline_\w+)`, strings.Join(names, " ")),
 		matches("`(tideline_\\w+)`", manual), "the manual lists Tideline's metrics")
 	assert.Subset(t, s.names(), matches("`((?:temporal|go|process)_\\w+)`", manual),
@@ -116,7 +116,7 @@ func TestAlertRulesPassTheirTests(t *testing.T) {
 	rules := matches(`alert: (\w+)`, read(t, filepath.Join(dir, "alerts.yaml")))
 	require.Equal(t, rules, matches(`alertname: (\w+)`, read(t, filepath.Join(dir, "alerts_test.yaml"))),
 		"each rule has a test")
-	require.Equal(t, rules, matches("`(Tideline\\w+)`", read(t, filepath.Join(dir, "..", "docs", "metrics.md"))),
+	require.Equal(t, rules, matches("`(Tideline\\w+)`", read(t, filepath.Join(dir, "..", "docs", "reference", "metrics.md"))),
 		"each rule is in the manual")
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
-func TestTableSinkDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {
+func TestAReplicaDoesNotGoBackWhenAFrozenWorkerThaws(t *testing.T) {
 	testbed.LongIf(t, true)
 	testbed.InKeyedSettings(t, func(t *testing.T, b *bed) {
 		testbed.LongIf(t, b.Settings.Sequencing == tideline.SequencingWorkflow)

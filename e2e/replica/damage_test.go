@@ -69,6 +69,7 @@ func (s *shop) completeThrough() (through *time.Time) {
 }
 
 func TestARestoredReplicaIsNoticedAndMadeRight(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	for _, sequencing := range []tideline.Sequencing{auto, tideline.SequencingTransaction} {
 		t.Run(string(sequencing), func(t *testing.T) {

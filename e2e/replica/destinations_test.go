@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"testing"
+	"time"
 
 	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/dev/fakebigquery"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
 
@@ -78,6 +80,7 @@ func TestAShapedSnapshotAndItsChangesReachKafkaAsDebeziumWould(t *testing.T) {
 
 // Under `workflow` each change is stored on its way.
 func TestDebeziumsRecordsHaveTheCaptureTypeOfTheirOwnCommit(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "old.items"))
 	require.NoError(t, err)
@@ -108,6 +111,7 @@ func TestDebeziumsRecordsHaveTheCaptureTypeOfTheirOwnCommit(t *testing.T) {
 }
 
 func TestAShapedSnapshotAndItsChangesReachBigQuery(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	server, err := fakebigquery.Start()
 	require.NoError(t, err)
@@ -127,12 +131,14 @@ func TestAShapedSnapshotAndItsChangesReachBigQuery(t *testing.T) {
 	require.Contains(t, dataset.Tables(), "items_latest")
 }
 
-func TestBigQueryRefusesAStreamWithoutWholeRowsAndItsDDLMendsThat(t *testing.T) {
+func TestBigQueryWithoutReadsRefusesAStreamWithoutWholeRowsAndItsDDLMendsThat(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	server, err := fakebigquery.Start()
 	require.NoError(t, err)
 	defer server.Stop()
 	s := newShop(t, postgreSQL, express, 1, "items")
+	s.Settings.Source.WholeRows = new(false)
 	s.Settings.Sink = tideline.SinkConfig{Type: "bigquery", Dataset: "projects/local/datasets/shop"}
 	dataset := server.CreateDataset(s.Settings.Sink.Dataset)
 	s.StartWorker(server.Env()...)
@@ -143,4 +149,49 @@ func TestBigQueryRefusesAStreamWithoutWholeRowsAndItsDDLMendsThat(t *testing.T) 
 		regexp.MustCompile(`ALTER CHANGE STREAM .*?\)`).FindString(err.Error())))
 	s.Start()
 	s.Until("the row arrives", func() bool { return dataset.Count() == 1 })
+}
+
+func TestABigQueryReplicaFollowsTheDefaultStreamThroughARewindAndABackfill(t *testing.T) {
+	t.Parallel()
+	server, err := fakebigquery.Start()
+	require.NoError(t, err)
+	defer server.Stop()
+	b := testbed.New(t, tideline.SequencingAuto)
+	db := b.CreateSource(schema.GoogleSQL,
+		"CREATE TABLE Orders (Id INT64, State STRING(MAX), Note STRING(MAX)) PRIMARY KEY (Id)",
+		"CREATE CHANGE STREAM changes FOR ALL")
+	commit := func(mutations ...*spanner.Mutation) time.Time {
+		at, err := db.Apply(t.Context(), mutations)
+		require.NoError(t, err)
+		return at
+	}
+	put := func(id int, column, value string) *spanner.Mutation {
+		return spanner.InsertOrUpdate("Orders", []string{"Id", column}, []any{id, value})
+	}
+	run := func(args ...string) {
+		_, err := b.Tideline(args...)
+		require.NoError(t, err)
+	}
+	b.Settings.Source.Start.Time = commit(put(1, "State", "NEW"), put(2, "State", "NEW"), put(3, "State", "NEW"))
+	b.Settings.Source.Snapshot = true
+	b.Settings.Source.Where = map[string]string{"Orders": "row.State != 'CANCELLED'"}
+	b.Settings.Sink = tideline.SinkConfig{Type: "bigquery", Dataset: "projects/local/datasets/shop", Mode: "replica"}
+	dataset := server.CreateDataset(b.Settings.Sink.Dataset)
+	noted := commit(put(1, "Note", "gift"), put(2, "Note", "soon"))
+	commit(spanner.Delete("Orders", spanner.Key{2}), put(3, "State", "CANCELLED"))
+	b.StartWorker(server.Env()...)
+	b.StartWorker(server.Env()...)
+	b.Start()
+	b.UntilWatermarkPasses(time.Now())
+	want := []fakebigquery.Row{{"Id": int64(1), "State": "NEW", "Note": "gift"}}
+	require.Equal(t, want, dataset.Rows("Orders"))
+
+	b.Stop()
+	sent := dataset.Count()
+	run("rewind", b.Name, "--to", noted.Format(time.RFC3339Nano))
+	b.Start()
+	b.UntilWatermarkPasses(time.Now())
+	run("backfill", b.Name, "Orders")
+	require.Greater(t, dataset.Count(), sent)
+	require.Equal(t, want, dataset.Rows("Orders"))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
 	"github.com/tideline-cdc/tideline/internal/dev/devstack"
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 func TestTheOutboxExampleRunsOneWorkflowEvenAfterARewind(t *testing.T) {

@@ -148,7 +148,8 @@ func (a *ageing) check(session string, options *spannerpb.TransactionOptions, ch
 		"Read-only transaction timestamp %s has exceeded the maximum timestamp staleness", at)
 }
 
-func TestATableSinkGoesOnWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
+func TestAReplicaGoesOnWhenItsSnapshotOutlivesVersionRetention(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	for name, c := range map[string]struct{ expiries, rows int }{
 		"once": {1, 100},

@@ -10,9 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tideline-cdc/tideline"
+	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 )
 
 func TestAnOverlapIntoAReplicaThatAnotherToolFilledConvergesAndVerifies(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	s := newShop(t, googleSQL, express, 10, "items")
 	replica := intoPostgres(s)

@@ -42,7 +42,9 @@ func TestConsumersGetWholeRowsTransitionsAndWatermarksFromTheDefaultStream(t *te
 			b := newBed(t, sequencing, dialect, "FOR ALL", tables...)
 			b.Settings.Source.WholeRows = new(true)
 			b.Settings.Source.Mask = map[string]map[string]tideline.Mask{"Search": {"Email": tideline.MaskRedact}}
-			b.Settings.Source.When = map[string]string{"Paid": "op == 'update' && old.State != 'PAID' && row.State == 'PAID'"}
+			b.Settings.Source.When = map[string]string{
+				"Paid": "op == 'update' && old.State != 'PAID' && row.State == 'PAID'",
+			}
 			b.Settings.Source.Where = map[string]string{"Open": "row.State != 'SHIPPED'"}
 			b.Settings.Sink.Watermarks = tideline.Duration(time.Second)
 			var last time.Time
@@ -71,7 +73,8 @@ func TestConsumersGetWholeRowsTransitionsAndWatermarksFromTheDefaultStream(t *te
 			}
 			require.Equal(t, []string{
 				row("insert", "null", 1, "NEW"), row("update", "null", 2, "NEW"), row("update", "null", 2, "PAID"),
-				row("update", "null", 3, "PAID"), row("update", "null", 3, "SHIPPED"), row("update", "null", 4, "SHIPPED"),
+				row("update", "null", 3, "PAID"), row("update", "null", 3, "SHIPPED"),
+				row("update", "null", 4, "SHIPPED"),
 			}, b.events("Search"))
 			require.Equal(t, []string{row("update", `"a@b"`, 2, "PAID")}, b.events("Paid"))
 			require.Equal(t, []string{

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/config/pipelinefile"
+	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // leaves returns the values in a JSON document by their paths. An array's

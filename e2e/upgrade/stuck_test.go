@@ -18,6 +18,7 @@ import (
 // The first release removes a finished partition's row by the time of its last record.
 // If that is long before its end, the child of a merge waits for it for ever.
 func TestAPipelineThatLostAQuietParentHealsOnUpgrade(t *testing.T) {
+	testbed.LongIf(t, true)
 	from(t, []origin{
 		{release: devstack.FirstRelease, sequencing: tideline.SequencingWorkflow},
 		{release: devstack.FirstRelease, sequencing: tideline.SequencingExpress, dear: true},

@@ -24,7 +24,7 @@ const backfillHelp = `Copy tables' rows to the sink while the stream goes on, an
 workers do the copying: it goes on if this command ends, and the same command
 shows it again.
 
-A table sink never lets a copied row overwrite a newer change or bring back a
+A replica never lets a copied row overwrite a newer change or bring back a
 deleted row. An event sink may get a copied row after a newer change, so it needs
 --unordered, and a consumer that compares commit times.`
 

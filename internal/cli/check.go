@@ -241,7 +241,7 @@ func (c *checker) checkTables(ctx context.Context, in *preflight.Inspection) {
 	defer cancel()
 	switch tables, err := in.Source.Tables(ctx); {
 	case err != nil:
-		c.add("tables", checkWarning, "%v\nA snapshot, a table sink and `keys find` need to read the watched tables.",
+		c.add("tables", checkWarning, "%v\nA snapshot, a replica and `keys find` need to read the watched tables.",
 			preflight.Explain("source.database", in.Settings.Source.Database, err))
 	case len(tables) == 0:
 		c.add("tables", checkWarning, "no table would be delivered; check the stream's FOR clause and source.tables")

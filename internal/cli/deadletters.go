@@ -157,7 +157,7 @@ func (a *app) redriveCommand() *cobra.Command {
 	return a.pipelineCommand(idsOrAll(&cobra.Command{
 		Use: "redrive NAME ID...", Short: "Queue dead letters for the sink again",
 		Long: "Move dead letters to the end of their keys' queues. An event sink gets the change\n" +
-			"itself, after that key's later ones. A table sink gets the row as it is now in\nthe source.",
+			"itself, after that key's later ones. A replica gets the row as it is now in\nthe source.",
 	}, &all, "redrive every dead letter"), a.redrive)
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/control/preflight"
 )
 
-// An exitCode is part of the command's interface; docs/cli.md lists them.
+// An exitCode is part of the command's interface; docs/reference/cli.md lists them.
 type exitCode int
 
 const (

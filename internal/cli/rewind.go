@@ -21,7 +21,7 @@ func (a *app) rewindCommand() *cobra.Command {
 		Use: "rewind NAME --to TIME", Short: "Read a stopped pipeline again from an earlier time",
 		Long: "Move a stopped or completed pipeline back to a time within the stream's retention.\n" +
 			"Once it is started again, an event sink gets the changes since then a second time,\n" +
-			"with the same IDs. A table sink ignores those that it has.",
+			"with the same IDs. A replica ignores those that it has.",
 		Example: "  tideline rewind orders --to '2h ago'\n  tideline rewind orders --to 2026-12-01T09:00:00Z",
 	}, func(ctx context.Context, name string, _ []string) error {
 		moment, err := pipelinefile.ParseMoment(to)
@@ -81,7 +81,7 @@ func checkRewind(survey *metadata.Survey, to time.Time) error {
 	// insert would revive that row until its delete was read again.
 	case builtin.IsTable(p.Settings.Sink.Type) && to.Before(p.SnapshotAt):
 		return failf(exitBadInput, "--to: %s is before the snapshot, "+
-			"and older changes could revive deleted rows in a table sink; the earliest time is %s",
+			"and older changes could revive deleted rows in a replica; the earliest time is %s",
 			formatTime(to), p.SnapshotAt.UTC().Format(time.RFC3339Nano))
 	default:
 		return nil

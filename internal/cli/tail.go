@@ -94,7 +94,8 @@ func (a *app) tail(interrupted context.Context, config tideline.Source, key []st
 	case interrupted.Err() != nil && reading.End.IsZero(): // the only way to end it
 		return nil
 	case errors.Is(err, stream.ErrExpired):
-		return failf(exitBadInput, "%w; a start must be after its creation, and within its retention period", err)
+		return failf(exitBadInput, "a start must be after the stream's creation, and within its retention period: %w",
+			err)
 	default:
 		return err
 	}

@@ -47,7 +47,7 @@ func (t Table) KeyColumns() []tideline.Column {
 	return slices.DeleteFunc(slices.Clone(t.Columns), func(c tideline.Column) bool { return !t.IsKey(c.Name) })
 }
 
-// VersionsTable is where the SQL table sinks keep each key's version.
+// VersionsTable is where the SQL replicas keep each key's version.
 const VersionsTable = "tideline_versions"
 
 // ProgressTable is where they keep how far each pipeline has come.

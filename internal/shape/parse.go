@@ -247,7 +247,8 @@ func (e *expression) checkOperation(node ast.Expr) error {
 	}
 	for _, operand := range slices.Concat(call.Args(), call.Args()[1].AsList().Elements()) {
 		text, isText := operand.AsLiteral().(types.String)
-		if isText && !slices.Contains([]tideline.Op{tideline.Insert, tideline.Update, tideline.Delete}, tideline.Op(text)) {
+		ops := []tideline.Op{tideline.Insert, tideline.Update, tideline.Delete}
+		if isText && !slices.Contains(ops, tideline.Op(text)) {
 			return e.errorAt(operand.ID(), "op is 'insert', 'update' or 'delete', in lower case")
 		}
 	}

@@ -332,7 +332,8 @@ func TestCheckShowsThePlaceOfAnError(t *testing.T) {
 	require.ErrorContains(t, check(shapeOf("", masks{"Doc": "hash"})), "use redact")
 	require.ErrorContains(t, check(shapeOf("", masks{"Email.a": "hash"})), "a path leads only into JSON")
 	require.NoError(t, check(shapeOf("", masks{"Doc.a": "hash", "Id": "hash"})))
-	require.NoError(t, check(whenOf("op in ['update'] && old.N < row.N && !transaction.system && transaction.tag != ''")))
+	require.NoError(t,
+		check(whenOf("op in ['update'] && old.N < row.N && !transaction.system && transaction.tag != ''")))
 	for when, want := range map[string]string{
 		"op == 'UPDATE'":        "column 7: op is 'insert', 'update' or 'delete'",
 		"op in ['insert', 'x']": "op is 'insert', 'update' or 'delete'",

@@ -104,7 +104,7 @@ func TestTheSchemaAndTheParserAgree(t *testing.T) {
 }
 
 func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/pipeline-file.md")
+	page, err := os.ReadFile("../../../docs/reference/pipeline-file.md")
 	require.NoError(t, err)
 	for name, section := range compileSchema(t).Properties {
 		names := slices.Collect(maps.Keys(section.Properties))
@@ -115,7 +115,7 @@ func TestTheReferenceNamesEveryFieldAndItsExamplesParse(t *testing.T) {
 			assert.Regexp(t, "[`.]"+regexp.QuoteMeta(name)+"`", string(page))
 		}
 	}
-	shaping, err := os.ReadFile("../../../docs/shaping.md")
+	shaping, err := os.ReadFile("../../../docs/reference/shaping.md")
 	require.NoError(t, err)
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(append(page, shaping...), -1)
 	require.NotEmpty(t, examples)

@@ -9,6 +9,7 @@ source:
   # start: now                    # or "1h ago", or 2026-12-01T00:00:00Z
   # end: 2036-12-02T00:00:00Z     # inclusive; without it the pipeline runs on
   # snapshot: false               # true copies the existing rows first
+  # wholeRows: true               # fills each update with the rest of its row
   # tables:
   #   exclude: [AuditLog]         # or include
   # columns:
@@ -27,6 +28,7 @@ source:
 #   pubsub      topic: projects/P/topics/T
 #   kafka       brokers: [host:9092]
 #   bigquery    dataset: projects/P/datasets/D
+#   parquet     url: gs://bucket/prefix
 #   temporal    workflow: OnChange, and its taskQueue
 sink:
   type: jsonl

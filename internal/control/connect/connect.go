@@ -60,7 +60,8 @@ func (c *Connector) Connect(ctx context.Context, call engine.Call) (engine.Conne
 		return engine.Connection{}, err
 	}
 	driver, _ := builtin.ByType(p.Settings.Sink.Type)
-	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica, keepsRows: driver.KeepsRows(p.Settings.Sink)}
+	l := &link{Connector: c, Call: call, db: db, isReplica: driver.Replica}
+	l.keepsRows = driver.KeepsRows(p.Settings.Sink)
 	l.tooLate.Interval = time.Minute
 	err = l.ensureShape()
 	if err == nil {

@@ -149,7 +149,8 @@ func (in *Inspection) checkCapture(field, column string) error {
 	case !stream.Capture.HasNewRow():
 		return invalid(
 			"%s: column %s is outside the key, and an update in stream %s has only the columns that it wrote (%s). "+
-				"Remove `source.wholeRows: false`, or have it capture the new row:\n%s", field, column, stream.Name, stream.Capture, fix)
+				"Remove `source.wholeRows: false`, or have it capture the new row:\n%s",
+			field, column, stream.Name, stream.Capture, fix)
 	case replica || stream.Capture == source.NewRowAndOldValues:
 	case config.Dataset != "" || strings.EqualFold(config.Format, "debezium"):
 		// their readers keep each key's latest row

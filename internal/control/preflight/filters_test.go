@@ -56,13 +56,13 @@ func TestAShapeThatDoesNotFitTheSourceRefusesTheStart(t *testing.T) {
 			"Plain SET OPTIONS (value_capture_type = 'NEW_ROW_AND_OLD_VALUES')",
 		`stream: Plain, mask: {Orders: {Mail: redact}}`: `source.mask.Orders: ` +
 			`stream Plain does not watch "Mail"; did you mean "Email"?`,
-		`stream: Plain, mask: {Orders: {Id: redact}}`: "source.mask.Orders.Id: ",
-		`stream: Plain, wholeRows: true, mask: {Orders: {Id: hash}}`: "a row whose key is hashed cannot be read",
-		`stream: Plain, mask: {Orders: {Email.host: redact}}`: "JSON",
-		`stream: Whole, when: {Orders: "old.State != 'A'"}`: "captures no old values",
+		`stream: Plain, mask: {Orders: {Id: redact}}`:                      "source.mask.Orders.Id: ",
+		`stream: Plain, wholeRows: true, mask: {Orders: {Id: hash}}`:       "a row whose key is hashed cannot be read",
+		`stream: Plain, mask: {Orders: {Email.host: redact}}`:              "JSON",
+		`stream: Whole, when: {Orders: "old.State != 'A'"}`:                "captures no old values",
 		`stream: Plain, when: {Orders: "op == 'update' && old.State > 1"}`: "(string, int)",
-		`stream: Plain, mask: {Orders: {Doc: hash}}`:          "use redact",
-		`stream: Plain, columns: {Orders: {exclude: Emails}}`: `did you mean "Email"?`,
+		`stream: Plain, mask: {Orders: {Doc: hash}}`:                       "use redact",
+		`stream: Plain, columns: {Orders: {exclude: Emails}}`:              `did you mean "Email"?`,
 	} {
 		_, err := inspect(t, database, source, webhook).Origin(t.Context())
 		assert.ErrorAs(t, err, new(*InvalidError), source)

@@ -78,7 +78,8 @@ func (r *rig) wholeRows(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.atLeast("`wholeRows`: updates filled a second, each from its own commit", float64(updates)/filled.Seconds, 5000, "")
+	r.atLeast("`wholeRows`: updates filled a second, each from its own commit",
+		float64(updates)/filled.Seconds, 5000, "")
 	r.atMost("`wholeRows`: peak memory", filled.PeakMiB, expressMemoryMiB, "MiB")
 
 	reads.Store(0)

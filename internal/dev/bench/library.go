@@ -25,7 +25,8 @@ func countChanges(ctx context.Context, r reading) error {
 		return err
 	}
 	changes, last := 0, stream.At(start)
-	for txn, err := range stream.Read(ctx, stream.Config{Database: r.database, Stream: r.stream, From: last, End: end}) {
+	config := stream.Config{Database: r.database, Stream: r.stream, From: last, End: end}
+	for txn, err := range stream.Read(ctx, config) {
 		if err != nil {
 			return err
 		}

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	pagePath = "docs/performance.md"
+	pagePath = "docs/reference/performance.md"
 	// chartLink is relative to the page.
-	chartLink = "images/throughput.svg"
+	chartLink = "../images/throughput.svg"
 )
 
 // A block of the page is the benchmark's to write. Its marker has its kind, and

@@ -22,7 +22,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/sink/replica/cloud"
 )
 
-// The sink's names, as docs/bigquery.md gives them.
+// The sink's names, as docs/reference/bigquery.md gives them.
 const (
 	changelogSuffix, viewSuffix = "_changelog", "_latest"
 

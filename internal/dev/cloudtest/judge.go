@@ -18,7 +18,7 @@ import (
 
 // This file decides whether what was read back is right. It does no I/O.
 
-// exitRowsDiffer is the exit code of `tideline verify` that docs/replicate.md gives.
+// exitRowsDiffer is the exit code of `tideline verify` that docs/reference/cli.md gives.
 const exitRowsDiffer = 3
 
 // judgeChanges wants every change at least once, each row's first in commit order, and no other.

@@ -76,7 +76,7 @@ func TestAnyDifferenceInRowsFails(t *testing.T) {
 
 	row, _ := update(t, 1, 1)
 	_, err := rowsOf([]audit.Event{row, row})
-	require.ErrorContains(t, err, "has accounts 1 twice")
+	require.ErrorContains(t, err, "accounts 1 is there twice")
 }
 
 func TestVerifyMustFindJustWhatWasPlanted(t *testing.T) {

@@ -1,6 +1,6 @@
 // Command cloudtest holds Tideline's real programs to their promises on the
 // services that its arguments name, in scratch databases that it then removes.
-// `make test-cloud` runs it, and docs/test-cloud.md is its manual.
+// `make test-cloud` runs it, and docs/reference/test-cloud.md is its manual.
 package main
 
 import (
@@ -35,7 +35,8 @@ func main() {
 		err = spannerdb.SetEndpoint(os.Getenv(spannerdb.EndpointVariable))
 	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "test-cloud: %v\nNothing was reached. docs/test-cloud.md lists the settings.\n", err)
+		fmt.Fprintf(os.Stderr,
+			"test-cloud: %v\nNothing was reached. docs/reference/test-cloud.md lists the settings.\n", err)
 		os.Exit(exitBadInput)
 	}
 	// Google's clients log their retries. What matters comes back as an error.

@@ -77,7 +77,9 @@ func TestEveryCheckPassesOnTheStandInAndNothingIsLeft(t *testing.T) {
 	w := newWorld(t).nameNamespace()
 	s := w.start()
 	require.NoError(t, s.Wait())
-	for _, name := range []string{"order", "crash", "snapshot", "transactions", "bigquery", "upserts", "kafka", "verify"} {
+	for _, name := range []string{
+		"order", "crash", "snapshot", "transactions", "bigquery", "upserts", "kafka", "verify",
+	} {
 		require.Regexp(t, `(?m)^  `+name+` +passed `, s.output())
 	}
 	require.Regexp(t, `kill -9 hit 3 writes, on [123] of the workers`, s.output())
@@ -164,6 +166,7 @@ func TestCtrlCRemovesWhatWasMade(t *testing.T) {
 }
 
 func TestASecondCtrlCNamesWhatIsLeft(t *testing.T) {
+	testbed.LongIf(t, true)
 	t.Parallel()
 	w := newWorld(t)
 	w.front.HoldOperations()

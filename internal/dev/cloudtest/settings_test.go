@@ -48,7 +48,7 @@ func TestOnlyANamedNamespaceGetsTheShellsCredentials(t *testing.T) {
 }
 
 func TestTheManualNamesEverySetting(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/test-cloud.md")
+	manual, err := os.ReadFile("../../../docs/reference/test-cloud.md")
 	require.NoError(t, err)
 	_, err = parseSettings([]string{"COLOUR="})
 	_, names, found := strings.Cut(err.Error(), "they are ")

@@ -166,7 +166,7 @@ func TestAReaderMayNeitherWriteNorListOperations(t *testing.T) {
 }
 
 func TestTheGrantsAreThoseOfTheGuide(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/getting-started.md")
+	page, err := os.ReadFile("../../../docs/first-run.md")
 	require.NoError(t, err)
 	const instance = "projects/p/instances/i"
 	source, store := instance+"/databases/source", instance+"/databases/metadata"

@@ -20,7 +20,7 @@ type Binding struct {
 	Until string
 }
 
-// Guide returns what docs/getting-started.md grants to [Principal]. The role for
+// Guide returns what docs/first-run.md grants to [Principal]. The role for
 // the first start, which would hide any other that is missing, lasts only until
 // the metadata database exists.
 func Guide(source, metadata string) []Binding {

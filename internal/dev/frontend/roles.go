@@ -12,7 +12,7 @@ const (
 	DatabaseAdmin         Role = "roles/spanner.databaseAdmin"
 	FineGrainedAccessUser Role = "roles/spanner.fineGrainedAccessUser"
 	DatabaseRoleUser      Role = "roles/spanner.databaseRoleUser"
-	// SchemaWatcher is the custom role that docs/getting-started.md has the user make.
+	// SchemaWatcher is the custom role that docs/first-run.md has the user make.
 	SchemaWatcher Role = "projects/my-project/roles/tidelineSchemaWatcher"
 )
 

@@ -22,7 +22,6 @@ import (
 	"github.com/tideline-cdc/tideline/internal/spannerdb"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/store/spannerstore"
-	_ "github.com/tideline-cdc/tideline/sinks"
 )
 
 // Patience is how long a test waits for anything. It is no speed check.

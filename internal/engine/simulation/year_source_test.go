@@ -92,7 +92,9 @@ func (s migratingSource) Outline(ctx context.Context) (source.Outline, error) {
 	outline := source.Outline{At: time.Now().UTC(), Tables: make(map[string]source.TableOutline)}
 	for _, table := range tables {
 		added := schema.Table{Columns: s.migrations.added(table.Name, outline.At)}.ColumnNames()
-		t := source.TableOutline{Columns: append(table.ColumnNames(), added...), Key: table.PrimaryKey, Defaulted: added}
+		t := source.TableOutline{
+			Columns: append(table.ColumnNames(), added...), Key: table.PrimaryKey, Defaulted: added,
+		}
 		if s.migrations.watches(table.Name, outline.At) {
 			t.Watched, t.Whole = t.Columns, true
 		}
@@ -155,7 +157,8 @@ func idOf(key tideline.Key) int { return rowKeyOf(&tideline.Change{Key: key}).id
 func (s migratingSource) Page(
 	ctx context.Context, table schema.Table, after tideline.Key, limit int, at time.Time, visit source.Visit,
 ) error {
-	return s.read(ctx, table.Name, orNow(at), limit, func(id int) bool { return after == nil || id > idOf(after) }, visit)
+	wanted := func(id int) bool { return after == nil || id > idOf(after) }
+	return s.read(ctx, table.Name, orNow(at), limit, wanted, visit)
 }
 
 func (s migratingSource) Lookup(
@@ -210,7 +213,8 @@ func (s migratingSource) streamed(_ context.Context, changes []rowcodec.Change) 
 	for i := range changes {
 		c := &changes[i]
 		if c.Op == tideline.Insert {
-			c.New = s.migrations.widen(mod{row: rowKeyOf(&c.Change), at: c.CommitTime, written: cellsOf(c.New)}).written.encode()
+			row := mod{row: rowKeyOf(&c.Change), at: c.CommitTime, written: cellsOf(c.New)}
+			c.New = s.migrations.widen(row).written.encode()
 			c.Columns = slices.Concat(columns, s.migrations.added(c.Table, c.CommitTime))
 		}
 	}

@@ -26,8 +26,8 @@ import (
 	"github.com/tideline-cdc/tideline/internal/replica/keeper"
 	"github.com/tideline-cdc/tideline/internal/shape"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/store/metadata"
 	"github.com/tideline-cdc/tideline/internal/sink/builtin"
+	"github.com/tideline-cdc/tideline/internal/store/metadata"
 )
 
 const (
@@ -147,7 +147,8 @@ func (y *year) connect(w *worker, call engine.Call) engine.Connection {
 	reach := func(ctx context.Context) error { return w.link.pass(ctx, toSource) }
 	db := migratingSource{y, shape.New(p.Settings.Source, nil), reach}
 	open := func(hooks sink.Hooks) sink.Replica {
-		target := distantReplica{distantSink{w}, y.replica, sink.Env{Source: db, Transactional: p.IsTransactional(), Hooks: hooks}}
+		env := sink.Env{Source: db, Transactional: p.IsTransactional(), Hooks: hooks}
+		target := distantReplica{distantSink{w}, y.replica, env}
 		if y.hidesMark {
 			return struct{ sink.Replica }{target}
 		}
@@ -300,7 +301,9 @@ func (y *year) requireRight(through time.Time, when string) {
 			want, isTied := y.shapedAt(history[id], at)
 			got := cellsOf(stored.valuesOf(row))
 			// A column may have been copied ahead of the stream.
-			maps.DeleteFunc(got, func(name, value string) bool { return value == columnDefault && name[0] == 'c' && want[name] == "" })
+			maps.DeleteFunc(got, func(name, value string) bool {
+				return value == columnDefault && name[0] == 'c' && want[name] == ""
+			})
 			if !maps.Equal(got, want) && !y.edited[row] && (!isTied || at.Equal(through)) {
 				y.checker.fail(row, "wrong: %s is %v and not %v as of %s, %s", row, got, want, y.when(at), when)
 			}

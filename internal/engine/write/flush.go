@@ -173,7 +173,8 @@ func (f *flusher) flush(ctx context.Context) error {
 			failure := &Failure{SinkError: sink.Classify(err)}
 			f.sink.metrics.SinkError(ctx, failure.Class)
 			f.sink.journal.failed(failure)
-			f.setTrouble(metadata.Trouble{Problem: Describe("the sink cannot store what it has", failure), Since: began})
+			problem := Describe("the sink cannot store what it has", failure)
+			f.setTrouble(metadata.Trouble{Problem: problem, Since: began})
 			_ = wait.Sleep(ctx, max(wait.Backoff(failures, firstProbe, operatorBackoff), failure.RetryAfter))
 		}
 	}

@@ -54,10 +54,16 @@ type Sink struct {
 
 func newSink(config Config) *Sink {
 	return &Sink{
-		name: config.Settings.Name, timeout: time.Duration(config.Settings.Sink.Timeout),
+		name:        config.Settings.Name,
+		open:        config.Open,
+		decide:      config.Decide,
+		timeout:     time.Duration(config.Settings.Sink.Timeout),
 		defersFlush: config.Settings.Sink.FlushInterval > 0,
-		open:        config.Open, decide: config.Decide, metrics: config.Metrics, journal: &journal{logger: config.Logger},
-		opening: semaphore.NewWeighted(1), preparing: semaphore.NewWeighted(1), calls: make(map[*time.Time]bool),
+		metrics:     config.Metrics,
+		journal:     &journal{logger: config.Logger},
+		opening:     semaphore.NewWeighted(1),
+		preparing:   semaphore.NewWeighted(1),
+		calls:       make(map[*time.Time]bool),
 	}
 }
 

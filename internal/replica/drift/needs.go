@@ -96,7 +96,8 @@ func (r *review) causes(name string, t Table) []cause {
 	}
 	var causes []cause
 	for _, reason := range append(settingsReasons(old, t), r.columnReasons(name, old, t)...) {
-		causes = append(causes, one(reason, false)...)
+		// A new filter also drops the deletes, still unread, of rows that only the old one let in.
+		causes = append(causes, one(reason, reason == whereField+" changed")...)
 	}
 	return causes
 }

@@ -24,7 +24,7 @@ const segmentBytes = 512 << 10
 
 const (
 	// A table that takes longer to copy than the source keeps versions would
-	// lose its chunks every time. After this many cuts, a table sink's copy
+	// lose its chunks every time. After this many cuts, a replica's copy
 	// walks the table in key order, each step at a timestamp of its own.
 	maxCuts  = 2
 	stepRows = 20_000

@@ -46,7 +46,8 @@ var upsertPromises = map[string]func(warehouse){
 		require.Empty(w, w.Tables())
 		w.write(ago(0, insert(1, 1, user("Ann", "Oslo"))))
 		require.Len(w, w.Tables(), 1)
-		require.Equal(w, []string{"Id INTEGER NULLABLE", "Name STRING NULLABLE", "City STRING NULLABLE"}, w.columns("Users"))
+		require.Equal(w, []string{"Id INTEGER NULLABLE", "Name STRING NULLABLE", "City STRING NULLABLE"},
+			w.columns("Users"))
 		require.Equal(w, []string{"Id"}, w.Tables()["Users"].TableConstraints.PrimaryKey.Columns)
 		require.Equal(w, "0-0 0 0:15:0", w.Tables()["Users"].MaxStaleness)
 		require.NoError(w, w.check())
@@ -113,7 +114,8 @@ var upsertPromises = map[string]func(warehouse){
 			w.source.tables = []schema.Table{table}
 			w.holdsTable("T", w.check(), tideline.NeedsOperator, cause)
 		}
-		w.fails(w.try(ago(0, changeOf(users, tideline.Insert, keyOf(users, "null"), 1, `{}`))), tideline.BadChange, "NULL")
+		null := changeOf(users, tideline.Insert, keyOf(users, "null"), 1, `{}`)
+		w.fails(w.try(ago(0, null)), tideline.BadChange, "NULL")
 	},
 	"a table of the user's must have the same key": func(w warehouse) {
 		w.put("Users", "Id INTEGER REQUIRED", "Name STRING NULLABLE")

@@ -8,6 +8,7 @@ import (
 	"math"
 	"math/big"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,8 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/schema"
 )
+
+var binaryTypes = regexp.MustCompile("BYTES|PROTO")
 
 // A parquetRow has a row's columns as a change's JSON spells them.
 type parquetRow struct{ cells map[string]json.RawMessage }
@@ -78,8 +81,7 @@ func readParquet(t *testing.T, file []byte, source ...tideline.Column) (rows []p
 		row := parquetRow{make(map[string]json.RawMessage)}
 		read[0].Range(func(column int, values []parquet.Value) bool {
 			name := fields[column].Name()
-			isBinary := column < len(source) &&
-				(strings.Contains(string(source[column].Type), "BYTES") || strings.Contains(string(source[column].Type), "PROTO"))
+			isBinary := column < len(source) && binaryTypes.MatchString(string(source[column].Type))
 			row.cells[name] = json.RawMessage(spellColumn(fields[column], values, nanos[name], isBinary))
 			return true
 		})

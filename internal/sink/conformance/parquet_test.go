@@ -96,9 +96,9 @@ func inBucket(f *fixture) lake {
 	f.config = tideline.SinkConfig{Type: "parquet", URL: "gs://shop/lake/"}
 	l.files = func() map[string][]byte {
 		files := make(map[string][]byte)
-		objects, _, err := bucket.ListObjectsWithOptions("shop", fakestorage.ListOptions{})
+		listing, err := bucket.ListObjectsWithOptionsPaginated("shop", fakestorage.ListOptions{})
 		require.NoError(f, err)
-		for _, listed := range objects {
+		for _, listed := range listing.Objects {
 			object, err := bucket.GetObject("shop", listed.Name)
 			require.NoError(f, err)
 			files[strings.TrimPrefix(listed.Name, "lake/")] = object.Content
@@ -179,8 +179,8 @@ var parquetPromises = map[string]func(lake){
 		for _, tick := range []int{1000, 2999} {
 			require.NoError(l, l.sink().(tideline.WatermarkSink).WriteWatermark(l.ctx, at(tick)))
 		}
-		require.Equal(l, map[string][]byte{"_complete.json": []byte(`{"through":"2026-12-01T00:00:00.000002Z"}` + "\n")},
-			l.files())
+		require.Equal(l, []string{"_complete.json"}, l.names())
+		require.JSONEq(l, `{"through":"2026-12-01T00:00:00.000002Z"}`, string(l.files()["_complete.json"]))
 	},
 }
 

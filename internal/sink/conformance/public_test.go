@@ -19,7 +19,8 @@ func runPublicSuite(t *testing.T, b backend) {
 		f := newFixture(t, b)
 		f.source.tables = append(f.source.tables, typesTable())
 		counted := &countedSink{Sink: f.sink(), ids: make(map[string]bool)}
-		target := sinktest.Target{Sink: counted, Read: func(string) []tideline.Change { return f.received(len(counted.ids)) }}
+		target := sinktest.Target{Sink: counted}
+		target.Read = func(string) []tideline.Change { return f.received(len(counted.ids)) }
 		if f.on(onTables...) {
 			target.Read, target.KeepsRows, target.Equal = f.rows, true, f.replica().Equal
 		}

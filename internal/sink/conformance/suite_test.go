@@ -67,7 +67,7 @@ func TestSinks(t *testing.T) {
 var promises = slices.Concat(deliveryPromises, versionPromises,
 	valuePromises, schemaPromises, nativePromises, pubsubPromises,
 	blamePromises, driftPromises, shapePromises, spannerTransactionPromises,
-	ownColumnPromises, cascadePromises, erasePromises)
+	ownColumnPromises, cascadePromises, erasePromises, watermarkPromises)
 
 // runPromises runs the shared promises and the extra ones, where they apply to the backend.
 func runPromises(t *testing.T, b backend, extra ...promise) {

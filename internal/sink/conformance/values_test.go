@@ -81,7 +81,8 @@ func everyType(f *fixture) {
 	table := typesTable()
 	var changes []tideline.Change
 	for row := range samples.Rows {
-		changes = append(changes, changeOf(table, tideline.Insert, userKey(row), 1, string(samples.Row(samples.Columns(), row))))
+		values := samples.Row(samples.Columns(), row)
+		changes = append(changes, changeOf(table, tideline.Insert, userKey(row), 1, string(values)))
 	}
 	f.write(changes...)
 	f.delivered(table, changes...)

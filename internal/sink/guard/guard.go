@@ -56,7 +56,8 @@ type Guard struct {
 
 // Transport returns one that refuses link-local addresses.
 func Transport() *http.Transport {
-	return Guard{Refuses: IsLinkLocal, Proxy: http.ProxyFromEnvironment, Lookup: net.DefaultResolver.LookupNetIP}.Transport()
+	g := Guard{Refuses: IsLinkLocal, Proxy: http.ProxyFromEnvironment, Lookup: net.DefaultResolver.LookupNetIP}
+	return g.Transport()
 }
 
 // Transport returns one that keeps to the guard.

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// lineStart is how the JSON of every change begins.
-	lineStart = `{"id":`
-	scanBytes = 64 << 10
+	// Every line begins in one of these ways.
+	changeStart    = `{"id":`
+	watermarkStart = `{"watermark":"`
+	scanBytes      = 64 << 10
 )
 
 // A file is whichever file has the name now: it follows rotation and removal.
@@ -56,12 +57,12 @@ func (f *file) checkIsOurs() error {
 	if !info.Mode().IsRegular() {
 		return sink.NeedsOperator(nil, "%q is not a regular file; choose another sink.path", f.name)
 	}
-	head := make([]byte, len(lineStart))
+	head := make([]byte, len(changeStart))
 	n, err := f.handle.ReadAt(head, 0)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if !strings.HasPrefix(lineStart, string(head[:n])) {
+	if start := string(head[:n]); !strings.HasPrefix(changeStart, start) && !strings.HasPrefix(watermarkStart, start) {
 		return sink.NeedsOperator(nil, "%q holds something other than changes; move it, or choose another sink.path",
 			f.name)
 	}

@@ -95,7 +95,7 @@ func (s *Sink) Write(ctx context.Context, changes []tideline.Change) error {
 
 // WriteWatermark implements [tideline.WatermarkSink].
 func (s *Sink) WriteWatermark(ctx context.Context, through time.Time) error {
-	line := []byte(`{"watermark":"` + sink.TimeText(through) + "\"}\n")
+	line := []byte(watermarkStart + sink.TimeText(through) + "\"}\n")
 	return s.submit(ctx, &line, false)
 }
 

@@ -51,8 +51,9 @@ func newAvro(env sink.Env, config tideline.SinkConfig, s *Sink) (a *avro, err er
 func checkAvroNames(table schema.Table) error {
 	for _, column := range table.Columns {
 		if !avroName.MatchString(column.Name) {
-			return sink.InTable(table.Name, sink.NeedsOperator(nil, "column %q of table %q has no name in Avro: a name "+
-				"is letters, digits and underscores, and starts with no digit; exclude the column", column.Name, table.Name))
+			return sink.InTable(table.Name, sink.NeedsOperator(nil, "column %q of table %q has no name in Avro: "+
+				"a name is letters, digits and underscores, and starts with no digit; exclude the column",
+				column.Name, table.Name))
 		}
 	}
 	return nil
@@ -64,7 +65,8 @@ func (a *avro) describeTable(ctx context.Context, table schema.Table) (t *avroTa
 	}
 	t = &avroTable{index: make(map[string]int)}
 	if a.debezium == nil {
-		columns := slices.DeleteFunc(slices.Clone(table.Columns), func(c tideline.Column) bool { return table.IsKey(c.Name) })
+		isKey := func(c tideline.Column) bool { return table.IsKey(c.Name) }
+		columns := slices.DeleteFunc(slices.Clone(table.Columns), isKey)
 		t.key, t.value = ownKey(table), ownValue(table, columns)
 		for i, column := range columns {
 			t.columns = append(t.columns, schemaOf(column.Name, column.Type, true))

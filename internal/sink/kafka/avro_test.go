@@ -33,7 +33,9 @@ func startRegistry(t *testing.T, options ...srfake.Option) fakeRegistry {
 }
 
 func (r fakeRegistry) config(format string) tideline.SinkConfig {
-	return tideline.SinkConfig{Format: format, Brokers: []string{"127.0.0.1:9092"}, Avro: tideline.Avro{Registry: r.URL()}}
+	return tideline.SinkConfig{
+		Format: format, Brokers: []string{"127.0.0.1:9092"}, Avro: tideline.Avro{Registry: r.URL()},
+	}
 }
 
 func (r fakeRegistry) encode(env sink.Env, format string, changes ...tideline.Change) []kgo.Record {
@@ -77,7 +79,9 @@ func TestDebeziumsAvroHasWhatItsJSONHas(t *testing.T) {
 	src, r := sourceOf(everyType), startRegistry(t)
 	update := src.change("T", tideline.Update, `{"Id":"-7"}`, everyValue)
 	update.Old = tideline.Values(`{"S":"old"}`)
-	update.Transaction = tideline.Transaction{ID: "t", Tag: "tag", Sequence: "0010", System: true, Records: 2, Partitions: 3}
+	update.Transaction = tideline.Transaction{
+		ID: "t", Tag: "tag", Sequence: "0010", System: true, Records: 2, Partitions: 3,
+	}
 	copied := src.change("T", tideline.Insert, `{"Id":"8"}`, everyValue)
 	copied.Snapshot = true
 	changes := []tideline.Change{update, copied, src.change("T", tideline.Delete, `{"Id":"9"}`, "")}
@@ -124,12 +128,13 @@ func TestTheConnectorsKeySchemaIsReusedAndKept(t *testing.T) {
 	r.SeedSchema("shop.T-key", 1, 77, sr.Schema{Schema: `{"type":"record","name":"Key","namespace":"T","fields":[` +
 		`{"name":"b","type":["null","string"],"default":null},{"name":"a","type":"long"}],"connect.name":"T.Key"}`})
 	facts := make(map[string]string)
-	env := sink.Env{Source: src, Hooks: sink.Hooks{Remember: func(_ context.Context, name, value string) (string, error) {
+	env := sink.Env{Source: src}
+	env.Remember = func(_ context.Context, name, value string) (string, error) {
 		if facts[name] == "" {
 			facts[name] = value
 		}
 		return facts[name], nil
-	}}}
+	}
 	change := src.change("T", tideline.Insert, `{"a":"1","b":"x"}`, "{}")
 	want := []byte{0, 0, 0, 0, 77, 2, 2, 'x', 2}
 	require.Equal(t, want, r.encode(env, debeziumFormat, change)[0].Key)
@@ -170,9 +175,12 @@ func TestTheRegistryIsSignedInTo(t *testing.T) {
 	const basic = "Basic bWU6czNjcjN0"
 	require.NoError(t, signIn(basic, tideline.Avro{Username: "me", PasswordSecret: "right"}, nil))
 	require.NoError(t, signIn("Bearer token", tideline.Avro{}, &fixedToken{Value: "token"}))
-	refusal(t, signIn(basic, tideline.Avro{Username: "me", PasswordSecret: "wrong"}, nil), tideline.NeedsOperator, "sign-in")
+	refusal(t, signIn(basic, tideline.Avro{Username: "me", PasswordSecret: "wrong"}, nil),
+		tideline.NeedsOperator, "sign-in")
 
-	config := tideline.SinkConfig{Brokers: []string{"a:1"}, Avro: tideline.Avro{Registry: "https://a.example", Google: true}}
+	config := tideline.SinkConfig{
+		Brokers: []string{"a:1"}, Avro: tideline.Avro{Registry: "https://a.example", Google: true},
+	}
 	require.Contains(t, problemsOf(config), googleRegistry)
 }
 
@@ -180,8 +188,10 @@ func TestAWatermarkGoesToEveryPartitionInEachFormat(t *testing.T) {
 	through := time.Date(2026, 12, 1, 0, 0, 0, 999_999, time.UTC)
 	src, r := sourceOf("T Id:INT64:K", "U Id:INT64:K"), startRegistry(t)
 	for want, config := range map[string]tideline.SinkConfig{
-		`{"watermark":"2026-12-01T00:00:00.000999999Z"}`:                     {},
-		`"low_watermark":1796083200001,.*"op":"m"`:                           {Format: debeziumFormat, Omit: schemaless},
+		`{"watermark":"2026-12-01T00:00:00.000999999Z"}`: {},
+
+		`"low_watermark":1796083200001,.*"op":"m"`: {Format: debeziumFormat, Omit: schemaless},
+
 		`"commitTime":"2026-12-01T00:00:00.000999999Z",.*"op":"watermark"`:   r.config(""),
 		`"after":null,"before":null,"op":"m".*"low_watermark":1796083200001`: r.config(debeziumFormat),
 	} {

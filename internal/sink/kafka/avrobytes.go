@@ -16,7 +16,6 @@ import (
 	"github.com/tideline-cdc/tideline"
 	"github.com/tideline-cdc/tideline/internal/jsonscan"
 	"github.com/tideline-cdc/tideline/internal/sink"
-	"github.com/tideline-cdc/tideline/internal/version"
 )
 
 // This file writes Avro's binary form straight from a change's JSON. Fields
@@ -212,7 +211,7 @@ func (w *avroWriter) fineTimes(t time.Time) {
 
 func (w *avroWriter) source(e *envelope, connector string, c *tideline.Change, in *batch) {
 	tx, isStreamed := &c.Transaction, isOfTransaction(c)
-	w.text(version.String())
+	w.text(e.version)
 	w.text("spanner")
 	w.text(connector)
 	w.long(c.CommitTime.UnixMilli())

@@ -81,8 +81,8 @@ type envelope struct {
 	// These are the stretches of "source" that all the table's changes share.
 	sourceStart, database, place []byte
 	// ids are the project, the instance and the database.
-	ids    []string
-	stream string
+	ids             []string
+	stream, version string
 	// capture is the stream's present type, for a change that was stored without its own.
 	capture string
 }
@@ -117,7 +117,8 @@ func (d *debezium) envelope(ctx context.Context, table schema.Table) (*envelope,
 		e.valueStart = startWith(d.valueSchema(table.Name, e))
 	}
 	ids := append(strings.Split(origin.Database, "/"), make([]string, 6)...) // projects/P/instances/I/databases/D
-	e.sourceStart = members(`,"source":{`, "version", version.String(), "connector", "spanner", "name", d.connector)
+	e.version = version.String()
+	e.sourceStart = members(`,"source":{`, "version", e.version, "connector", "spanner", "name", d.connector)
 	e.database = members(",", "db", ids[5])
 	e.place = members(",", "project_id", ids[1], "instance_id", ids[3],
 		"database_id", ids[5], "change_stream_name", origin.Stream, "table", table.Name)

@@ -60,7 +60,8 @@ func checkRecords(p sink.Problems, s tideline.SinkConfig) {
 		p.Fail("sink.topic", "topics that start with %s are Kafka's own", internalTopics)
 	}
 	if s.Watermarks > 0 && len(parsePattern("", s.Topic).columns) > 0 {
-		p.Fail("sink.watermarks", "watermarks go to every topic, and those that sink.topic makes of values are not known")
+		p.Fail("sink.watermarks",
+			"watermarks go to every topic, and those that sink.topic makes of values are not known")
 	}
 	p.Optional("sink.key", s.Key, keyFormat)
 	p.Optional("sink.format", s.Format, sink.NewFormat(`tideline|debezium`, "tideline or debezium"))
@@ -138,7 +139,8 @@ func checkAvro(p sink.Problems, s tideline.SinkConfig) {
 	switch address, err := url.Parse(avro.Registry); {
 	case err == nil && address.User != nil:
 		p.Fail("sink.avro.registry", "a password here would be stored in Temporal; use username and passwordSecret")
-	case err != nil, address.Scheme != "http" && address.Scheme != "https", address.Hostname() == "", address.RawQuery != "":
+	case err != nil, address.Scheme != "http" && address.Scheme != "https",
+		address.Hostname() == "", address.RawQuery != "":
 		p.Fail("sink.avro.registry", "want a URL such as https://registry.example.com")
 	case avro.Google && (!isGooglesRegistry(address) || avro.Username != ""):
 		p.Fail("sink.avro.google", "this sends the worker's access token, "+

@@ -103,7 +103,8 @@ func classifyRegistry(err error, subject string) error {
 		return err
 	case errors.Is(err, guard.ErrLinkLocal):
 		return sink.NeedsOperator(err, "sink.avro.registry is a link-local or metadata address, which is refused")
-	case !answered, answer.StatusCode >= http.StatusInternalServerError, answer.StatusCode == http.StatusTooManyRequests:
+	case !answered, answer.StatusCode >= http.StatusInternalServerError,
+		answer.StatusCode == http.StatusTooManyRequests:
 		return sink.Transient(err, "the schema registry is unreachable or busy; delivery resumes by itself")
 	case answer.StatusCode == http.StatusUnauthorized, answer.StatusCode == http.StatusForbidden:
 		return sink.NeedsOperator(err, "the schema registry refuses the sign-in, or the use of subject %q; "+

@@ -40,7 +40,8 @@ func (s *Sink) WriteWatermark(ctx context.Context, through time.Time) error {
 		if state.refusal != nil {
 			return s.classifyTopic(state.refusal, topic, mark)
 		}
-		record := kgo.Record{Topic: topic, Headers: []kgo.RecordHeader{b.header(watermarkHeader, sink.TimeText(through))}}
+		header := b.header(watermarkHeader, sink.TimeText(through))
+		record := kgo.Record{Topic: topic, Headers: []kgo.RecordHeader{header}}
 		if err := s.fill(ctx, b, &record, mark); err != nil {
 			return err
 		}

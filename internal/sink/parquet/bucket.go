@@ -55,7 +55,8 @@ func openBucket(ctx context.Context, url string) (b *bucket, err error) {
 // insert sends the content in one request, as it comes. The object appears only if all of it does.
 func (b *bucket) insert(name, contentType string, content io.Reader) *storage.ObjectsInsertCall {
 	object := &storage.Object{Name: path.Join(b.prefix, name), CacheControl: "no-cache"}
-	return b.api.Objects.Insert(b.name, object).Media(content, googleapi.ChunkSize(0), googleapi.ContentType(contentType))
+	return b.api.Objects.Insert(b.name, object).
+		Media(content, googleapi.ChunkSize(0), googleapi.ContentType(contentType))
 }
 
 func (b *bucket) create(ctx context.Context, name string, content func(io.Writer) error) error {

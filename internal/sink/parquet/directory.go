@@ -83,7 +83,8 @@ func (d directory) within(do func(root *os.Root, draft string) error) error {
 		}
 	}
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
-		return sink.NeedsOperator(err, "the worker cannot write under %q: %v", filepath.Join(d.root, d.name), failure.Err)
+		return sink.NeedsOperator(err, "the worker cannot write under %q: %v",
+			filepath.Join(d.root, d.name), failure.Err)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	// fullSpool is the size at which a spool becomes a file, of about half that.
+	// fullSpool is the size at which a spool becomes a file, which is compressed further.
 	fullSpool = 256 << 20
 	// When the open spools take half of mostSpooled the largest is stored. At all of it, writes wait.
 	mostSpooled = 1 << 30

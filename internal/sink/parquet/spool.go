@@ -13,8 +13,9 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 	"github.com/parquet-go/parquet-go"
-	"github.com/parquet-go/parquet-go/compress/zstd"
+	parquetzstd "github.com/parquet-go/parquet-go/compress/zstd"
 )
 
 const (
@@ -22,13 +23,23 @@ const (
 	lengthBytes = 4
 	// rowGroupBytes is how much of a spool's rows a row group gets. It stays in memory, compressed, until it is whole.
 	rowGroupBytes = 64 << 20
-	// pageBytes is what a file that is being written keeps of each column before it compresses it.
-	pageBytes = 64 << 10
+	// A page is what is compressed of a column at a time. The pages of all columns
+	// together take allPagesBytes or less, as far as leastPageBytes allows.
+	leastPageBytes = 16 << 10
+	mostPageBytes  = 1 << 20
+	allPagesBytes  = 16 << 20
 	// rowsAtATime is how many are handed to the writer together.
 	rowsAtATime = 256
 )
 
-var codec = &zstd.Codec{Level: zstd.SpeedFastest}
+// A codec is the library's, but also shortens text without repeats, such as IDs and hashes.
+type codec struct{ *parquetzstd.Codec }
+
+// The only errors are those of bad options.
+var compressor, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(2),
+	zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderCRC(false), zstd.WithZeroFrames(true))
+
+func (codec) Encode(dst, src []byte) ([]byte, error) { return compressor.EncodeAll(src, dst[:0]), nil }
 
 // A spool is the rows of one file, on the worker's disk. It has no name there, so it goes with its process.
 type spool struct {
@@ -71,8 +82,9 @@ func (s *spool) add(block []byte) error {
 
 // writeFile writes the rows as Parquet.
 func (s *spool) writeFile(ctx context.Context, to io.Writer) error {
-	file := parquet.NewWriter(to, s.form.schema,
-		parquet.Compression(codec), parquet.PageBufferSize(pageBytes), parquet.DataPageVersion(1))
+	pageBytes := min(allPagesBytes, int(s.size)) / len(s.form.cells)
+	file := parquet.NewWriter(to, s.form.schema, parquet.Compression(codec{new(parquetzstd.Codec)}),
+		parquet.PageBufferSize(min(max(pageBytes, leastPageBytes), mostPageBytes)), parquet.DataPageVersion(1))
 	blocks := bufio.NewReader(io.NewSectionReader(s.file, 0, s.size))
 	var block, encoded []byte
 	rows := make([]parquet.Row, rowsAtATime)

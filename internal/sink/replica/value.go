@@ -32,7 +32,7 @@ func Scalar(t tideline.Type) tideline.Type {
 	return t
 }
 
-// Known reports whether the table sinks can store the type.
+// Known reports whether the replicas can store the type.
 func Known(t tideline.Type) bool {
 	switch Scalar(t) {
 	case tideline.TypeBool, tideline.TypeFloat32, tideline.TypeFloat64, tideline.TypeInt64, tideline.TypeEnum,

@@ -1,4 +1,4 @@
-// Package replica decides what a table sink writes: which changes are newer
+// Package replica decides what a replica writes: which changes are newer
 // than a stored row, what they add up to, and when the row must be read from
 // the source. It does no I/O of its own.
 package replica

@@ -56,7 +56,8 @@ func Row(columns []tideline.Column, row int) tideline.Values {
 	var cells []string
 	for _, column := range columns {
 		element, isArray := column.Type.Element()
-		values := All[slices.IndexFunc(All, func(s Sample) bool { return s.Type == cmp.Or(element, column.Type) })].Values
+		i := slices.IndexFunc(All, func(s Sample) bool { return s.Type == cmp.Or(element, column.Type) })
+		values := All[i].Values
 		value := "null"
 		if isArray {
 			value = []string{"null", "[]", "[" + strings.Join(values, ",") + ",null]"}[row%3]

@@ -20,6 +20,7 @@ import (
 	"github.com/tideline-cdc/tideline/internal/dev/testbed"
 	"github.com/tideline-cdc/tideline/internal/protocol"
 	"github.com/tideline-cdc/tideline/internal/store/metadata"
+	_ "github.com/tideline-cdc/tideline/sinks/webhook"
 )
 
 // cli runs `temporal workflow VERB` on the pipeline "orders".

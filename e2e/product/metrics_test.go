@@ -116,7 +116,8 @@ func TestAlertRulesPassTheirTests(t *testing.T) {
 	rules := matches(`alert: (\w+)`, read(t, filepath.Join(dir, "alerts.yaml")))
 	require.Equal(t, rules, matches(`alertname: (\w+)`, read(t, filepath.Join(dir, "alerts_test.yaml"))),
 		"each rule has a test")
-	require.Equal(t, rules, matches("`(Tideline\\w+)`", read(t, filepath.Join(dir, "..", "docs", "reference", "metrics.md"))),
+	manual := read(t, filepath.Join(dir, "..", "docs", "reference", "metrics.md"))
+	require.Equal(t, rules, matches("`(Tideline\\w+)`", manual),
 		"each rule is in the manual")
 }
 

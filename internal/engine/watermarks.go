@@ -88,5 +88,9 @@ func (e *Engine) sendLastWatermark(ctx context.Context, s step, ref protocol.Ref
 		return err
 	}
 	defer p.release()
-	return p.sendWatermark(ctx)
+	err = p.sendWatermark(ctx)
+	if stored.Term == s.term && p.hasEndedBy(err) { // what ended is the worker's term, not the detector's
+		return errors.New("the worker was still serving an earlier start of the pipeline")
+	}
+	return err
 }

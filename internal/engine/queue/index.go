@@ -183,6 +183,9 @@ func (c *Index) Recount(ctx context.Context) ([]metadata.Key, error) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	keys, err := c.store.Keys(ctx, c.pipeline.Pipeline)
+	if err == nil && c.any.Load() { // a queue that has gone with its pipeline was never delivered
+		err = c.store.CheckTerm(ctx, c.pipeline.Term)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -235,6 +235,8 @@ func (w *Writer) perform(next *write) {
 	defer cancel()
 	if next.isOfTransactions() {
 		go w.whileLeased(ctx, cancel)
+		// A client that has withdrawn is about to give its lease up.
+		defer context.AfterFunc(next.runs[0].client.ctx, cancel)()
 	}
 	f := w.call(ctx, *batch)
 	if len(*batch) <= MaxChanges { // only a transaction has more, and its list may be huge

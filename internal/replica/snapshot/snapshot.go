@@ -82,9 +82,12 @@ func Copy(ctx context.Context, config Config, row metadata.Partition, ledger *ch
 	c.feed = keyed.Open(ledger)
 	err := c.perform(copying)
 	if err == nil {
-		err = c.feed.End(copying)
+		_ = c.feed.End(copying) // a stop ends this wait, but the lane may finish the rows as it closes
 	}
 	keyed.Close()
+	if err == nil {
+		err = c.feed.End(copying)
+	}
 	if err == nil {
 		return ledger.Finish(time.Time{})
 	}

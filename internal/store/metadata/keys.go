@@ -147,6 +147,11 @@ func (s *Store) KeyStatuses(ctx context.Context, pipeline string, hashes []strin
 	return found, err
 }
 
+// CheckTerm returns [ErrSuperseded] unless the term still lasts, by a strong read.
+func (s *Store) CheckTerm(ctx context.Context, term Term) error {
+	return checkTerm(ctx, s.db.Snapshot(), term)
+}
+
 // KeysOf returns those of the keys that have a queue, if the term still lasts.
 // A pipeline that has taken the name since may have another sink.
 func (s *Store) KeysOf(ctx context.Context, term Term, hashes []string) ([]Key, error) {

@@ -213,7 +213,11 @@ func (s *Store) Rewind(ctx context.Context, term Term, to time.Time) error {
 		if err := sweepOnce(ctx, txn, p.Pipeline); err != nil {
 			return err
 		}
-		return reseed(txn, survey, to)
+		shards := survey.Shards
+		if err := reseed(txn, survey, to); err != nil {
+			return err
+		}
+		return keepLeases(txn, p.Pipeline, shards)
 	})
 	if err != nil {
 		return err

@@ -208,6 +208,9 @@ type LeasedShard struct {
 
 // LeaseShard gives a shard to a new attempt, and so takes it from any other.
 func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worker string) (LeasedShard, error) {
+	if err := s.requireOneShard(ctx, p); err != nil {
+		return LeasedShard{}, err
+	}
 	leased := LeasedShard{ShardLease: ShardLease{number, random()}}
 	err := s.inSpan(ctx, p, func(ctx context.Context, txn rowstore.Txn) (err error) {
 		leased.Before, err = one[Shard](ctx, forUpdate{txn}, shardsTable, rowstore.Key{p.Pipeline, number})
@@ -245,13 +248,47 @@ func (s *Store) LeaseShard(ctx context.Context, p *Pipeline, number int64, worke
 	return leased, err
 }
 
+// requireOneShard keeps a merge from beginning without the partitions that [Store.Begin] has yet
+// to take from the last setting's shards. A workflow of that setting may ask for a lease meanwhile.
+func (s *Store) requireOneShard(ctx context.Context, p *Pipeline) error {
+	if !p.IsTransactional() {
+		return nil
+	}
+	shards, _, err := s.Shards(ctx, p.Pipeline)
+	if slices.ContainsFunc(shards, func(shard Shard) bool { return shard.Layout != p.layout() }) {
+		return errors.New("the shards of the pipeline's last setting are not dissolved yet")
+	}
+	return err
+}
+
+// keepLeases puts back, empty, the deleted shards that are leased. After a stop by force their
+// attempts may still be writing, and the next ones must wait for that.
+func keepLeases(txn rowstore.Txn, pipeline string, shards []Shard) error {
+	var mutations []rowstore.Mutation
+	for _, shard := range shards {
+		if shard.Lease == 0 {
+			continue
+		}
+		row := ShardSummary{}.into(cells{
+			"Pipeline": pipeline,
+			"Shard":    shard.Number,
+			"Layout":   shard.Layout,
+			"Lease":    shard.Lease,
+			"Worker":   shard.Worker,
+		})
+		row["CheckpointAt"] = shard.CheckpointAt
+		mutations = append(mutations, rowstore.Upsert(shardsTable, row))
+	}
+	return txn.Write(mutations...)
+}
+
 // dissolveShards unassigns the partitions of shards that were made under another layout.
 func (s *Store) dissolveShards(ctx context.Context, p *Pipeline) error {
 	shards, _, err := s.Shards(ctx, p.Pipeline)
 	for _, shard := range slices.DeleteFunc(shards, func(s Shard) bool { return s.Layout == p.layout() }) {
 		for done := false; !done && err == nil; {
 			err = s.fenced(ctx, p.Term, func(ctx context.Context, txn rowstore.Txn) (err error) {
-				done, err = dissolvePage(ctx, txn, p.Pipeline, shard)
+				done, err = dissolvePage(ctx, txn, p, shard.Number)
 				return err
 			})
 		}
@@ -259,7 +296,15 @@ func (s *Store) dissolveShards(ctx context.Context, p *Pipeline) error {
 	return err
 }
 
-func dissolvePage(ctx context.Context, txn rowstore.Txn, pipeline string, shard Shard) (done bool, err error) {
+// dissolvePage leaves alone a shard that has been leased under the present layout meanwhile.
+func dissolvePage(ctx context.Context, txn rowstore.Txn, present *Pipeline, number int64) (done bool, err error) {
+	pipeline := present.Pipeline
+	shard, err := one[Shard](ctx, forUpdate{txn}, shardsTable, rowstore.Key{pipeline, number})
+	if errors.Is(err, ErrNotFound) || err == nil && shard.Layout == present.layout() {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
 	var partitions []Partition
 	if shard.Number != DrainerShard {
 		ids, err := indexedIDs(ctx, txn, rowstore.Prefix{pipeline, shard.Number}, PageSize)

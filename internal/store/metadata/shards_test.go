@@ -128,6 +128,20 @@ func TestANewAttemptIsToldHowLongTheOneBeforeMayStillWrite(t *testing.T) {
 	require.Zero(t, overlap(), "it was given up in good order")
 }
 
+func TestARewindDoesNotForgetAnAttemptThatMayStillWrite(t *testing.T) {
+	f := begin(t, never)
+	f.leaseShard()
+	require.NoError(t, store.Rewind(f.ctx, f.p.Term, at(0)))
+	f.restart("second", never)
+	f.p.Settings.FailoverTimeout = tideline.Duration(time.Hour)
+
+	leased, err := store.LeaseShard(f.ctx, f.p, 0, "another")
+
+	require.NoError(t, err)
+	require.InDelta(t, time.Hour, leased.Overlap, float64(10*time.Minute))
+	require.Empty(t, leased.Partitions)
+}
+
 // A forgetfulDB loses the reply to its next commit.
 type forgetfulDB struct {
 	rowstore.DB
@@ -141,6 +155,36 @@ func (db *forgetfulDB) Transact(ctx context.Context, fn func(context.Context, ro
 		return errors.New("the reply was lost")
 	}
 	return err
+}
+
+// A haltingDB makes no commit once a condition holds.
+type haltingDB struct {
+	rowstore.DB
+	isHalted func() bool
+}
+
+func (db haltingDB) Transact(ctx context.Context, fn func(context.Context, rowstore.Txn) error) error {
+	if db.isHalted() {
+		return errors.New("halted")
+	}
+	return db.DB.Transact(ctx, fn)
+}
+
+func TestAMergeGetsNoLeaseUntilItCanHaveEveryPartition(t *testing.T) {
+	f, _ := shardAt(t, 30)
+	definition := f.p.Definition
+	definition.Settings.Sequencing = tideline.SequencingTransaction
+	db := haltingDB{rows, func() bool { return f.survey().Pipeline.IsTransactional() }}
+	_, err := metadata.New(db).Begin(f.ctx, f.name, "third", definition, metadata.Origin{})
+	require.ErrorContains(t, err, "halted")
+	f.p = f.survey().Pipeline
+
+	_, err = store.LeaseShard(f.ctx, f.p, 0, "worker")
+	require.ErrorContains(t, err, "not dissolved yet")
+
+	f.restartAs("third", tideline.SequencingTransaction, 1)
+	f.leaseShard()
+	require.Len(t, f.survey().Partitions, 2)
 }
 
 func TestACommitWhoseReplyWasLostIsNotMadeTwice(t *testing.T) {

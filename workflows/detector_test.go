@@ -245,16 +245,16 @@ func TestASpentBudgetEndsTheRoundSoonAndStartsInPages(t *testing.T) {
 	for i := range roundBudget {
 		r.orphans.Keys = append(r.orphans.Keys, protocol.Key{Table: "T", Hash: fmt.Sprint(i)})
 	}
-	r.survey.Suspects, r.startTakes = true, 100*time.Millisecond
-	r.signalAt(time.Millisecond, protocol.SignalWake)
+	r.survey.Suspects, r.startTakes = true, time.Minute
+	r.signalAt(time.Minute/2, protocol.SignalWake) // while an activity runs, the real clock can fire this too
 
 	r.next(underWay())
 
 	starts := r.timesOf("start")
 	require.Len(t, r.running, roundBudget)
-	require.Equal(t, seconds(0, 0.1, 0.2), []time.Duration{starts[startPage-1], starts[startPage], starts[2*startPage]})
+	require.Equal(t, seconds(0, 60, 120), []time.Duration{starts[startPage-1], starts[startPage], starts[2*startPage]})
 	require.Len(t, *r.fetches, 1, "a spent round takes no wake-up")
-	require.Equal(t, 300*time.Millisecond+shortestWait, r.elapsed())
+	require.Equal(t, 3*time.Minute+shortestWait, r.elapsed())
 }
 
 func TestALongHistoryLeavesLaterGroupsToTheNextRound(t *testing.T) {
